@@ -1,0 +1,51 @@
+"""gpufleet: a GPU-fleet scheduler. The names below are its public API; see docs/python.md."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from gpufleet.model.errors import InputError
+
+if TYPE_CHECKING:
+    from gpufleet.formats.fleet import read_fleet
+    from gpufleet.formats.run import Run, read_run
+    from gpufleet.formats.trace import read_trace
+    from gpufleet.study.compare import Comparison, compare
+    from gpufleet.study.demo import demo, generate
+    from gpufleet.study.inspect import inspect
+    from gpufleet.study.simulate import simulate
+
+__all__ = [
+    "Comparison",
+    "InputError",
+    "Run",
+    "compare",
+    "demo",
+    "generate",
+    "inspect",
+    "read_fleet",
+    "read_run",
+    "read_trace",
+    "simulate",
+]
+
+# Imported on first use, so that `gpufleet --help` need not load Polars.
+_HOMES = {
+    "formats.fleet": ["read_fleet"],
+    "formats.run": ["Run", "read_run"],
+    "formats.trace": ["read_trace"],
+    "study.compare": ["Comparison", "compare"],
+    "study.demo": ["demo", "generate"],
+    "study.inspect": ["inspect"],
+    "study.simulate": ["simulate"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"gpufleet.{module}"), name)
+        raise AttributeError(f"module 'gpufleet' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return __all__

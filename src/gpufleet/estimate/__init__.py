@@ -1,0 +1,1 @@
+"""How long will a job run? Learned from the jobs that have ended, unless the estimator is clairvoyant."""

@@ -1,0 +1,103 @@
+"""YAML files checked against a Pydantic model, with errors that name the line."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from gpufleet.formats.files import decode, read_bytes
+from gpufleet.model.errors import InputError, suggest
+
+_MOST_VALUES = 2_000_000  # aliases can make a small file expand without bound
+
+Where = tuple[str | int, ...]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+@dataclass
+class Document:
+    """Every scalar of `content` is text, so that `007`, `6214e9` and `no` mean what the model says they do."""
+
+    path: Path
+    content: Any
+    lines: dict[Where, int]
+
+    def fail(self, where: Where, message: str) -> NoReturn:
+        line = next(self.lines[where[:depth]] for depth in range(len(where), -1, -1) if where[:depth] in self.lines)
+        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).lstrip(".")
+        raise InputError(f"{self.path}, line {line}: {field + ': ' if field else ''}{message}")
+
+    def as_model(self, model: type[SectionT], version: int) -> SectionT:
+        if isinstance(self.content, dict) and self.content.get("version", str(version)) != str(version):
+            self.fail(("version",), f"this gpufleet reads version {version}. Correct it, or upgrade gpufleet.")
+        try:
+            return model.model_validate(self.content)
+        except ValidationError as invalid:
+            # A misspelt key is also a missing one, and the misspelling is what to mend.
+            error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        where = error["loc"]
+        if error["type"] == "extra_forbidden":
+            self.fail(where, f"unknown key. {suggest(str(where[-1]), _section_at(model, where[:-1]).model_fields)}")
+        if error["type"] == "missing":
+            self.fail(where, "this key is required. Add it.")
+        if error["type"] == "model_type":
+            self.fail(where, f"expected keys with values: {', '.join(_section_at(model, where).model_fields)}.")
+        advice = error["msg"].removeprefix("Value error, ").removesuffix(".")
+        self.fail(where, f"cannot be {error['input']!r:.60}. {advice}.")
+
+
+def read_document(path: Path) -> Document:
+    text = decode(read_bytes(path), path)
+    document = Document(path, None, {(): 1})
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+        document.content = root and _plain(root, (), document)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}, line {line}: {error.problem}. Check the indentation, quotes and brackets.") from None
+    except (yaml.YAMLError, RecursionError):
+        raise InputError(f"{path}: this is not YAML that can be read. Check that it is the right file.") from None
+    return document
+
+
+def _plain(node: yaml.Node, where: Where, document: Document) -> Any:
+    document.lines.setdefault(where, node.start_mark.line + 1)
+    if len(document.lines) > _MOST_VALUES:
+        document.fail((), f"the file expands to over {_MOST_VALUES:,} values. Use fewer aliases.")
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item, (*where, index), document) for index, item in enumerate(node.value)]
+    if not isinstance(node, yaml.MappingNode):
+        return None if node.tag.endswith(":null") else node.value.strip()
+    own: dict[str, Any] = {}
+    merged: dict[str, Any] = {}
+    for key, value in node.value:
+        name = str(key.value)
+        document.lines[*where, name] = key.start_mark.line + 1
+        if name in own:
+            document.fail((*where, name), "this key appears twice. Remove one.")
+        content = _plain(value, (*where, name), document)
+        if name != "<<":
+            own[name] = content
+            continue
+        for parent in content if isinstance(content, list) else [content]:
+            if not isinstance(parent, dict):
+                document.fail((*where, name), "only keys with values can be merged.")
+            merged = parent | merged
+    return {name: value for name, value in (merged | own).items() if value is not None}
+
+
+def _section_at(model: type[Section], where: Where) -> type[Section]:
+    for part in where:
+        if isinstance(part, str) and part in model.model_fields:
+            hint = model.model_fields[part].annotation
+            inner = (arg for arg in (hint, *get_args(hint)) if isinstance(arg, type) and issubclass(arg, Section))
+            model = next(inner, model)
+    return model

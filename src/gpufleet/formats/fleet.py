@@ -1,0 +1,110 @@
+"""The fleet file."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated
+
+import hostlist
+import yaml
+from pydantic import BeforeValidator, Field
+
+from gpufleet.formats.document import Document, Section, Where, read_document
+from gpufleet.formats.files import PathLike
+from gpufleet.formats.quantities import parse_bytes
+from gpufleet.model.fleet import Cluster, Fleet, Node
+from gpufleet.model.units import CPU, GIB, UNLIMITED
+
+VERSION = 1
+MOST_NODES = 1_000_000
+MOST_GPUS_IN_A_NODE = 1024
+
+
+def _expand(names: object) -> object:
+    if not isinstance(names, str):
+        return names
+    try:
+        return hostlist.expand_hostlist(names)
+    except hostlist.BadHostlist as error:
+        raise ValueError(f"Write a list, or a host list such as gpu[01-16] ({error})") from None
+
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class _Pool(Section):
+    count: Annotated[int, Field(ge=0, le=MOST_NODES)] | None = None
+    names: Annotated[list[Name], BeforeValidator(_expand)] | None = None
+    gpus: Annotated[int, Field(ge=0, le=MOST_GPUS_IN_A_NODE)]
+    gpu_type: str = ""
+    cpus: Annotated[float, Field(gt=0, lt=1e9)] | None = None
+    memory: Annotated[float, BeforeValidator(lambda size: parse_bytes(str(size))), Field(gt=0, lt=2**60)] | None = None
+
+
+class _Cluster(Section):
+    name: Name
+    nodes: list[_Pool]
+
+
+class _Fleet(Section):
+    version: int = VERSION
+    clusters: Annotated[list[_Cluster], Field(min_length=1)]
+
+
+def read_fleet(path: PathLike) -> Fleet:
+    """Read a fleet file."""
+    document = read_document(Path(path))
+    clusters: dict[str, Cluster] = {}
+    for index, spec in enumerate(document.as_model(_Fleet, VERSION).clusters):
+        if spec.name in clusters:
+            document.fail(("clusters", index, "name"), f"another cluster is named '{spec.name}'. Rename one.")
+        room = MOST_NODES - sum(len(cluster.nodes) for cluster in clusters.values())
+        clusters[spec.name] = _cluster(spec, document, ("clusters", index, "nodes"), room)
+    fleet = Fleet(tuple(clusters.values()))
+    if not fleet.gpus:
+        document.fail(("clusters",), "the fleet has no GPUs. Add a pool such as {count: 16, gpus: 8}.")
+    return fleet
+
+
+def _cluster(spec: _Cluster, document: Document, where: Where, room: int) -> Cluster:
+    nodes: dict[str, Node] = {}
+    for index, pool in enumerate(spec.nodes):
+        if pool.names is None and pool.count is None:
+            document.fail((*where, index), "give the pool a count, or names.")
+        names = pool.names or [f"{spec.name}-{len(nodes) + offset}" for offset in range(pool.count or 0)]
+        if pool.count not in (None, len(names)):
+            document.fail((*where, index, "count"), f"there are {len(names)} names. Correct it, or leave it out.")
+        if len(nodes) + len(names) > room:
+            document.fail((*where, index), f"a fleet can have at most {MOST_NODES:,} nodes. Check the counts.")
+        cpus = round(pool.cpus * CPU) if pool.cpus else UNLIMITED
+        for name in names:
+            if name in nodes:
+                document.fail((*where, index), f"two nodes are named '{name}'. Rename one.")
+            nodes[name] = Node(name, pool.gpus, pool.gpu_type, cpus, round(pool.memory or UNLIMITED))
+    return Cluster(spec.name, tuple(nodes.values()))
+
+
+def fleet_as_yaml(fleet: Fleet) -> str:
+    """A fleet file that `read_fleet` reads back as the same fleet."""
+    clusters = [{"name": cluster.name, "nodes": _pools(cluster)} for cluster in fleet.clusters]
+    content = {"version": VERSION, "clusters": clusters}
+    return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+
+def _pools(cluster: Cluster) -> list[dict[str, object]]:
+    pools, first = [], 0
+    for (gpus, gpu_type, cpus, memory), alike in groupby(
+        cluster.nodes, lambda n: (n.gpus, n.gpu_type, n.cpus, n.memory)
+    ):
+        names = [node.name for node in alike]
+        pool: dict[str, object] = {"count": len(names), "gpus": gpus}
+        if names != [f"{cluster.name}-{first + offset}" for offset in range(len(names))]:
+            pool["names"] = names
+        if gpu_type:
+            pool["gpu_type"] = gpu_type
+        if cpus < UNLIMITED:
+            pool["cpus"] = cpus / CPU
+        if memory < UNLIMITED:
+            pool["memory"] = f"{memory}B" if memory % GIB else f"{memory // GIB}Gi"
+        pools.append(pool)
+        first += len(names)
+    return pools

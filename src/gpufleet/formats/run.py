@@ -1,0 +1,89 @@
+"""The results of one replay, in memory and as a folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from gpufleet.formats.files import PathLike, read_bytes
+from gpufleet.formats.fleet import fleet_as_yaml, read_fleet
+from gpufleet.formats.table import unguarded, write_table
+from gpufleet.model.errors import InputError
+from gpufleet.model.fleet import Fleet
+
+VERSION = 1
+
+_TEXT, _REAL, _WHOLE = pl.String(), pl.Float64(), pl.Int64()
+_REASON = {"cause": _TEXT, "needs": _REAL, "has": _REAL, "other": _TEXT}
+SCHEMAS: dict[str, dict[str, pl.DataType]] = {
+    "jobs": {
+        **dict.fromkeys(["job_id", "state"], _TEXT),
+        **dict.fromkeys(["submit_time", "start_time", "end_time", "duration", "gpus", "delay"], _REAL),
+        "restarts": _WHOLE,
+        **dict.fromkeys(["slowdown_seconds", "lost_seconds", "cloud_cost"], _REAL),
+        "workers": _WHOLE,
+        **dict.fromkeys(["profile", "reason", "user", "team", "name", "cluster", "allowed_clusters"], _TEXT),
+        **{"gpu_type": _TEXT, "cpus": _REAL, "memory_bytes": _WHOLE, "priority": _WHOLE, "time_limit": _REAL},
+        "checkpointable": pl.Boolean(),
+    },
+    "allocations": {
+        **{"job_id": _TEXT, "run": _WHOLE, "cluster": _TEXT, "node": _TEXT, "gpus": _REAL, "devices": _TEXT},
+        **{"start_time": _REAL, "end_time": _REAL},
+    },
+    "waits": {"job_id": _TEXT, "line": _WHOLE, "start_time": _REAL, "end_time": _REAL},
+    "reasons": {"line": _WHOLE, "time": _REAL, **_REASON},
+    "stops": {"job_id": _TEXT, "run": _WHOLE, "time": _REAL, "moved": pl.Boolean(), "lost_seconds": _REAL, **_REASON},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One replay. `summary` and the tables are the files of the same names, which docs/outputs.md describes."""
+
+    summary: dict[str, Any]
+    jobs: pl.DataFrame
+    allocations: pl.DataFrame
+    waits: pl.DataFrame
+    reasons: pl.DataFrame
+    stops: pl.DataFrame
+    fleet: Fleet
+
+
+def write_run(run: Run, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for name in SCHEMAS:
+        write_table(_with_short_numbers(getattr(run, name)), folder / f"{name}.csv")
+    (folder / "replayed-fleet.yaml").write_text(fleet_as_yaml(run.fleet), encoding="utf-8")
+    (folder / "summary.json").write_text(json.dumps(run.summary, indent=2) + "\n", encoding="utf-8")
+
+
+def read_run(folder: PathLike) -> Run:
+    """Open the folder that a replay wrote."""
+    path = Path(folder) / "summary.json"
+    try:
+        summary = json.loads(read_bytes(path))
+        version = int(summary["version"])
+    except InputError:
+        raise InputError(f"{path} is missing. Name the folder of one run, such as DIR/auto after compare.") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path}: this is not the summary of a replay. Run the replay again.") from None
+    if version > VERSION:
+        raise InputError(f"{path}: version {version} is newer than this gpufleet reads. Upgrade gpufleet.")
+    tables = {name: _read_table(path.with_name(f"{name}.csv"), schema) for name, schema in SCHEMAS.items()}
+    return Run(summary, fleet=read_fleet(path.with_name("replayed-fleet.yaml")), **tables)
+
+
+def _read_table(path: Path, schema: dict[str, pl.DataType]) -> pl.DataFrame:
+    try:
+        table = pl.read_csv(read_bytes(path), schema_overrides=schema, infer_schema=False).select(*schema)
+    except pl.exceptions.PolarsError:
+        raise InputError(f"{path}: the file has been changed or damaged. Run the replay again.") from None
+    return table.with_columns(unguarded(pl.col(pl.String)).fill_null(""))
+
+
+def _with_short_numbers(table: pl.DataFrame) -> pl.DataFrame:
+    """Write a column of whole numbers without decimals."""
+    whole = [c.name for c in table if c.dtype == pl.Float64 and ((c == c.round()) & (c.abs() < 2**53)).all()]
+    return table.cast(dict.fromkeys(whole, pl.Int64))

@@ -1,0 +1,65 @@
+"""What the pass tells a driver."""
+
+from dataclasses import dataclass
+
+from gpufleet.model.placement import Placement
+from gpufleet.model.reason import Reason
+
+
+@dataclass(slots=True)
+class Start:
+    """Run the job here. The ledger already counts it, so a start that fails must be reported as `Stopped`."""
+
+    job: str
+    placement: Placement
+
+
+@dataclass(slots=True)
+class Preempt:
+    """Stop the job, keeping its progress, and report `Stopped`. It then waits again."""
+
+    job: str
+    reason: Reason
+
+
+@dataclass(slots=True)
+class Move:
+    """Stop the job, keeping its progress, and report `Stopped`. `to` is held for it, and a `Start` follows."""
+
+    job: str
+    to: Placement
+    reason: Reason
+
+
+@dataclass(slots=True)
+class Reject:
+    """The job can never run on this fleet. The pass has forgotten it."""
+
+    job: str
+    reason: Reason
+
+
+@dataclass(slots=True)
+class Queued:
+    """The job waits in this line, with the others that ask for the same, until its next `Start`."""
+
+    job: str
+    line: int
+
+
+@dataclass(slots=True)
+class Blocked:
+    """Every job of the line now waits for this reason. Said once for each change of cause."""
+
+    line: int
+    reason: Reason
+
+
+@dataclass(slots=True)
+class WakeAt:
+    """Run a pass at this time even if nothing happens. It replaces any earlier request."""
+
+    time: float
+
+
+Decision = Start | Preempt | Move | Reject | Queued | Blocked | WakeAt

@@ -1,0 +1,46 @@
+"""What a driver tells the pass."""
+
+from dataclasses import dataclass
+
+from gpufleet.model.job import Job
+from gpufleet.model.placement import Placement
+
+
+@dataclass(slots=True)
+class Submitted:
+    job: Job
+
+
+@dataclass(slots=True)
+class Found:
+    """A job that the pass did not start has been running here since then. It need not fit."""
+
+    job: Job
+    placement: Placement
+    since: float
+
+
+@dataclass(slots=True)
+class Finished:
+    """The job ran to its end and has left its nodes."""
+
+    job: str
+
+
+@dataclass(slots=True)
+class Stopped:
+    """The job has left its nodes unfinished, asked to or not, and `lost` seconds of its progress with them."""
+
+    job: str
+    lost: float = 0.0
+
+
+@dataclass(slots=True)
+class NodeChanged:
+    """A node went down or came back. Each job that this ends has a `Stopped` of its own."""
+
+    node: int
+    up: bool
+
+
+Event = Submitted | Found | Finished | Stopped | NodeChanged

@@ -1,0 +1,43 @@
+"""The hardware that a team owns."""
+
+from dataclasses import dataclass
+
+from gpufleet.model.units import UNLIMITED
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One machine. `gpus` counts cards; `cpus` and `memory` are in the units of `units.py`."""
+
+    name: str
+    gpus: int
+    gpu_type: str = ""
+    cpus: int = UNLIMITED
+    memory: int = UNLIMITED
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    """Nodes that one gang may span."""
+
+    name: str
+    nodes: tuple[Node, ...]
+
+    @property
+    def gpus(self) -> int:
+        return sum(node.gpus for node in self.nodes)
+
+
+@dataclass(frozen=True, slots=True)
+class Fleet:
+    """Every cluster. Two clusters may use the same node names, so a node is known by its position in `nodes`."""
+
+    clusters: tuple[Cluster, ...]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for cluster in self.clusters for node in cluster.nodes]
+
+    @property
+    def gpus(self) -> int:
+        return sum(cluster.gpus for cluster in self.clusters)

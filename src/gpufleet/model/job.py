@@ -1,0 +1,37 @@
+"""What a scheduler may know about a job. How long it will run is not part of that."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+LARGE_JOB_GPUS = 32
+
+
+class Request(NamedTuple):
+    """What a whole job asks for, in the units of `units.py`.
+
+    With `workers` the job is that many equal workers, each inside a node. With none it takes as
+    many whole nodes as it fills, and one more node for the rest. No types or clusters means any.
+    """
+
+    gpus: int
+    cpus: int = 0
+    memory: int = 0
+    workers: int = 0
+    gpu_types: tuple[str, ...] = ()
+    clusters: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A gang that runs inside one cluster. `cluster` is its home; a higher `priority` goes first."""
+
+    id: str
+    submit_time: float
+    request: Request
+    cluster: str = ""
+    user: str = ""
+    team: str = ""
+    name: str = ""
+    priority: int = 0
+    time_limit: float | None = None
+    checkpointable: bool = False

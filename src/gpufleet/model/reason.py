@@ -1,0 +1,54 @@
+"""Why a job waits, was turned away or was stopped: a value with its numbers, and its sentence."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Cause(StrEnum):
+    # The job can never run.
+    NO_SUCH_CLUSTER = "no-such-cluster"
+    NO_SUCH_GPU = "no-such-gpu"
+    TOO_MANY_GPUS = "too-many-gpus"
+    WORKER_TOO_LARGE = "worker-too-large"
+    TOO_MANY_CPUS = "too-many-cpus"
+    TOO_MUCH_MEMORY = "too-much-memory"
+    # The job waits.
+    CAPACITY = "capacity"
+    FRAGMENTATION = "fragmentation"
+    CPU_OR_MEMORY = "cpu-or-memory"
+    BEHIND = "behind"
+    RESERVED = "reserved"
+    DRAINING = "draining"
+    # The job was stopped or moved.
+    OUTRANKED = "outranked"
+
+
+_SENTENCES = {
+    Cause.NO_SUCH_CLUSTER: "can never fit: the fleet has no cluster named '{other}'",
+    Cause.NO_SUCH_GPU: "can never fit: no cluster that it may use has GPUs of type '{other}'",
+    Cause.TOO_MANY_GPUS: "can never fit: it needs {needs:g} GPUs, and no cluster that it may use has room for that "
+    "(the largest has {has:g})",
+    Cause.WORKER_TOO_LARGE: "can never fit: each worker needs {needs:g} GPUs, and the largest node has {has:g}",
+    Cause.TOO_MANY_CPUS: "can never fit: it needs {needs:g} CPUs with its GPUs, and nodes have at most {has:g} each",
+    Cause.TOO_MUCH_MEMORY: "can never fit: it needs {needs:g} GiB of memory with its GPUs, and nodes have at most "
+    "{has:g} each",
+    Cause.CAPACITY: "too few GPUs are free: it needs {needs:g}, and {has:g} are",
+    Cause.FRAGMENTATION: "fragmentation: it needs {needs:g} GPUs and {has:g} are free, but not together",
+    Cause.CPU_OR_MEMORY: "GPUs are free, but their nodes lack the CPUs or memory",
+    Cause.BEHIND: "it is behind job {other}, which cannot start",
+    Cause.RESERVED: "the GPUs that it would fit are reserved for job {other}",
+    Cause.DRAINING: "room is held for it while other jobs stop",
+    Cause.OUTRANKED: "job {other} ranked ahead of it",
+}
+
+
+class Reason(NamedTuple):
+    """`needs` and `has` are in GPUs, CPUs or GiB. `other` names the job, cluster or GPU type concerned."""
+
+    cause: Cause
+    needs: float = 0.0
+    has: float = 0.0
+    other: str = ""
+
+    def __str__(self) -> str:
+        return _SENTENCES[self.cause].format(needs=self.needs, has=self.has, other=self.other)

@@ -1,0 +1,68 @@
+"""Says why a job does not fit: for now, or ever."""
+
+from gpufleet.model.fleet import Fleet
+from gpufleet.model.job import Job, Request
+from gpufleet.model.ledger import ClusterState, Ledger, NodeSet
+from gpufleet.model.reason import Cause, Reason
+from gpufleet.model.units import CPU, GIB, GPU
+from gpufleet.policy.gang import fit_gang
+from gpufleet.policy.methods.plain import Tightest
+from gpufleet.policy.queue import Entry, Line, Queue
+from gpufleet.policy.shape import Shape
+
+
+class Feasibility:
+    """Tries requests on the fleet as it would be with nothing running and no node down."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._empty = Ledger(fleet)
+
+    def clusters_for(self, request: Request) -> set[str]:
+        return _fitting_clusters(request, self._empty)
+
+    def why_never(self, request: Request) -> Reason:
+        """The reason, for a request that fits no cluster: the first demand that cannot be met."""
+        shape = Shape(request, self._empty)
+        if request.clusters and not any(name in self._empty.clusters for name in request.clusters):
+            return Reason(Cause.NO_SUCH_CLUSTER, other="|".join(request.clusters))
+        if request.gpu_types and not shape.options:
+            return Reason(Cause.NO_SUCH_GPU, other="|".join(request.gpu_types))
+        groups = [[node.spec for node in cluster.members(nodes)] for cluster, nodes in shape.options.items()]
+        specs = [spec for group in groups for spec in group]
+        largest = max((spec.gpus for spec in specs), default=0)
+        if shape.worker and shape.worker.cards > largest:
+            return Reason(Cause.WORKER_TOO_LARGE, shape.worker.cards, largest)
+        if not self.clusters_for(request._replace(cpus=0, memory=0)):
+            most = max((sum(spec.gpus for spec in group) for group in groups), default=0)
+            return Reason(Cause.TOO_MANY_GPUS, request.gpus / GPU, most)
+        if not self.clusters_for(request._replace(memory=0)):
+            return Reason(Cause.TOO_MANY_CPUS, request.cpus / CPU, max(spec.cpus for spec in specs) / CPU)
+        return Reason(Cause.TOO_MUCH_MEMORY, request.memory / GIB, max(spec.memory for spec in specs) / GIB)
+
+
+def why_not_now(shape: Shape, ledger: Ledger) -> tuple[Cause, float]:
+    """Why a shape that fits nowhere at present does not, and how many GPUs are free for it."""
+    request, free = shape.request, 0
+    for cluster, nodes in shape.options.items():
+        free += _free_gpus(cluster, nodes, shape)
+    if free < request.gpus:
+        return Cause.CAPACITY, free / GPU
+    if (request.cpus or request.memory) and _fitting_clusters(request._replace(cpus=0, memory=0), ledger):
+        return Cause.CPU_OR_MEMORY, free / GPU
+    return Cause.FRAGMENTATION, free / GPU
+
+
+def _free_gpus(cluster: ClusterState, nodes: NodeSet, shape: Shape) -> int:
+    idle = cluster.idle
+    if shape.request.gpu_types:
+        idle = sum(count * (bucket & nodes).bit_count() for count, bucket in enumerate(cluster.by_idle))
+    if shape.cards:
+        return idle * GPU
+    shared = cluster.members(cluster.shared & nodes)
+    return idle * GPU + sum(GPU - held for node in shared for held in node.used if 0 < held < GPU)
+
+
+def _fitting_clusters(request: Request, ledger: Ledger) -> set[str]:
+    shape = Shape(request, ledger)
+    probe, place = Entry(Job("", 0.0, request), Line(0, shape, Queue()), 0), Tightest()
+    return {cluster.name for cluster, nodes in shape.options.items() if fit_gang(probe, cluster, nodes, place, ledger)}

@@ -1,0 +1,1 @@
+"""The stages, with a file for each method."""

@@ -1,0 +1,15 @@
+"""Jobs that must leave, and the jobs that start once they all have."""
+
+from dataclasses import dataclass
+
+from gpufleet.model.placement import Placement
+from gpufleet.model.reason import Reason
+from gpufleet.policy.queue import Entry
+
+
+@dataclass(slots=True)
+class Plan:
+    """A job that is in both is moved. A leaving job may already be draining for another plan."""
+
+    leaving: dict[Entry, Reason]
+    starts: dict[Entry, Placement]

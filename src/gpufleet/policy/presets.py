@@ -1,0 +1,42 @@
+"""The named policies. Each is `fifo` with a few steps changed."""
+
+from gpufleet.model.errors import InputError, suggest
+from gpufleet.model.recipe import Choice, Recipe
+
+NONE = Choice("none")
+
+_FIFO = {
+    "order": Choice("arrival"),
+    "walk": Choice("in-order"),
+    "cluster": NONE,
+    "place": Choice("tightest"),
+    "room": NONE,
+    "reserve": NONE,
+    "estimate": Choice("user-history"),
+}
+_SKIP = Choice("in-order", {"skip": True})
+
+
+def _recipe(name: str, clairvoyant: bool = False, **steps: Choice | str) -> Recipe:
+    changed = {step: Choice(stage) if isinstance(stage, str) else stage for step, stage in steps.items()}
+    return Recipe(name, _FIFO | changed, clairvoyant)
+
+
+PRESETS = {
+    recipe.name: recipe
+    for recipe in (
+        _recipe("fifo"),
+        _recipe("greedy", walk=_SKIP),
+        _recipe("easy", walk=_SKIP, reserve="backfill"),
+        _recipe("sjf", clairvoyant=True, order="shortest"),
+        _recipe("srtf", clairvoyant=True, order="shortest", walk=_SKIP, room="outranked"),
+        _recipe("tiresias", order="attained-service", walk=_SKIP, room="outranked"),
+        _recipe("auto", order="attained-service", walk=_SKIP, room="outranked"),
+    )
+}
+
+
+def preset(name: str) -> Recipe:
+    if name not in PRESETS:
+        raise InputError(f"Unknown policy '{name}'. {suggest(name, PRESETS)} A policy file must end in .yaml.")
+    return PRESETS[name]

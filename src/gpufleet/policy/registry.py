@@ -1,0 +1,121 @@
+"""Finds stages by name, checks their settings, and builds a recipe.
+
+Another package adds a stage with an entry point in the group `gpufleet.stages`, named `STEP.NAME`.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Annotated, Any, get_origin, get_type_hints
+
+from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError
+
+from gpufleet.estimate.base import Estimator
+from gpufleet.estimate.user_history import UserHistory
+from gpufleet.model.errors import InputError, suggest
+from gpufleet.model.recipe import Choice, Recipe
+from gpufleet.policy.methods import easy, plain, preempt
+from gpufleet.policy.stage import ChooseCluster, MakeRoom, Order, Place, Reserve, Walk
+from gpufleet.policy.state import Stages
+
+_BASES: dict[str, type] = {
+    "order": Order,
+    "walk": Walk,
+    "cluster": ChooseCluster,
+    "place": Place,
+    "room": MakeRoom,
+    "reserve": Reserve,
+    "estimate": Estimator,
+}
+
+BUILT_IN: dict[str, dict[str, type | None]] = {
+    "order": {"arrival": plain.Arrival, "shortest": plain.Shortest, "attained-service": preempt.AttainedService},
+    "walk": {"in-order": plain.InOrder},
+    "cluster": {"none": None},
+    "place": {"tightest": plain.Tightest},
+    "room": {"none": None, "outranked": preempt.Outranked},
+    "reserve": {"none": None, "backfill": easy.Backfill},
+    "estimate": {"user-history": UserHistory},
+}
+
+
+def build(recipe: Recipe, estimator: Estimator | None = None) -> Stages:
+    """Fresh stages for one scheduler. An `estimator` takes the place of the recipe's."""
+    built = {step: _build_stage(step, choice) for step, choice in recipe.steps.items()}
+    if estimator:
+        built["estimate"] = estimator
+    return Stages(**built)
+
+
+def amend(recipe: Recipe, changes: Mapping[str, object]) -> Recipe:
+    """Apply `STEP: STAGE` changes, which start from the stage's defaults, and then `STEP.SETTING: VALUE` ones."""
+    steps = dict(recipe.steps)
+    for key, value in sorted(changes.items(), key=lambda change: "." in change[0]):
+        step, _, setting = key.partition(".")
+        if step not in _BASES:
+            raise InputError(f"Unknown step '{step}'. {suggest(step, _BASES)}")
+        if setting:
+            steps[step] = Choice(steps[step].use, {**steps[step].settings, setting.replace("-", "_"): value})
+        elif (name := "none" if value is None else str(value)) != steps[step].use:
+            steps[step] = Choice(name)
+    return dataclasses.replace(recipe, steps=steps)
+
+
+def has_setting(recipe: Recipe, key: str) -> bool:
+    """Whether `STEP.SETTING` means something to this recipe."""
+    step, _, setting = key.partition(".")
+    return step in _BASES and setting.replace("-", "_") in _settings_of(_stage_class(step, recipe.steps[step].use))
+
+
+def describe(recipe: Recipe) -> dict[str, dict[str, object]]:
+    """Every step's stage with all its settings, defaults included, as a policy file would give them."""
+    described = {}
+    for step, choice in recipe.steps.items():
+        stage = _build_stage(step, choice)
+        names = _settings_of(type(stage)) if stage else ()
+        described[step] = {"use": choice.use} | {name: getattr(stage, name) for name in names}
+    return described
+
+
+def _build_stage(step: str, choice: Choice) -> Any:
+    stage = _stage_class(step, choice.use)
+    known, settings = _settings_of(stage), {}
+    for name, value in choice.settings.items():
+        if name not in known:
+            raise InputError(f"The {step} stage '{choice.use}' has no setting '{name}'. {suggest(name, known)}")
+        try:
+            settings[name] = known[name].validate_python(value)
+        except ValidationError as error:
+            raise InputError(f"Setting {step}.{name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
+    return stage and stage(**settings)
+
+
+def _stage_class(step: str, name: str) -> type | None:
+    if name in BUILT_IN[step]:
+        return BUILT_IN[step][name]
+    points = entry_points(group="gpufleet.stages")
+    added = {point.name.partition(".")[2]: point for point in points if point.name.startswith(f"{step}.")}
+    if name not in added:
+        raise InputError(f"Unknown {step} stage '{name}'. {suggest(name, [*BUILT_IN[step], *added])}")
+    stage = added[name].load()
+    if not (isinstance(stage, type) and issubclass(stage, _BASES[step])):
+        raise InputError(f"The entry point {step}.{name} must name a subclass of {_BASES[step].__name__}.")
+    return stage
+
+
+@cache
+def _settings_of(stage: type | None) -> dict[str, TypeAdapter[Any]]:
+    if stage is None or not dataclasses.is_dataclass(stage):
+        return {}
+    # `State` is imported by the base class for type checking only.
+    hints = get_type_hints(stage, localns={"State": Any}, include_extras=True)
+    config = ConfigDict(allow_inf_nan=False)
+    return {field.name: TypeAdapter(_lenient(hints[field.name]), config=config) for field in dataclasses.fields(stage)}
+
+
+def _lenient(hint: Any) -> Any:
+    """Let a list be given as `1,2,3`, which is all that a command line can easily say."""
+    if get_origin(hint) is not tuple:
+        return hint
+    return Annotated[hint, BeforeValidator(lambda v: v if isinstance(v, list | tuple) else str(v).split(","))]

@@ -1,0 +1,52 @@
+"""Jobs that ask for the same share one `Shape`, so that what follows from a request is worked out once."""
+
+from gpufleet.model.job import Request
+from gpufleet.model.ledger import ClusterState, Ledger, NodeSet
+from gpufleet.model.placement import Piece
+from gpufleet.model.units import GPU
+
+
+class Shape:
+    """A request cut into pieces, and the nodes that it may use.
+
+    A job with a `worker` is `copies` of that piece. Any other spreads its `cards` GPUs over whole
+    nodes and one last node, with CPUs and memory in proportion.
+    """
+
+    __slots__ = ("_pieces", "cards", "copies", "options", "request", "worker")
+
+    def __init__(self, request: Request, ledger: Ledger) -> None:
+        self.request = request
+        self.copies = max(request.workers, 1)
+        self.cards = request.gpus // GPU
+        self.worker: Piece | None = None
+        if request.workers or request.gpus < GPU:
+            each = request.gpus // self.copies
+            cpus, memory = _ceil_div(request.cpus, self.copies), _ceil_div(request.memory, self.copies)
+            self.worker = Piece(_ceil_div(each, GPU), min(each, GPU) or GPU, cpus, memory)
+            self.cards = self.cards if each >= GPU else 0
+        self.options: dict[ClusterState, NodeSet] = {
+            cluster: nodes
+            for cluster in ledger.clusters.values()
+            if not request.clusters or cluster.name in request.clusters
+            if (nodes := _of_type(cluster, request))
+        }
+        self._pieces: dict[int, Piece] = {}
+
+    def piece(self, cards: int) -> Piece:
+        """The part of a job without workers that holds this many of its GPUs."""
+        if cards not in self._pieces:
+            cpus = _ceil_div(self.request.cpus * cards, self.cards)
+            self._pieces[cards] = Piece(cards, GPU, cpus, _ceil_div(self.request.memory * cards, self.cards))
+        return self._pieces[cards]
+
+
+def _of_type(cluster: ClusterState, request: Request) -> NodeSet:
+    if not request.gpu_types or not request.gpus:
+        return (1 << len(cluster.nodes)) - 1
+    wanted = {name.casefold() for name in request.gpu_types}
+    return sum(nodes for name, nodes in cluster.by_type.items() if name.casefold() in wanted)
+
+
+def _ceil_div(amount: int, parts: int) -> int:
+    return -(-amount // parts)

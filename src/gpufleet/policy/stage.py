@@ -1,0 +1,118 @@
+"""The steps of a pass. A policy names one stage for each, and each stage is a subclass of one of these.
+
+A stage is a dataclass whose fields are its settings. It reads `self.state`, leaves the ledger as it
+found it, and takes randomness only from `self.state.random`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from enum import Enum, auto
+from itertools import islice
+from typing import TYPE_CHECKING, ClassVar
+
+from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
+from gpufleet.model.placement import Piece
+from gpufleet.model.reason import Reason
+from gpufleet.policy.plan import Plan
+from gpufleet.policy.queue import Entry, Queue
+
+if TYPE_CHECKING:
+    from gpufleet.policy.state import State
+
+Spot = tuple[float, NodeState, int | None]
+"""A score (the lowest wins), a node, and for a share the device, or None for the fullest that has room."""
+
+Barred = dict[ClusterState, NodeSet]
+"""Nodes that a job must keep off."""
+
+
+class Outcome(Enum):
+    STARTED = auto()  # or promised room
+    PASSED_OVER = auto()  # this job cannot start, but the next of its line might
+    BLOCKED = auto()  # no job of its line can start
+
+
+STARTED, PASSED_OVER, BLOCKED = Outcome
+
+
+class Stage:
+    """Override a hook to hear of each job that arrives, starts or leaves its nodes."""
+
+    uses_estimates: ClassVar[bool] = False
+    state: "State"
+
+    def attach(self, state: "State") -> None:
+        """Called once, before the first pass."""
+        self.state = state
+
+    def on_submit(self, entry: Entry) -> None: ...
+
+    def on_start(self, entry: Entry) -> None: ...
+
+    def on_leave(self, entry: Entry) -> None:
+        """The job has finished or stopped. `entry.status` is `GONE` if it finished."""
+
+
+class Order(Stage, ABC):
+    """Orders the queue, within each priority."""
+
+    @abstractmethod
+    def rank(self, entry: Entry) -> float:
+        """Lower goes first, and ties go by arrival. Never negative. Asked of running jobs too."""
+
+    def review_at(self, entry: Entry) -> float:
+        """When this job's rank is next worth asking for. Until then a waiting job keeps its place."""
+        return math.inf
+
+
+class Walk(Stage, ABC):
+    """Decides which waiting jobs are tried, and in what order."""
+
+    @abstractmethod
+    def walk(self, queue: Queue, attempt: Callable[[Entry], Outcome]) -> Entry | None:
+        """Call `attempt` on jobs of the queue. Return the job that holds up the rest, if one does."""
+
+
+class ChooseCluster(Stage, ABC):
+    """Prefers some clusters to others."""
+
+    @abstractmethod
+    def score(self, entry: Entry, cluster: ClusterState, node_score: float) -> float:
+        """The score of starting the job here, given that of its best node. The lowest wins."""
+
+
+class Place(Stage, ABC):
+    """Chooses nodes inside a cluster."""
+
+    @abstractmethod
+    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
+        """The best of `nodes` for a worker, or for a gang's last piece. None only if it fits none."""
+
+    def pick_whole(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, count: int) -> list[NodeState]:
+        """Up to `count` of these equal, empty nodes, for a gang to fill."""
+        return list(islice(cluster.members(nodes), count))
+
+
+class MakeRoom(Stage, ABC):
+    """Stops or moves running jobs for one that does not fit."""
+
+    @abstractmethod
+    def plan(self, entry: Entry) -> Plan | None:
+        """A plan under which the job is certain to start, or None."""
+
+
+class Reserve(Stage, ABC):
+    """Keeps later jobs from delaying one that could not start."""
+
+    @abstractmethod
+    def begin(self, queue: Queue) -> None:
+        """A walk of this queue is about to begin."""
+
+    @abstractmethod
+    def consider(self, entry: Entry) -> None:
+        """This job could not start, and may be given a reservation."""
+
+    @abstractmethod
+    def barred(self, entry: Entry) -> tuple[Barred, Reason] | None:
+        """The nodes on which starting this job now would delay a reservation, if there are any."""

@@ -1,0 +1,86 @@
+"""The one search for victims. It disturbs nobody unless the waiting job is then certain to fit."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpufleet.model.ledger import ClusterState, NodeSet
+from gpufleet.model.placement import Placement, Slot
+from gpufleet.policy.clearing import cheapest_clearings
+from gpufleet.policy.queue import DRAINING, RUNNING, Entry
+from gpufleet.policy.state import State
+
+Harm = Callable[[Entry], float]
+"""What stopping a running job would cost. Infinite if it must be left alone."""
+
+
+@dataclass(slots=True)
+class Eviction:
+    """With `victims` gone, all from one cluster, the job fits at `placement`."""
+
+    harm: float
+    victims: list[Entry]
+    placement: Placement
+
+
+def find_victims(state: State, entry: Entry, harm: Harm) -> Eviction | None:
+    """The least harmful way found to start `entry`. Only checkpointable jobs are ever victims."""
+    prices = _Prices(state, entry, harm)
+    best: tuple[float, list[Entry], ClusterState, NodeSet] | None = None
+    for cluster, nodes in entry.shape.options.items():
+        if clearings := cheapest_clearings(entry.shape, cluster, nodes, prices.of_slot, sum):
+            ids = dict.fromkeys(slot.job for clearing in clearings for slot in clearing.leaving)
+            victims = [state.entries[job] for job in ids]
+            total = sum(map(prices.of_job, victims))
+            if best is None or total < best[0]:
+                best = total, victims, cluster, sum(clearing.node.bit for clearing in clearings)
+    return best and _verify(state, entry, *best[1:], prices)
+
+
+def _verify(
+    state: State, entry: Entry, victims: list[Entry], cluster: ClusterState, nodes: NodeSet, prices: "_Prices"
+) -> Eviction | None:
+    """Place the job for real with the victims gone, then spare each one that it can do without."""
+    ledger = state.ledger
+    with ledger.trial():
+        for victim in victims:
+            ledger.release(victim.placement)
+        placement = state.fit(entry, cluster, nodes)
+        if placement is None:
+            return None
+        needed = []
+        for victim in sorted(victims, key=prices.of_job, reverse=True):
+            ledger.book(victim.placement)
+            if elsewhere := len(victims) > 1 and state.fit(entry, cluster, entry.shape.options[cluster]):
+                placement = elsewhere
+            else:
+                ledger.release(victim.placement)
+                needed.append(victim)
+    return Eviction(sum(map(prices.of_job, needed)), needed, placement)
+
+
+class _Prices:
+    def __init__(self, state: State, entry: Entry, harm: Harm) -> None:
+        self._state, self._harm = state, harm
+        self._wanted = max(entry.shape.cards, 1)
+        self._known: dict[Entry, float] = {}
+
+    def of_job(self, job: Entry) -> float:
+        price = self._known.get(job)
+        if price is None:
+            if job.status is RUNNING and job.job.checkpointable and job.since < self._state.now:
+                price = self._harm(job)
+            else:
+                price = 0.0 if job.status is DRAINING else math.inf
+            self._known[job] = price
+        return price
+
+    def of_slot(self, slot: Slot) -> float:
+        """A gang's harm is spread over as many of its nodes as the waiting job could use."""
+        job = self._state.entries[slot.job]
+        if slot in job.promise:
+            return math.inf
+        price = self.of_job(job)
+        if len(job.placement) > 1 and slot.devices:
+            price /= max(1.0, min(len(job.placement), self._wanted / len(slot.devices)))
+        return price

@@ -1,0 +1,132 @@
+"""Moves the clock from event to event, asks the pass, and carries out its decisions."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+
+from gpufleet.model.decisions import Blocked, Decision, Move, Preempt, Queued, Reject, Start, WakeAt
+from gpufleet.model.events import Event, Finished, Stopped, Submitted
+from gpufleet.model.job import Job
+from gpufleet.model.placement import Placement
+from gpufleet.model.reason import Reason
+from gpufleet.policy.scheduler import Scheduler
+
+Progress = Callable[[float], None]
+"""Told from time to time what share of the work is done."""
+
+_JOBS_BETWEEN_REPORTS = 2048
+
+
+@dataclass(slots=True)
+class Stay:
+    """One unbroken run of a job. `end` is when it would finish, until it is cut short."""
+
+    job: str
+    number: int
+    placement: Placement
+    start: float
+    end: float
+    done: float  # seconds of work kept from earlier runs
+    cut_short: bool = False
+
+
+@dataclass
+class History:
+    """What happened, as plain rows."""
+
+    stays: list[Stay] = field(default_factory=list)
+    waits: list[tuple[str, int, float, float]] = field(default_factory=list)  # job, line, from, until
+    reasons: list[tuple[int, float, Reason]] = field(default_factory=list)  # line, time, reason
+    stops: list[tuple[str, int, float, bool, float, Reason]] = field(default_factory=list)  # as in stops.csv
+    rejected: dict[str, Reason] = field(default_factory=dict)
+
+
+class Replay:
+    """`jobs` are in order of submission."""
+
+    def __init__(self, scheduler: Scheduler, jobs: Sequence[Job], durations: Mapping[str, float]) -> None:
+        self._scheduler = scheduler
+        self._jobs = jobs
+        self._durations = durations
+        self._restart_cost = scheduler.state.restart_cost
+        self._history = History()
+        self._ends: list[tuple[float, int, Stay]] = []
+        self._latest: dict[str, Stay] = {}
+        self._kept: dict[str, float] = {}  # the work done by jobs that are stopped
+        self._waiting: dict[str, tuple[int, float]] = {}
+        self._wake_at = math.inf
+
+    def run(self, progress: Progress | None = None) -> History:
+        jobs, ends, latest, step = self._jobs, self._ends, self._latest, self._scheduler.step
+        times = [job.submit_time for job in jobs] + [math.inf]
+        unfinished = self._scheduler.state.entries
+        arrived, next_report = 0, _JOBS_BETWEEN_REPORTS
+        while arrived < len(jobs) or unfinished:
+            # A pass at the time when a stopped job would have ended would give its duration away.
+            while ends and ends[0][2].cut_short:
+                heappop(ends)
+            now = times[arrived]
+            if ends and ends[0][0] < now:
+                now = ends[0][0]
+            if self._wake_at <= now:
+                now, self._wake_at = self._wake_at, math.inf
+                if now == math.inf:
+                    raise RuntimeError(f"The policy left job {next(iter(unfinished))} waiting on an idle fleet.")
+
+            events: list[Event] = []
+            while ends and ends[0][0] == now:
+                stay = heappop(ends)[2]
+                if not stay.cut_short:
+                    del latest[stay.job]
+                    events.append(Finished(stay.job))
+            while times[arrived] == now:
+                events.append(Submitted(jobs[arrived]))
+                arrived += 1
+
+            # Jobs stop at once here, so the pass hears of it at the same instant.
+            while (decisions := step(now, events)) and (events := self._carry_out(decisions, now)):
+                pass
+
+            if progress and len(self._history.stays) >= next_report:
+                next_report += _JOBS_BETWEEN_REPORTS
+                progress((arrived - len(unfinished)) / len(jobs))
+        return self._history
+
+    def _carry_out(self, decisions: list[Decision], now: float) -> list[Event]:
+        events: list[Event] = []
+        for decision in decisions:
+            if type(decision) is Start:
+                self._start(decision.job, decision.placement, now)
+            elif type(decision) is Queued:
+                self._waiting[decision.job] = decision.line, now
+            elif type(decision) is Blocked:
+                self._history.reasons.append((decision.line, now, decision.reason))
+            elif type(decision) is WakeAt:
+                self._wake_at = decision.time
+            elif type(decision) is Preempt or type(decision) is Move:
+                events.append(self._stop(decision.job, now, decision.reason, moved=type(decision) is Move))
+            elif type(decision) is Reject:
+                self._history.rejected[decision.job] = decision.reason
+        return events
+
+    def _start(self, job: str, placement: Placement, now: float) -> None:
+        history, left = self._history, self._durations[job]
+        if job in self._kept:
+            done = self._kept.pop(job)
+            stay = Stay(job, self._latest[job].number + 1, placement, now, now + self._restart_cost + left - done, done)
+        else:
+            stay = Stay(job, 0, placement, now, now + left, 0.0)
+        self._latest[job] = stay
+        history.stays.append(stay)
+        heappush(self._ends, (stay.end, len(history.stays), stay))
+        if (wait := self._waiting.pop(job, None)) and wait[1] < now:
+            history.waits.append((job, *wait, now))
+
+    def _stop(self, job: str, now: float, reason: Reason, moved: bool) -> Stopped:
+        stay = self._latest[job]
+        worked = max(0.0, now - stay.start - (self._restart_cost if stay.number else 0.0))
+        self._kept[job] = min(stay.done + worked, self._durations[job])
+        stay.end, stay.cut_short = now, True
+        self._history.stops.append((job, stay.number, now, moved, 0.0, reason))
+        return Stopped(job)

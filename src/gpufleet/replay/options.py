@@ -1,0 +1,35 @@
+"""How a trace is replayed, apart from the policy."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from gpufleet.model.errors import InputError, suggest
+from gpufleet.policy.catalog import Routing
+
+Seconds = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class Options(BaseModel):
+    """Each field is the command-line option of the same name."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    routing: Routing = "any"
+    checkpointable: Literal["all", "none"] | None = None
+    restart_cost: Seconds = 60.0
+    clairvoyant: bool = False
+    compress: Annotated[float, Field(ge=1e-6)] = 1.0
+    jitter: Seconds = 0.0
+    seed: Annotated[int, Field(ge=0)] = 0
+
+
+def checked_options(given: dict[str, Any]) -> Options:
+    try:
+        return Options(**given)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+    name = str(error["loc"][0])
+    if error["type"] == "extra_forbidden":
+        raise InputError(f"Unknown option '{name}'. {suggest(name, Options.model_fields)}")
+    raise InputError(f"--{name.replace('_', '-')} cannot be {error['input']!r}. {error['msg']}.")

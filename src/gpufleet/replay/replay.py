@@ -1,0 +1,97 @@
+"""One replay from end to end: a trace, a fleet and a recipe in, a `Run` out."""
+
+import gc
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import polars as pl
+
+from gpufleet.estimate.clairvoyant import Clairvoyant
+from gpufleet.formats.run import VERSION, Run
+from gpufleet.formats.trace import Trace
+from gpufleet.model.fleet import Fleet
+from gpufleet.model.job import LARGE_JOB_GPUS
+from gpufleet.model.recipe import Recipe
+from gpufleet.policy import registry
+from gpufleet.policy.scheduler import Scheduler
+from gpufleet.replay.driver import Progress, Replay
+from gpufleet.replay.options import Options
+from gpufleet.replay.tables import tables_of
+from gpufleet.replay.timeline import Timeline
+from gpufleet.replay.workload import arrange, jobs_of
+
+
+def replay(trace: Trace, fleet: Fleet, recipe: Recipe, options: Options, progress: Progress | None = None) -> Run:
+    rows = arrange(trace, fleet, options)
+    ran = rows.drop_nulls("duration")
+    clairvoyant = options.clairvoyant or recipe.clairvoyant
+    with _rare_collections():
+        jobs, durations = list(jobs_of(ran)), dict(ran.select("job_id", "duration").iter_rows())
+        stages = registry.build(recipe, Clairvoyant(durations) if clairvoyant else None)
+        began = time.process_time()
+        scheduler = Scheduler(fleet, stages, options.routing, options.restart_cost, options.seed)
+        history = Replay(scheduler, jobs, durations).run(progress)
+        spent = time.process_time() - began
+        tables = tables_of(history, rows, fleet)
+
+    warnings = _warnings(tables["jobs"])
+    if stages.stop_jobs and not ran["checkpointable"].any():
+        warnings.append(
+            f"{recipe.name} stops jobs, but none is checkpointable, so it stopped none. See --checkpointable all."
+        )
+    summary = {
+        "version": VERSION,
+        "policy": recipe.name,
+        **options.model_dump(),
+        "clairvoyant": clairvoyant,
+        "synthetic": trace.synthetic,
+        "traces": [source.path.name for source in trace.sources],
+        **_figures(Timeline(fleet, tables["jobs"], tables["allocations"])),
+        "replay_cpu_seconds": spent,
+        "warnings": warnings,
+        "stages": registry.describe(recipe),
+    }
+    return Run(summary, fleet=fleet, **tables)
+
+
+def _figures(timeline: Timeline) -> dict[str, Any]:
+    jobs = timeline.jobs
+    done = jobs.filter(pl.col("state") == "finished")
+    delays = done["delay"].sort()
+    return {
+        "jobs": {state: int((jobs["state"] == state).sum()) for state in ("finished", "rejected", "skipped")},
+        "mean_delay": delays.mean(),
+        "p99_delay": delays[math.ceil(0.99 * len(delays)) - 1] if len(delays) else None,
+        "max_delay": delays.max(),
+        "large_job_mean_delay": done.filter(pl.col("gpus") >= LARGE_JOB_GPUS)["delay"].mean(),
+        "mean_jct": (done["end_time"] - done["submit_time"]).mean(),
+        "utilization": timeline.mean(timeline.utilization()),
+        "fragmentation": timeline.mean(timeline.fragmentation()),
+        "imbalance": timeline.mean(timeline.imbalance()),
+        "restarts": done["restarts"].sum(),
+        "cloud_gpu_hours": 0.0,
+        "cloud_cost": 0.0,
+    }
+
+
+def _warnings(jobs: pl.DataFrame) -> list[str]:
+    warnings = []
+    for state in ("rejected", "skipped"):
+        if len(left_out := jobs.filter(pl.col("state") == state)):
+            job, reason = left_out.select("job_id", "reason").row(0)
+            warnings.append(f"{len(left_out):,} of {len(jobs):,} jobs {state}, such as job {job}: {reason}.")
+    return warnings
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A replay keeps millions of small objects and makes next to no cycles, so scanning them is wasted time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(2_000_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

@@ -1,0 +1,73 @@
+"""Turns a replay's history into the tables of a run."""
+
+from functools import cache
+
+import polars as pl
+
+from gpufleet.formats.run import SCHEMAS
+from gpufleet.model.fleet import Fleet
+from gpufleet.model.units import CPU, GPU
+from gpufleet.replay.driver import History
+from gpufleet.replay.workload import DECIMALS
+
+NEVER_RAN = "it never ran in the trace, which gives it no duration"
+
+
+def tables_of(history: History, rows: pl.DataFrame, fleet: Fleet) -> dict[str, pl.DataFrame]:
+    """`rows` is the arranged trace."""
+    reasons = [(line, time, reason.cause.value, *reason[1:]) for line, time, reason in history.reasons]
+    stops = [(*stop[:-1], stop[-1].cause.value, *stop[-1][1:]) for stop in history.stops]
+    tables = {
+        "allocations": _allocations(history, fleet),
+        "waits": pl.DataFrame(history.waits, SCHEMAS["waits"], orient="row"),
+        "reasons": pl.DataFrame(reasons, SCHEMAS["reasons"], orient="row"),
+        "stops": pl.DataFrame(stops, SCHEMAS["stops"], orient="row"),
+    }
+    tables["jobs"] = _jobs(rows, tables["allocations"], tables["stops"], history)
+    # Adding zero turns the -0.0 that rounding can leave into 0.0.
+    return {name: table.with_columns(pl.col(pl.Float64).round(DECIMALS) + 0.0) for name, table in tables.items()}
+
+
+def _allocations(history: History, fleet: Fleet) -> pl.DataFrame:
+    @cache
+    def listed(devices: tuple[int, ...]) -> str:
+        return " ".join(map(str, devices))
+
+    places = [(cluster.name, node.name) for cluster in fleet.clusters for node in cluster.nodes]
+    rows = [
+        (job, stay.number, *places[node], len(devices) * share / GPU, listed(devices), stay.start, stay.end)
+        for stay in history.stays
+        for job, node, devices, share, _, _ in stay.placement
+    ]
+    return pl.DataFrame(rows, SCHEMAS["allocations"], orient="row")
+
+
+def _jobs(rows: pl.DataFrame, allocations: pl.DataFrame, stops: pl.DataFrame, history: History) -> pl.DataFrame:
+    ran = allocations.group_by("job_id").agg(pl.min("start_time"), pl.max("end_time"), restarts=pl.max("run"))
+    lost = stops.group_by("job_id").agg(pl.sum("lost_seconds"))
+    refusals = {job: str(reason) for job, reason in history.rejected.items()}
+    finished, skipped = pl.col("end_time").is_not_null(), pl.col("duration").is_null()
+    return (
+        rows.join(ran, on="job_id", how="left", maintain_order="left")
+        .join(lost, on="job_id", how="left", maintain_order="left")
+        .with_columns(
+            state=pl.when(finished)
+            .then(pl.lit("finished"))
+            .when(skipped)
+            .then(pl.lit("skipped"))
+            .otherwise(pl.lit("rejected")),
+            reason=pl.when(skipped)
+            .then(pl.lit(NEVER_RAN))
+            .otherwise(pl.col("job_id").replace_strict(refusals, default="", return_dtype=pl.String)),
+            delay=(pl.col("end_time") - pl.col("submit_time") - pl.col("duration")).clip(0),
+            gpus=pl.col("gpus") / GPU,
+            cpus=pl.col("cpus") / CPU,
+            memory_bytes="memory",
+            restarts=pl.col("restarts").fill_null(0),
+            slowdown_seconds=0.0,
+            lost_seconds=pl.col("lost_seconds").fill_null(0.0),
+            cloud_cost=0.0,
+            workers=pl.col("workers").replace(0, None),
+        )
+        .select(pl.col(name).cast(kind) for name, kind in SCHEMAS["jobs"].items())
+    )

@@ -1,0 +1,89 @@
+"""Quantities of a run over time, worked out exactly from its tables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from gpufleet.model.fleet import Fleet
+from gpufleet.model.units import GPU
+
+Floats = NDArray[np.float64]
+
+
+class Steps:
+    """A quantity that starts at zero and changes by the column `change` at each `time`."""
+
+    def __init__(self, changes: pl.DataFrame) -> None:
+        changes = changes.select("time", "change").sort("time", maintain_order=True)
+        self._times = np.concatenate([[0.0], changes["time"].to_numpy()])
+        self._values = np.concatenate([[0.0], changes["change"].cum_sum().to_numpy()])
+        self._areas = np.concatenate([[0.0], np.cumsum(self._values[:-1] * np.diff(self._times))])
+
+    def area_until(self, times: Floats) -> Floats:
+        last = np.searchsorted(self._times, times, side="right") - 1
+        return self._areas[last] + self._values[last] * (times - self._times[last])
+
+    def means(self, edges: Floats) -> Floats:
+        """The mean between each two consecutive times."""
+        return np.maximum(np.diff(self.area_until(edges)) / np.diff(edges), 0.0)
+
+
+def changes_of(spans: pl.DataFrame, amount: pl.Expr, *keys: str) -> pl.DataFrame:
+    """Rows with a start and an end time as changes of `amount`, in order of time."""
+    up = spans.select(*keys, time="start_time", change=amount)
+    down = spans.select(*keys, time="end_time", change=-amount)
+    return pl.concat([down, up]).sort("time", maintain_order=True)
+
+
+@dataclass
+class Timeline:
+    fleet: Fleet
+    jobs: pl.DataFrame
+    allocations: pl.DataFrame
+
+    @cached_property
+    def span(self) -> float:
+        """From the first submission to the last, or to the last end if all were submitted at once."""
+        last_submission, last_end = self.jobs.select(pl.max("submit_time"), pl.max("end_time")).row(0)
+        return float(last_submission or last_end or 1.0)
+
+    def mean(self, quantity: Steps) -> float:
+        return float(quantity.means(np.array([0.0, self.span]))[0])
+
+    @cached_property
+    def nodes(self) -> pl.DataFrame:
+        rows = [(c.name, node.name, node.gpus * GPU, c.gpus * GPU) for c in self.fleet.clusters for node in c.nodes]
+        return pl.DataFrame(rows, ["cluster", "node", "size", "cluster_size"], orient="row").with_row_index("number")
+
+    @cached_property
+    def holdings(self) -> pl.DataFrame:
+        """Each change, in thousandths of a GPU, of what is held on a node, beside the columns of `nodes`."""
+        spans = self.allocations.filter(pl.col("gpus") > 0).join(
+            self.nodes, on=["cluster", "node"], maintain_order="left"
+        )
+        return changes_of(spans, (pl.col("gpus") * GPU).round().cast(pl.Int64), *self.nodes.columns)
+
+    def utilization(self) -> Steps:
+        return Steps(self.holdings.with_columns(pl.col("change") / (self.fleet.gpus * GPU)))
+
+    def fragmentation(self) -> Steps:
+        """Free GPUs on partly used nodes, as a share of all GPUs."""
+
+        def stranded(held: pl.Expr) -> pl.Expr:
+            return pl.when(held > 0).then(pl.col("size") - held).otherwise(0)
+
+        held = pl.col("change").cum_sum().over("number")
+        change = stranded(held) - stranded(held - pl.col("change"))
+        return Steps(self.holdings.with_columns(change=change / (self.fleet.gpus * GPU)))
+
+    def imbalance(self) -> Steps:
+        """The variance of the clusters' utilization."""
+        count = sum(cluster.gpus > 0 for cluster in self.fleet.clusters)
+        step = pl.col("change") / pl.col("cluster_size")
+        used = pl.col("change").cum_sum().over("cluster") / pl.col("cluster_size")
+        variance = (used**2 - (used - step) ** 2).cum_sum() / count - (step.cum_sum() / count) ** 2
+        levels = self.holdings.select("time", variance=variance if count > 1 else step * 0)
+        return Steps(levels.with_columns(change=pl.col("variance") - pl.col("variance").shift(fill_value=0.0)))
