@@ -115,7 +115,7 @@ class _Search:
         space = Space(node)
         if space.holds(piece, copies):
             return Clearing(0.0, node, piece, copies, [])
-        gone = []
+        gone: list[tuple[float, Slot]] = []
         for price, slot in sorted([(self.price(slot), slot) for slot in node.slots]):
             if price == math.inf:
                 break

@@ -73,7 +73,7 @@ def describe(recipe: Recipe) -> dict[str, dict[str, object]]:
     described = {}
     for step, choice in recipe.steps.items():
         stage = _build_stage(step, choice)
-        names = _settings_of(type(stage)) if stage else ()
+        names = _settings_of(_stage_class(step, choice.use))
         described[step] = {"use": choice.use} | {name: getattr(stage, name) for name in names}
     return described
 

@@ -23,6 +23,12 @@ from gpufleet.replay.tables import tables_of
 from gpufleet.replay.timeline import Timeline
 from gpufleet.replay.workload import arrange, jobs_of
 
+FIGURES = [
+    *("mean_delay", "p99_delay", "max_delay", "large_job_mean_delay", "mean_jct"),
+    *("utilization", "fragmentation", "imbalance", "restarts", "cloud_gpu_hours", "cloud_cost", "replay_cpu_seconds"),
+]
+"""The keys of a summary that vary between repeats."""
+
 
 def replay(trace: Trace, fleet: Fleet, recipe: Recipe, options: Options, progress: Progress | None = None) -> Run:
     rows = arrange(trace, fleet, options)

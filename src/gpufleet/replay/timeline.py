@@ -24,7 +24,7 @@ class Steps:
 
     def area_until(self, times: Floats) -> Floats:
         last = np.searchsorted(self._times, times, side="right") - 1
-        return self._areas[last] + self._values[last] * (times - self._times[last])
+        return np.asarray(self._areas[last] + self._values[last] * (times - self._times[last]))
 
     def means(self, edges: Floats) -> Floats:
         """The mean between each two consecutive times."""
@@ -64,7 +64,7 @@ class Timeline:
         spans = self.allocations.filter(pl.col("gpus") > 0).join(
             self.nodes, on=["cluster", "node"], maintain_order="left"
         )
-        return changes_of(spans, (pl.col("gpus") * GPU).round().cast(pl.Int64), *self.nodes.columns)
+        return changes_of(spans, (pl.col("gpus") * GPU).round().cast(pl.Int64), "devices", *self.nodes.columns)
 
     def utilization(self) -> Steps:
         return Steps(self.holdings.with_columns(pl.col("change") / (self.fleet.gpus * GPU)))
@@ -87,3 +87,33 @@ class Timeline:
         variance = (used**2 - (used - step) ** 2).cum_sum() / count - (step.cum_sum() / count) ** 2
         levels = self.holdings.select("time", variance=variance if count > 1 else step * 0)
         return Steps(levels.with_columns(change=pl.col("variance") - pl.col("variance").shift(fill_value=0.0)))
+
+    def gangs_that_fit(self, gpus: int) -> Steps:
+        """How many gangs of this many GPUs could start: inside nodes, or on a cluster's smaller empty ones."""
+        size, change = pl.col("size") // GPU, pl.col("change")
+        idle = size - change.cum_sum().over("number")
+
+        def in_node(free: pl.Expr) -> pl.Expr:
+            return free // gpus
+
+        def on_empty_nodes(free: pl.Expr) -> pl.Expr:
+            return pl.when((free == size) & (size < gpus)).then(size).otherwise(0)
+
+        at_first = self.nodes.group_by("cluster").agg(inside=in_node(size).sum(), empty=on_empty_nodes(size).sum())
+        changes = self._busy_cards.join(at_first, on="cluster", maintain_order="left").with_columns(
+            inside=in_node(idle) - in_node(idle + change), emptied=on_empty_nodes(idle) - on_empty_nodes(idle + change)
+        )
+        empty = pl.col("empty") + pl.col("emptied").cum_sum().over("cluster")
+        across = empty // gpus - (empty - pl.col("emptied")) // gpus
+        first = at_first.select(time=0.0, change=(pl.col("inside") + pl.col("empty") // gpus).sum())
+        return Steps(pl.concat([first, changes.select("time", change=pl.col("inside") + across)]))
+
+    @cached_property
+    def _busy_cards(self) -> pl.DataFrame:
+        """Like `holdings`, but in GPUs of which any share is held."""
+        change = pl.col("change")
+        held = change.cum_sum().over("number", "devices")
+        shares = self.holdings.filter(change.abs() < GPU)
+        shares = shares.with_columns(change=(held > 0).cast(pl.Int64) - (held - change > 0).cast(pl.Int64))
+        wholes = self.holdings.filter(change.abs() >= GPU).with_columns(change // GPU)
+        return pl.concat([shares, wholes]).sort("time", "change", maintain_order=True)

@@ -1,0 +1,38 @@
+"""The `gpufleet` command: parse, call, print. Everything heavy is imported inside the command that needs it."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gpufleet.cli import replays, traces
+from gpufleet.model.errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (replays.demo, replays.simulate, replays.compare, traces.inspect, traces.generate):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("gpufleet"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    """A GPU-fleet scheduler. Start with `gpufleet demo`."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="gpufleet")
+    except InputError as error:
+        from gpufleet.cli.terminal import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,68 @@
+"""The commands about traces: inspect and generate."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import gpufleet
+from gpufleet.cli import options as o
+
+_MOST_ROWS = 30
+
+
+def inspect(
+    traces: o.Traces,
+    fleet: Annotated[Path | None, Option(metavar="FILE", help="The fleet to check the jobs against.")] = None,
+    routing: o.Routing = "any",
+    json: o.Json = False,
+) -> None:
+    """Show what a trace holds and the load that it offers."""
+    from gpufleet.cli.terminal import print_json, print_table, say
+    from gpufleet.report.wording import span
+
+    found = gpufleet.inspect(traces, fleet, routing=routing)
+    if json:
+        print_json(found)
+        return
+    for file in found["files"]:
+        read = [field if field == name else f"{name} as {field}" for field, name in file["read"].items()]
+        say(f"{file['path']}: {file['rows']:,} rows", f"  read: {', '.join(read)}")
+        if file["ignored"]:
+            say(f"  not used: {', '.join(file['ignored'])}")
+    jobs, users = found["jobs"], f" by {found['users']:,} users" if found["users"] else ""
+    say("", f"{jobs['read']:,} jobs{users} over {span(found['span_seconds'])}. {jobs['replayable']:,} can be replayed.")
+    for row in found["left_out"][:_MOST_ROWS]:
+        say(f"  {row['jobs']:,} {row['state']}, such as job {row['example']}: {row['reason']}")
+
+    amounts = ["Jobs", "GPU-hours", "Mean GPUs", *(["Fleet GPUs", "Load"] if fleet else [])]
+    for title, parts, unnamed in (
+        ("Cluster", found["by_cluster"], "(none)"),
+        ("GPU type", found["by_gpu_type"], "(any)"),
+    ):
+        rows = [[name or unnamed, *_amounts(demand)] for name, demand in [*parts.items(), ("All", found["total"])]]
+        print_table([title, *amounts], [row[: 1 + len(amounts)] for row in rows])
+
+
+def _amounts(demand: dict[str, Any]) -> list[str]:
+    layouts = {"jobs": ",", "gpu_hours": ",.0f", "mean_gpus": ",.1f", "fleet_gpus": ",", "load": ".2f"}
+    return ["" if demand[key] is None else format(demand[key], layout) for key, layout in layouts.items()]
+
+
+def generate(
+    out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write.")],
+    jobs: Annotated[int, Option(metavar="N", help="How many jobs.")] = 10_000,
+    gpus: Annotated[int, Option(metavar="N", help="The size of the fleet that they are meant for.")] = 512,
+    load: Annotated[float, Option(metavar="X", help="GPU time asked for, over GPU time on offer.")] = 0.8,
+    clusters: Annotated[int, Option(metavar="N", help="Give teams homes named cluster-0, cluster-1 and so on.")] = 1,
+    seed: o.Seed = 0,
+    json: o.Json = False,
+) -> None:
+    """Write a synthetic trace that behaves like real ones."""
+    from gpufleet.cli.terminal import print_json, say
+
+    gpufleet.generate(out, jobs=jobs, gpus=gpus, load=load, seed=seed, clusters=clusters)
+    if json:
+        print_json({"path": str(out), "jobs": jobs, "gpus": gpus, "load": load, "seed": seed, "synthetic": True})
+    else:
+        say(f"Wrote {jobs:,} synthetic jobs to {out}.")

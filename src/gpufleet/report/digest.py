@@ -1,0 +1,123 @@
+"""Boils a run down to what the report draws. Its size does not depend on the number of jobs or nodes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gpufleet.formats.run import Run
+from gpufleet.model.units import GPU, HOUR
+from gpufleet.replay.timeline import Floats, Steps, Timeline, changes_of
+
+_BINS, _MAP_ROWS, _MOST_GROUPS, _LISTED_JOBS = 240, 96, 20, 10
+_SIZES = {0: "no GPU", 0.001: "a share", 1: "1", 2: "2–4", 5: "5–8", 9: "9–31", 32: "32–127", 128: "128+"}  # noqa: RUF001
+_GANGS = (1, 4, 8, 32, 128)
+
+Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Digest:
+    """Every series has one value for each of `times`, the middles of equal bins."""
+
+    summary: dict[str, Any]
+    fleet_size: dict[str, int]
+    delay_by_size: dict[str, float]
+    grouped_by: str
+    groups: Rows
+    delay_tail: tuple[Floats, Floats]  # delays, and the share of jobs delayed by more than each
+    times: Floats
+    series: dict[str, Floats]
+    gangs_that_fit: dict[int, Floats]
+    cluster_use: dict[str, Floats]
+    node_use: dict[str, Floats]
+    hours_by_cause: dict[str, float]
+    longest_waits: Rows
+    left_out: Rows
+
+
+def digest(run: Run) -> Digest:
+    timeline = Timeline(run.fleet, run.jobs, run.allocations)
+    edges = np.linspace(0, timeline.span, _BINS + 1)
+    done = run.jobs.filter(pl.col("state") == "finished")
+    grouped_by = next((name for name in ("team", "cluster", "user") if (done[name] != "").any()), "team")
+    series = {
+        "utilization": timeline.utilization(),
+        "waiting": Steps(changes_of(run.waits, pl.repeat(1, pl.len()))),
+        "fragmentation": timeline.fragmentation(),
+        "imbalance": timeline.imbalance(),
+    }
+    largest = max(cluster.gpus for cluster in run.fleet.clusters)
+    left_out = run.jobs.filter(pl.col("state") != "finished").group_by("state", "reason", maintain_order=True)
+    return Digest(
+        summary=run.summary,
+        fleet_size={"gpus": run.fleet.gpus, "nodes": len(run.fleet.nodes), "clusters": len(run.fleet.clusters)},
+        delay_by_size=_delay_by_size(done),
+        grouped_by=grouped_by,
+        groups=_groups(done, grouped_by),
+        delay_tail=_delay_tail(done),
+        times=(edges[:-1] + edges[1:]) / 2,
+        series={name: steps.means(edges) for name, steps in series.items()},
+        gangs_that_fit={gpus: timeline.gangs_that_fit(gpus).means(edges) for gpus in _GANGS if gpus <= largest},
+        cluster_use=_use(timeline, edges, pl.col("cluster").rle_id(), pl.col("cluster")),
+        node_use=_use(timeline, edges, pl.int_range(pl.len()), _node_label(timeline)),
+        hours_by_cause=_hours_by_cause(run),
+        longest_waits=done.filter(pl.col("delay") > 0)
+        .sort("delay", descending=True, maintain_order=True)
+        .head(_LISTED_JOBS)
+        .to_dicts(),
+        left_out=left_out.agg(jobs=pl.len(), example=pl.first("job_id"))
+        .sort("jobs", descending=True, maintain_order=True)
+        .head(_LISTED_JOBS)
+        .to_dicts(),
+    )
+
+
+def _delay_by_size(done: pl.DataFrame) -> dict[str, float]:
+    size = np.searchsorted(list(_SIZES), done["gpus"].to_numpy(), side="right") - 1
+    means = done.with_columns(size=size).group_by("size").agg(pl.mean("delay")).sort("size")
+    return {list(_SIZES.values())[size]: delay for size, delay in means.iter_rows()}
+
+
+def _groups(done: pl.DataFrame, column: str) -> Rows:
+    """The groups that use most GPU time."""
+    groups = done.group_by(name=pl.col(column).replace("", "(none)")).agg(
+        jobs=pl.len(), mean_delay=pl.mean("delay"), used=(pl.col("gpus") * pl.col("duration")).sum()
+    )
+    shares = groups.with_columns(share=(pl.col("used") / pl.sum("used")).fill_nan(0.0))
+    return shares.sort("jobs", "name").sort("used", descending=True, maintain_order=True).head(_MOST_GROUPS).to_dicts()
+
+
+def _delay_tail(done: pl.DataFrame) -> tuple[Floats, Floats]:
+    delays = np.sort(done["delay"].to_numpy())
+    points = np.geomspace(1, delays.max(initial=10.0), 120)
+    return points, 1 - np.searchsorted(delays, points, side="right") / max(len(delays), 1)
+
+
+def _node_label(timeline: Timeline) -> pl.Expr:
+    return pl.format("{}/{}", "cluster", "node") if timeline.nodes["node"].is_duplicated().any() else pl.col("node")
+
+
+def _use(timeline: Timeline, edges: Floats, unit: pl.Expr, label: pl.Expr) -> dict[str, Floats]:
+    """The share of GPUs held in each unit. Neighbours share a row, under the first one's label, if there are many."""
+    nodes = timeline.nodes.filter(pl.col("size") >= GPU).with_columns(unit=unit.cast(pl.Int64), label=label)
+    nodes = nodes.with_columns(row=pl.col("unit") // (pl.max("unit") // _MAP_ROWS + 1))
+    held = timeline.holdings.join(nodes.select("number", "row"), on="number").partition_by("row", as_dict=True)
+    rows = nodes.group_by("row", maintain_order=True).agg(pl.first("label"), pl.sum("size"))
+    return {
+        label: Steps(held.get((row,), timeline.holdings.clear())).means(edges) / size
+        for row, label, size in rows.iter_rows()
+    }
+
+
+def _hours_by_cause(run: Run) -> dict[str, float]:
+    """Each line's length over time, counted towards the cause that the line had at that time."""
+    lengths = changes_of(run.waits, pl.repeat(1, pl.len(), dtype=pl.Int64), "line")
+    events = pl.concat([run.reasons.select("line", "time", "cause"), lengths], how="diagonal")
+    events = events.sort("line", "time", maintain_order=True).select(
+        pl.col("cause").forward_fill().over("line"),
+        hours=(pl.col("change").fill_null(0).cum_sum() * -pl.col("time").diff(-1)).over("line") / HOUR,
+    )
+    totals = events.drop_nulls().group_by("cause").agg(pl.sum("hours")).filter(pl.col("hours") > 0)
+    return dict(totals.sort("cause").iter_rows())

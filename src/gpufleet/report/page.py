@@ -1,0 +1,62 @@
+"""Puts tables and charts into one HTML file that works offline."""
+
+from functools import cache
+from importlib.metadata import version
+from itertools import cycle
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from plotly.offline import get_plotlyjs
+
+from gpufleet.report import charts, wording
+from gpufleet.report.digest import Digest
+
+
+def render(digests: list[Digest], comparison: wording.Summary | None = None) -> str:
+    """The report on one run, or on the runs of a comparison."""
+    summaries = list(comparison["policies"].values()) if comparison else [digests[0].summary]
+    first = digests[0]
+    figures = {
+        "sizes": charts.mean_delays(digests, lambda one: one.delay_by_size, "GPUs in the job"),
+        "groups": charts.mean_delays(digests, lambda one: {g["name"]: g["mean_delay"] for g in one.groups}, ""),
+        "tails": charts.delay_tails(digests),
+        "causes": charts.causes(digests),
+        "utilization": charts.over_time(digests, "utilization", "GPUs held", ".0%"),
+        "waiting": charts.over_time(digests, "waiting", "Jobs waiting"),
+        "fragmentation": charts.over_time(digests, "fragmentation", "Free GPUs on partly used nodes", ".1%"),
+        "imbalance": charts.over_time(digests, "imbalance", "Variance of the clusters' use"),
+    }
+    for index, one in enumerate(digests):
+        figures[f"nodes-{index}"] = charts.use_map(one, one.node_use)
+        figures[f"clusters-{index}"] = charts.use_map(one, one.cluster_use)
+        figures[f"gangs-{index}"] = charts.gangs_that_fit(one)
+    return fill(
+        "report.html",
+        figures,
+        verdict=wording.verdict(summaries),
+        rows=list(zip(summaries, cycle(charts.COLOURS))),
+        best=wording.winner(summaries) or summaries[0],
+        comparison=comparison,
+        digests=digests,
+        first=first,
+        warnings=list(dict.fromkeys(warning for summary in summaries for warning in summary["warnings"])),
+    )
+
+
+def fill(template: str, figures: dict[str, charts.Figure], **values: Any) -> str:
+    return _environment().get_template(template).render(figures=figures, **values)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"wording": wording, "plotly": get_plotlyjs(), "version": version("gpufleet")}
+    environment.filters |= {"span": wording.span, "count": "{:,}".format, "percent": "{:.1%}".format}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment

@@ -1,0 +1,115 @@
+"""Figures as words, the same on the terminal and on the page."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpufleet.model.job import LARGE_JOB_GPUS
+from gpufleet.model.units import DAY, HOUR, MINUTE
+
+Summary = dict[str, Any]
+
+
+def span(seconds: float) -> str:
+    for unit, size, from_seconds in (("days", DAY, 3 * DAY), ("h", HOUR, 1.5 * HOUR), ("min", MINUTE, 2 * MINUTE)):
+        if seconds >= from_seconds:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "mean_delay": ("Mean delay", span),
+    "p99_delay": ("p99", span),
+    "max_delay": ("Worst", span),
+    "large_job_mean_delay": (f"{LARGE_JOB_GPUS}+ GPUs", span),
+    "utilization": ("Used", "{:.1%}".format),
+    "fragmentation": ("Stranded", "{:.1%}".format),
+    "restarts": ("Restarts", "{:,.0f}".format),
+}
+
+
+def label(summary: Summary) -> str:
+    return f"{summary['policy']} (clairvoyant)" if summary["clairvoyant"] else str(summary["policy"])
+
+
+def cell(summary: Summary, key: str) -> tuple[str, str]:
+    """A figure, and its interval if it has one."""
+    write = COLUMNS[key][1]
+    if summary[key] is None:
+        return "none", ""
+    low, high = map(write, summary.get("intervals", {}).get(key, (0, 0)))
+    return write(summary[key]), f"{low} to {high}" if low != high else ""
+
+
+def winner(summaries: list[Summary]) -> Summary | None:
+    """The lowest mean delay, among the policies that could be deployed if there are any."""
+    ran = [summary for summary in summaries if summary["mean_delay"] is not None]
+    return min(ran, key=lambda summary: (summary["clairvoyant"], summary["mean_delay"]), default=None)
+
+
+def verdict(summaries: list[Summary]) -> list[str]:
+    """The answer in one sentence, then its price and its caveats. The first summary is the baseline."""
+    best, base = winner(summaries), summaries[0]
+    if best is None:
+        return ["No job could run on this fleet."]
+    delay = span(best["mean_delay"])
+    if len(summaries) == 1:
+        return [f"Under {label(best)}, a job is delayed by {delay} on average.", *_restarts(best)]
+
+    others = [summary for summary in summaries if summary is not best]
+    rival = base if best is not base else winner(others) or base
+    if rival["mean_delay"] == best["mean_delay"]:
+        headline = f"{label(best)} and {label(rival)} delay jobs equally: {delay} on average."
+    elif rival["mean_delay"] < best["mean_delay"]:
+        headline = f"{label(best)} has the least delay without knowing durations: {delay} on average."
+    else:
+        saved = 1 - best["mean_delay"] / rival["mean_delay"]
+        percent = f"{saved:.1%}" if not 0.01 < saved < 0.99 else f"{saved:.0%}"
+        headline = (
+            f"{label(best)} delays jobs {percent} less than {label(rival)}: "
+            f"{delay} on average, against {span(rival['mean_delay'])}."
+        )
+    price = _restarts(best) + _losses(best, others)
+    return [
+        headline,
+        *(price or ["It restarts no job, and loses on no other measure of delay."]),
+        *_caveats(best, others),
+    ]
+
+
+def _restarts(summary: Summary) -> list[str]:
+    if not summary["restarts"]:
+        return []
+    each = 100 * summary["restarts"] / summary["jobs"]["finished"]
+    return [
+        f"The price is {summary['restarts']:,.0f} restarts, {each:.1f} for every 100 jobs. "
+        f"Each costs {summary['restart_cost']:g} s, which the delay includes."
+    ]
+
+
+def _losses(best: Summary, others: list[Summary]) -> list[str]:
+    names = {"p99_delay": "p99 delay", "max_delay": "worst delay", "large_job_mean_delay": "delay of large jobs"}
+    peers, losses = [other for other in others if other["clairvoyant"] <= best["clairvoyant"]], []
+    for key, name in names.items():
+        better = min((peer for peer in peers if peer[key] is not None), key=lambda peer: peer[key], default=None)
+        if better and better[key] < best[key] and span(better[key]) != span(best[key]):
+            losses.append(f"Its {name} is {span(best[key])}, where {label(better)} has {span(better[key])}.")
+    return losses
+
+
+def _caveats(best: Summary, others: list[Summary]) -> list[str]:
+    caveats = []
+    for other in others:
+        if other["mean_delay"] < best["mean_delay"]:
+            caveats.append(f"{other['policy']} reaches {span(other['mean_delay'])}, but is told every job's duration.")
+        elif "intervals" in best and other["intervals"]["mean_delay"][0] < best["intervals"]["mean_delay"][1]:
+            caveats.append(f"Its interval overlaps that of {label(other)}, so chance could explain that gap.")
+    return caveats
+
+
+def about_repeats(comparison: Summary) -> str:
+    if comparison["repeats"] == 1:
+        return "One replay of each. Queues are chaotic: use --repeats 5 before trusting a small gap."
+    return f"Medians of {comparison['repeats']} jittered repeats, with {comparison['confidence']:.0%} intervals."
+
+
+SYNTHETIC = "This workload is synthetic. Replay your own jobs before drawing conclusions."

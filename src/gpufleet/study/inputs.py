@@ -1,0 +1,60 @@
+"""Turns what a caller names into traces, fleets and recipes."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from gpufleet.formats.files import PathLike
+from gpufleet.formats.fleet import read_fleet
+from gpufleet.formats.policy import read_policy
+from gpufleet.formats.trace import Trace, read_trace
+from gpufleet.model.errors import InputError
+from gpufleet.model.fleet import Fleet
+from gpufleet.model.recipe import Recipe
+from gpufleet.policy import registry
+from gpufleet.policy.presets import preset
+
+TraceLike = Trace | PathLike | Iterable[PathLike]
+FleetLike = Fleet | PathLike
+Settings = Mapping[str, object]
+
+
+def as_trace(trace: TraceLike) -> Trace:
+    return trace if isinstance(trace, Trace) else read_trace(trace)
+
+
+def as_fleet(fleet: FleetLike) -> Fleet:
+    return fleet if isinstance(fleet, Fleet) else read_fleet(fleet)
+
+
+def paths_of(trace: Trace, *others: object) -> list[Path]:
+    """The files that a command read, and must not write over."""
+    return [source.path for source in trace.sources] + [Path(path) for path in others if isinstance(path, str | Path)]
+
+
+def as_recipes(policies: Sequence[PathLike], settings: Settings | None) -> list[Recipe]:
+    """A stage is swapped in every policy. A setting goes to those whose stage has it, and one at least must."""
+    swaps = {key: value for key, value in (settings or {}).items() if "." not in key}
+    recipes = [registry.amend(_recipe(policy), swaps) for policy in policies]
+    for key, value in (settings or {}).items():
+        if key not in swaps:
+            takers = [recipe for recipe in recipes if registry.has_setting(recipe, key)] or recipes
+            recipes = [registry.amend(recipe, {key: value}) if recipe in takers else recipe for recipe in recipes]
+    for recipe in recipes:
+        registry.build(recipe)  # a wrong setting is refused before any replay is spent
+    return recipes
+
+
+def _recipe(policy: PathLike) -> Recipe:
+    if Path(policy).suffix.casefold() not in (".yaml", ".yml"):
+        return preset(str(policy))
+    file = read_policy(Path(policy))
+    where: tuple[str | int, ...] = ("base",)
+    try:
+        recipe = preset(file.base)
+        for key, value, where in file.changes:  # noqa: B007 (the handler names the place)
+            recipe = registry.amend(recipe, {key: value})
+            registry.build(recipe)
+    except InputError as error:
+        file.document.fail(where, str(error))
+    return dataclasses.replace(recipe, name=file.name, clairvoyant=recipe.clairvoyant or file.clairvoyant)

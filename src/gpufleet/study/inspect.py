@@ -1,0 +1,81 @@
+"""What a trace holds, what a replay would leave out, and the load that it offers."""
+
+from collections import Counter
+from typing import Any
+
+import polars as pl
+
+from gpufleet.formats.run import VERSION
+from gpufleet.model.fleet import Fleet
+from gpufleet.model.ledger import Ledger
+from gpufleet.model.reason import Reason
+from gpufleet.model.units import GPU, HOUR
+from gpufleet.policy.catalog import Catalog, Routing
+from gpufleet.replay.options import checked_options
+from gpufleet.replay.tables import NEVER_RAN
+from gpufleet.replay.workload import arrange, jobs_of
+from gpufleet.study.inputs import FleetLike, TraceLike, as_fleet, as_trace
+
+
+def inspect(trace: TraceLike, fleet: FleetLike | None = None, *, routing: str = "any") -> dict[str, Any]:
+    """Describe a trace. With a fleet, also find the jobs that can never fit, and give demand as load."""
+    options, jobs = checked_options({"routing": routing}), as_trace(trace)
+    hardware = None if fleet is None else as_fleet(fleet)
+    if hardware:
+        rows = arrange(jobs, hardware, options)
+    else:
+        rows = jobs.jobs.with_columns(pl.col("cluster").replace("", None).fill_null(pl.col("stem")))
+    ran = rows.drop_nulls("duration")
+    rejected = _rejections(ran, hardware, options.routing) if hardware else {}
+    skipped = dict.fromkeys(rows.filter(pl.col("duration").is_null())["job_id"], NEVER_RAN)
+    kept = ran.filter(~pl.col("job_id").is_in(list(rejected)))
+    span = rows.select(pl.max("submit_time") - pl.min("submit_time")).item()
+
+    of_cluster = Counter({cluster.name: cluster.gpus for cluster in hardware.clusters} if hardware else {})
+    of_type: Counter[str] = Counter()
+    for node in hardware.nodes if hardware else ():
+        of_type[node.gpu_type.casefold()] += node.gpus
+
+    def gpus_of_types(names: str) -> int:
+        return sum(of_type[name.strip().casefold()] for name in set(names.split("|"))) if names else of_type.total()
+
+    return {
+        "version": VERSION,
+        "files": [
+            {"path": str(source.path), "rows": source.rows, "read": source.read, "ignored": source.ignored}
+            for source in jobs.sources
+        ],
+        "jobs": {"read": len(rows), "replayable": len(kept), "rejected": len(rejected), "skipped": len(skipped)},
+        "left_out": _tally("rejected", rejected) + _tally("skipped", skipped),
+        "span_seconds": span,
+        "users": rows.filter(pl.col("user") != "")["user"].n_unique(),
+        "total": _demand(kept, span, of_cluster.total()),
+        "by_cluster": {name: _demand(part, span, of_cluster[name]) for name, part in _parts(kept, "cluster")},
+        "by_gpu_type": {name: _demand(part, span, gpus_of_types(name)) for name, part in _parts(kept, "gpu_type")},
+    }
+
+
+def _rejections(rows: pl.DataFrame, fleet: Fleet, routing: Routing) -> dict[str, str]:
+    catalog = Catalog(fleet, Ledger(fleet), routing)
+    return {job.id: str(line) for job in jobs_of(rows) if isinstance(line := catalog.line_for(job), Reason)}
+
+
+def _tally(state: str, reasons: dict[str, str]) -> list[dict[str, Any]]:
+    first = {reason: job for job, reason in reversed(reasons.items())}
+    counts = Counter(reasons.values()).most_common()
+    return [{"state": state, "reason": reason, "jobs": count, "example": first[reason]} for reason, count in counts]
+
+
+def _parts(rows: pl.DataFrame, column: str) -> list[tuple[str, pl.DataFrame]]:
+    return [(part[column][0], part) for part in rows.sort(column).partition_by(column)]
+
+
+def _demand(rows: pl.DataFrame, span: float, gpus: int) -> dict[str, Any]:
+    gpu_seconds = float((rows["gpus"] * rows["duration"]).sum()) / GPU
+    return {
+        "jobs": len(rows),
+        "gpu_hours": gpu_seconds / HOUR,
+        "mean_gpus": gpu_seconds / span if span else None,
+        "fleet_gpus": gpus or None,
+        "load": gpu_seconds / span / gpus if span and gpus else None,
+    }
