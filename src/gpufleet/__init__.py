@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gpufleet.study.compare import Comparison, compare
     from gpufleet.study.demo import demo, generate
     from gpufleet.study.inspect import inspect
+    from gpufleet.study.pack import pack
     from gpufleet.study.simulate import simulate
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "demo",
     "generate",
     "inspect",
+    "pack",
     "read_fleet",
     "read_run",
     "read_trace",
@@ -36,6 +38,7 @@ _HOMES = {
     "study.compare": ["Comparison", "compare"],
     "study.demo": ["demo", "generate"],
     "study.inspect": ["inspect"],
+    "study.pack": ["pack"],
     "study.simulate": ["simulate"],
 }
 

@@ -1,15 +1,16 @@
 """The `gpufleet` command: parse, call, print. Everything heavy is imported inside the command that needs it."""
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
-from gpufleet.cli import replays, traces
+from gpufleet.cli import packing, replays, traces
 from gpufleet.model.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (replays.demo, replays.simulate, replays.compare, traces.inspect, traces.generate):
+for command in (replays.demo, replays.simulate, replays.compare, traces.inspect, traces.generate, packing.pack):
     app.command()(command)
 
 
@@ -29,6 +30,8 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
     try:
         app(arguments, prog_name="gpufleet")
     except InputError as error:

@@ -6,6 +6,7 @@ import polars as pl
 
 from gpufleet.formats.quantities import decimal_mark_of, parse_bytes, parse_number, parse_seconds
 from gpufleet.formats.table import Table
+from gpufleet.model.units import DAY
 
 _ABSENT = ["none", "null", "n/a", "na", "#n/a", "-", "unknown", "unlimited"]
 _TRUTH = dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], True) | dict.fromkeys(
@@ -61,7 +62,19 @@ def moments(table: Table, column: str) -> pl.Series:
         return _dates(table, column, text)
     values = seconds(table, column)
     table.refuse(column, values > _LATEST_SECONDS, "That is too large for seconds. Convert it to seconds or a date.")
+    if _are_day_numbers(values):
+        table.fail(column, 0, "These look like a spreadsheet's day numbers. Format the column as dates and save again.")
     return values
+
+
+def _are_day_numbers(values: pl.Series) -> bool:
+    """A spreadsheet counts days from 1900, so whole seconds show up as long fractions between 2000 and 2100."""
+    as_seconds = values * DAY
+    return bool(
+        values.is_between(36526, 73051).all()
+        and ((as_seconds - as_seconds.round()).abs() < 0.01).all()
+        and (values != values.round(4)).any()
+    )
 
 
 def _present(text: pl.Series) -> pl.Series:
@@ -94,10 +107,16 @@ def _convert(
 
 
 def _decimal_mark(table: Table, text: pl.Series) -> str:
-    """The mark that some number of the column proves, or else the one that the delimiter suggests."""
-    for spelling in text.filter(text.str.contains(r"^[\d\s.,]*[.,]\d*$")).unique(maintain_order=True):
-        if mark := decimal_mark_of(spelling):
-            return mark
+    """The mark that a number of this column proves, or of another column of numbers; else the delimiter's hint."""
+    if not text.str.contains(r"\d[.,]\d").any():
+        return ""
+    for column in (text, *(other for other in table.cells if other.str.contains(r"^-?[\d\s.,]+$").all())):
+        for spelling in column.filter(column.str.contains(r"^[\d\s.,]*[.,]\d*$")).unique(maintain_order=True):
+            if (mark := decimal_mark_of(spelling)) and (column is text or spelling.count(mark) == 1):
+                return mark
+    if table.decimal_comma:
+        advice = "The point could mark decimals or thousands. Write it as 1234 or 1,234."
+        table.refuse(text.name, text.str.contains(r"^[1-9]\d{0,2}\.\d{3}$"), advice)
     return "," if table.decimal_comma and text.str.contains(",", literal=True).any() else ""
 
 

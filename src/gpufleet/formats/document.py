@@ -6,6 +6,7 @@ from typing import Any, NoReturn, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
 
 from gpufleet.formats.files import decode, read_bytes
 from gpufleet.model.errors import InputError, suggest
@@ -43,15 +44,18 @@ class Document:
         except ValidationError as invalid:
             # A misspelt key is also a missing one, and the misspelling is what to mend.
             error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-        where = error["loc"]
-        if error["type"] == "extra_forbidden":
-            self.fail(where, f"unknown key. {suggest(str(where[-1]), _section_at(model, where[:-1]).model_fields)}")
-        if error["type"] == "missing":
-            self.fail(where, "this key is required. Add it.")
-        if error["type"] == "model_type":
-            self.fail(where, f"expected keys with values: {', '.join(_section_at(model, where).model_fields)}.")
-        advice = error["msg"].removeprefix("Value error, ").removesuffix(".")
-        self.fail(where, f"cannot be {error['input']!r:.60}. {advice}.")
+            self.fail(error["loc"], _advice(model, error))
+
+
+def _advice(model: type[Section], error: ErrorDetails) -> str:
+    where = error["loc"]
+    if error["type"] == "extra_forbidden":
+        return f"unknown key. {suggest(str(where[-1]), _section_at(model, where[:-1]).model_fields)}"
+    if error["type"] == "missing":
+        return "this key is required. Add it."
+    if error["type"] == "model_type":
+        return f"expected keys with values: {', '.join(_section_at(model, where).model_fields)}."
+    return f"cannot be {error['input']!r:.60}. {error['msg'].removeprefix('Value error, ').removesuffix('.')}."
 
 
 def read_document(path: Path) -> Document:

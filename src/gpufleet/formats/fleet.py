@@ -10,13 +10,13 @@ from pydantic import BeforeValidator, Field
 
 from gpufleet.formats.document import Document, Section, Where, read_document
 from gpufleet.formats.files import PathLike
+from gpufleet.formats.pods import MOST_GPUS_IN_A_NODE, read_node_list
 from gpufleet.formats.quantities import parse_bytes
 from gpufleet.model.fleet import Cluster, Fleet, Node
 from gpufleet.model.units import CPU, GIB, UNLIMITED
 
 VERSION = 1
 MOST_NODES = 1_000_000
-MOST_GPUS_IN_A_NODE = 1024
 
 
 def _expand(names: object) -> object:
@@ -51,7 +51,9 @@ class _Fleet(Section):
 
 
 def read_fleet(path: PathLike) -> Fleet:
-    """Read a fleet file."""
+    """Read a fleet file, or a CSV list of nodes."""
+    if ".csv" in Path(path).name.casefold() and Path(path).suffix.casefold() not in (".yaml", ".yml"):
+        return read_node_list(Path(path))
     document = read_document(Path(path))
     clusters: dict[str, Cluster] = {}
     for index, spec in enumerate(document.as_model(_Fleet, VERSION).clusters):

@@ -28,6 +28,13 @@ class Finished:
 
 
 @dataclass(slots=True)
+class Cancelled:
+    """The job is no longer wanted, and has left any nodes that it held. Nothing is learned from it."""
+
+    job: str
+
+
+@dataclass(slots=True)
 class Stopped:
     """The job has left its nodes unfinished, asked to or not, and `lost` seconds of its progress with them."""
 
@@ -43,4 +50,4 @@ class NodeChanged:
     up: bool
 
 
-Event = Submitted | Found | Finished | Stopped | NodeChanged
+Event = Submitted | Found | Finished | Cancelled | Stopped | NodeChanged

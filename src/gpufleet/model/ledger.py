@@ -63,7 +63,7 @@ class NodeState:
 class ClusterState:
     """One cluster's nodes, indexed by what they have left. The indexes and `idle` leave out nodes that are down."""
 
-    __slots__ = ("by_idle", "by_size", "by_type", "gpus", "held", "idle", "name", "nodes", "shared")
+    __slots__ = ("by_idle", "by_size", "by_type", "gpus", "held", "idle", "name", "nodes", "shared", "touched")
 
     def __init__(self, spec: Cluster, first: int) -> None:
         self.name = spec.name
@@ -71,6 +71,7 @@ class ClusterState:
         self.gpus = self.idle = spec.gpus
         self.held = 0
         self.shared: NodeSet = 0  # nodes on which somebody holds a fraction of a GPU
+        self.touched: NodeSet = 0  # nodes that may have changed since the placement stage last cleared this
         self.by_idle: list[NodeSet] = [0] * (max((node.gpus for node in spec.nodes), default=0) + 1)
         self.by_type: dict[str, NodeSet] = {}
         for node in self.nodes:
@@ -129,6 +130,7 @@ class Ledger:
         if node.up != up:
             node.up = up
             node.cluster.by_idle[node.idle] ^= node.bit
+            node.cluster.touched |= node.bit
             node.cluster.idle += node.idle if up else -node.idle
             _index_shares(node)
 
@@ -156,6 +158,7 @@ class Ledger:
                 cluster.by_idle[idle] ^= node.bit
                 cluster.idle += idle - node.idle
             node.idle = idle
+            cluster.touched |= node.bit
             if share < GPU:
                 _index_shares(node)
         if self._journal is not None:

@@ -40,16 +40,18 @@ class Feasibility:
         return Reason(Cause.TOO_MUCH_MEMORY, request.memory / GIB, max(spec.memory for spec in specs) / GIB)
 
 
-def why_not_now(shape: Shape, ledger: Ledger) -> tuple[Cause, float]:
-    """Why a shape that fits nowhere at present does not, and how many GPUs are free for it."""
+def why_not_now(shape: Shape, ledger: Ledger) -> Reason:
+    """Why a shape that fits nowhere at present does not."""
     request, free = shape.request, 0
     for cluster, nodes in shape.options.items():
         free += _free_gpus(cluster, nodes, shape)
     if free < request.gpus:
-        return Cause.CAPACITY, free / GPU
-    if (request.cpus or request.memory) and _fitting_clusters(request._replace(cpus=0, memory=0), ledger):
-        return Cause.CPU_OR_MEMORY, free / GPU
-    return Cause.FRAGMENTATION, free / GPU
+        cause = Cause.CAPACITY
+    elif (request.cpus or request.memory) and _fitting_clusters(request._replace(cpus=0, memory=0), ledger):
+        cause = Cause.CPU_OR_MEMORY
+    else:
+        cause = Cause.FRAGMENTATION
+    return Reason(cause, request.gpus / GPU, free / GPU)
 
 
 def _free_gpus(cluster: ClusterState, nodes: NodeSet, shape: Shape) -> int:

@@ -31,9 +31,18 @@ PRESETS = {
         _recipe("sjf", clairvoyant=True, order="shortest"),
         _recipe("srtf", clairvoyant=True, order="shortest", walk=_SKIP, room="outranked"),
         _recipe("tiresias", order="attained-service", walk=_SKIP, room="outranked"),
+        _recipe("random", place="random"),
+        _recipe("best-fit", place="best-fit"),
+        _recipe("fgd", place="fgd"),
+        _recipe("mcg", walk="adaptive-window", cluster="balance", place="queue-aware"),
         _recipe("auto", order="attained-service", walk=_SKIP, room="outranked"),
     )
 }
+
+
+def placement_of(recipe: Recipe) -> Recipe:
+    """Only the steps that say where a job goes."""
+    return _recipe(recipe.name, cluster=recipe.steps["cluster"], place=recipe.steps["place"])
 
 
 def preset(name: str) -> Recipe:

@@ -8,7 +8,7 @@ from heapq import merge
 
 from gpufleet.model.job import Job
 from gpufleet.model.placement import Placement
-from gpufleet.model.reason import Reason
+from gpufleet.model.reason import Cause, Reason
 from gpufleet.policy.shape import Shape
 
 Key = tuple[int, float, int, "Entry"]
@@ -72,7 +72,7 @@ class Entry:
 class Line:
     """The waiting jobs of one shape. If the first does not fit, none does."""
 
-    __slots__ = ("id", "keys", "queue", "reason", "searched", "shape", "stuck_at")
+    __slots__ = ("diagnosis", "id", "keys", "queue", "reason", "searched", "shape", "stuck_at")
 
     def __init__(self, number: int, shape: Shape, queue: "Queue") -> None:
         self.id = number
@@ -81,6 +81,7 @@ class Line:
         self.keys: list[Key] = []
         self.reason: Reason | None = None
         self.stuck_at = -1  # the queue's epoch when this shape last failed to fit
+        self.diagnosis = Reason(Cause.CAPACITY)  # why it failed then
         self.searched: tuple[int, Key] | None = None  # the epoch and job of the last vain search for victims
 
     def after(self, key: Key) -> Key | None:

@@ -15,7 +15,7 @@ from gpufleet.estimate.base import Estimator
 from gpufleet.estimate.user_history import UserHistory
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.recipe import Choice, Recipe
-from gpufleet.policy.methods import easy, plain, preempt
+from gpufleet.policy.methods import easy, fgd, mcg, plain, preempt
 from gpufleet.policy.stage import ChooseCluster, MakeRoom, Order, Place, Reserve, Walk
 from gpufleet.policy.state import Stages
 
@@ -31,9 +31,15 @@ _BASES: dict[str, type] = {
 
 BUILT_IN: dict[str, dict[str, type | None]] = {
     "order": {"arrival": plain.Arrival, "shortest": plain.Shortest, "attained-service": preempt.AttainedService},
-    "walk": {"in-order": plain.InOrder},
-    "cluster": {"none": None},
-    "place": {"tightest": plain.Tightest},
+    "walk": {"in-order": plain.InOrder, "adaptive-window": mcg.AdaptiveWindow},
+    "cluster": {"none": None, "balance": mcg.Balance},
+    "place": {
+        "tightest": plain.Tightest,
+        "random": fgd.AnyNode,
+        "best-fit": fgd.BestFit,
+        "fgd": fgd.Fgd,
+        "queue-aware": mcg.QueueAware,
+    },
     "room": {"none": None, "outranked": preempt.Outranked},
     "reserve": {"none": None, "backfill": easy.Backfill},
     "estimate": {"user-history": UserHistory},

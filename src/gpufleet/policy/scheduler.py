@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterable
 
 from gpufleet.model.decisions import Blocked, Decision, Queued, Reject, WakeAt
-from gpufleet.model.events import Event, Finished, Found, NodeChanged, Stopped, Submitted
+from gpufleet.model.events import Cancelled, Event, Finished, Found, NodeChanged, Stopped, Submitted
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.reason import Cause, Reason
-from gpufleet.model.units import GPU
 from gpufleet.policy.catalog import Routing
 from gpufleet.policy.diagnose import why_not_now
 from gpufleet.policy.queue import PROMISED, RUNNING, WAITING, Entry, Line, Queue
@@ -72,6 +71,8 @@ class Scheduler:
                 state.decisions.append(Reject(event.job.id, line))
         elif type(event) is Finished:
             state.finish(state.entries[event.job])
+        elif type(event) is Cancelled:
+            state.forget(state.entries[event.job])
         elif type(event) is Stopped:
             state.stop(state.entries[event.job], event.lost)
         elif type(event) is NodeChanged:
@@ -100,14 +101,14 @@ class Scheduler:
         state, line, reserve = self.state, entry.line, self._stages.reserve
         epoch = line.queue.epoch
         if line.stuck_at != epoch:
-            placement = state.find(entry)
-            if placement and reserve and (held := reserve.barred(entry)):
-                placement = state.find(entry, held[0])
-                if placement is None:
+            offer = state.offer(entry)
+            if offer and reserve and (held := reserve.barred(entry)):
+                offer = state.offer(entry, held[0])
+                if offer is None:
                     self._say(line, held[1])
                     return PASSED_OVER
-            if placement:
-                state.start(entry, placement)
+            if offer:
+                state.start(entry, offer[1])
                 return STARTED
 
         room = self._stages.room
@@ -119,11 +120,9 @@ class Scheduler:
 
         if reserve:
             reserve.consider(entry)
-        if line.stuck_at != epoch or line.reason is None or line.reason.cause is Cause.BEHIND:
-            line.stuck_at = epoch
-            cause, free = why_not_now(entry.shape, state.ledger)
-            if line.reason is None or line.reason.cause is not cause:
-                self._say(line, Reason(cause, entry.shape.request.gpus / GPU, free))
+        if line.stuck_at != epoch:
+            line.stuck_at, line.diagnosis = epoch, why_not_now(entry.shape, state.ledger)
+        self._say(line, line.diagnosis)
         return BLOCKED
 
     def _say(self, line: Line, reason: Reason) -> None:

@@ -39,7 +39,8 @@ STARTED, PASSED_OVER, BLOCKED = Outcome
 class Stage:
     """Override a hook to hear of each job that arrives, starts or leaves its nodes."""
 
-    uses_estimates: ClassVar[bool] = False
+    uses_estimates: ClassVar[bool] = False  # `state.estimator` learns only if some stage says so
+    uses_demand: ClassVar[bool] = False  # and likewise `state.demand` counts
     state: "State"
 
     def attach(self, state: "State") -> None:

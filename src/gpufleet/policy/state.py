@@ -1,6 +1,7 @@
 """Everything that a pass knows, and the changes of a job's status. It can be copied or pickled whole."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from random import Random
@@ -8,11 +9,12 @@ from random import Random
 from gpufleet.estimate.base import Estimator
 from gpufleet.model.decisions import Decision, Move, Preempt, Start
 from gpufleet.model.fleet import Fleet
-from gpufleet.model.job import Job
+from gpufleet.model.job import Job, Request
 from gpufleet.model.ledger import ClusterState, Ledger, NodeSet
 from gpufleet.model.placement import Placement
 from gpufleet.policy.catalog import Catalog, Routing
-from gpufleet.policy.gang import fit_gang
+from gpufleet.policy.demand import Demand
+from gpufleet.policy.gang import Offer, fit_gang
 from gpufleet.policy.plan import Plan
 from gpufleet.policy.queue import DRAINING, GONE, PROMISED, RUNNING, WAITING, Entry, Line, Queue
 from gpufleet.policy.stage import Barred, ChooseCluster, MakeRoom, Order, Place, Reserve, Stage, Walk
@@ -52,6 +54,7 @@ class State:
         self.random = Random(seed)
         self.ledger = Ledger(fleet)
         self.catalog = Catalog(fleet, self.ledger, routing)
+        self.demand = Demand()
         self.entries: dict[str, Entry] = {}
         self.plans: list[Plan] = []
         self.reviews: list[tuple[float, int, Entry]] = []
@@ -60,6 +63,7 @@ class State:
         self.decisions: list[Decision] = []
         self._arrivals = 0
         self._learns = any(stage.uses_estimates for stage in stages.all())
+        self._counts_demand = any(stage.uses_demand for stage in stages.all())
         self._reviewed = type(stages.order).review_at is not Order.review_at
         self._on_submit, self._on_start, self._on_leave = map(stages.overriding, ("on_submit", "on_start", "on_leave"))
         for stage in stages.all():
@@ -67,7 +71,7 @@ class State:
 
     # Questions that stages ask.
 
-    def find(self, entry: Entry, barred: Barred | None = None) -> Placement | None:
+    def offer(self, entry: Entry, barred: Barred | None = None) -> Offer | None:
         """Where the job would start now: the cluster and nodes that score lowest, the first on a tie."""
         best, best_score, stages = None, math.inf, self.stages
         for cluster, nodes in entry.shape.options.items():
@@ -77,7 +81,7 @@ class State:
                 score = stages.cluster.score(entry, cluster, offer[0]) if stages.cluster else offer[0]
                 if best is None or score < best_score:
                     best, best_score = offer[1], score
-        return best
+        return (best_score, best) if best else None
 
     def fit(self, entry: Entry, cluster: ClusterState, nodes: NodeSet) -> Placement | None:
         """Where the job would start now, among these nodes."""
@@ -93,9 +97,16 @@ class State:
 
     # Changes, which only the scheduler makes.
 
+    def foretell(self, requests: Iterable[Request]) -> None:
+        """Give away the mix of jobs to come. Only the packing experiment may."""
+        lines = (self.catalog.line_for(Job("", 0.0, request)) for request in requests)
+        self.demand.foretell(line.shape for line in lines if isinstance(line, Line))
+
     def admit(self, job: Job, line: Line) -> Entry:
         entry = self.entries[job.id] = Entry(job, line, self._arrivals)
         self._arrivals += 1
+        if self._counts_demand:
+            self.demand.count(line.shape)
         for stage in self._on_submit:
             stage.on_submit(entry)
         return entry
@@ -122,13 +133,20 @@ class State:
             self._set_review(entry)
 
     def finish(self, entry: Entry) -> None:
+        if self._learns:
+            self.estimator.learn(entry.job, entry.ran(self.now))
+        self.forget(entry)
+
+    def forget(self, entry: Entry) -> None:
         del self.entries[entry.job.id]
         if entry.promise:
             self._withdraw_promise(entry)
-        if self._learns:
-            self.estimator.learn(entry.job, entry.ran(self.now))
-        entry.status = GONE
-        self._vacate(entry)
+        if entry.status is WAITING:
+            entry.line.queue.remove(entry)
+            self.dirty[entry.line.queue] = None
+        entry.status, entry.review_at = GONE, math.inf
+        if entry.placement:
+            self._vacate(entry)
 
     def stop(self, entry: Entry, lost: float) -> None:
         entry.progress = max(0.0, entry.ran(self.now) - lost)

@@ -1,7 +1,9 @@
 """Moves the clock from event to event, asks the pass, and carries out its decisions."""
 
+import gc
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
@@ -130,3 +132,14 @@ class Replay:
         stay.end, stay.cut_short = now, True
         self._history.stops.append((job, stay.number, now, moved, 0.0, reason))
         return Stopped(job)
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """A replay keeps millions of small objects and makes next to no cycles, so scanning them is wasted time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(2_000_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

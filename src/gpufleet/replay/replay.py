@@ -1,10 +1,7 @@
 """One replay from end to end: a trace, a fleet and a recipe in, a `Run` out."""
 
-import gc
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import polars as pl
@@ -17,7 +14,7 @@ from gpufleet.model.job import LARGE_JOB_GPUS
 from gpufleet.model.recipe import Recipe
 from gpufleet.policy import registry
 from gpufleet.policy.scheduler import Scheduler
-from gpufleet.replay.driver import Progress, Replay
+from gpufleet.replay.driver import Progress, Replay, rare_collections
 from gpufleet.replay.options import Options
 from gpufleet.replay.tables import tables_of
 from gpufleet.replay.timeline import Timeline
@@ -34,7 +31,7 @@ def replay(trace: Trace, fleet: Fleet, recipe: Recipe, options: Options, progres
     rows = arrange(trace, fleet, options)
     ran = rows.drop_nulls("duration")
     clairvoyant = options.clairvoyant or recipe.clairvoyant
-    with _rare_collections():
+    with rare_collections():
         jobs, durations = list(jobs_of(ran)), dict(ran.select("job_id", "duration").iter_rows())
         stages = registry.build(recipe, Clairvoyant(durations) if clairvoyant else None)
         began = time.process_time()
@@ -90,14 +87,3 @@ def _warnings(jobs: pl.DataFrame) -> list[str]:
             job, reason = left_out.select("job_id", "reason").row(0)
             warnings.append(f"{len(left_out):,} of {len(jobs):,} jobs {state}, such as job {job}: {reason}.")
     return warnings
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """A replay keeps millions of small objects and makes next to no cycles, so scanning them is wasted time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(2_000_000, *thresholds[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)

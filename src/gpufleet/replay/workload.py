@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import starmap
 
 import numpy as np
 import polars as pl
@@ -48,14 +49,19 @@ def _check_homes(rows: pl.DataFrame, fleet: Fleet) -> None:
 
 
 def jobs_of(rows: pl.DataFrame) -> Iterator[Job]:
+    labels = rows.select("cluster", "user", "team", "name", "priority", "time_limit", "checkpointable").iter_rows()
+    for job_id, time, request, rest in zip(rows["job_id"], rows["submit_time"], requests_in(rows), labels, strict=True):
+        yield Job(job_id, time, request, *rest)
+
+
+def requests_in(rows: pl.DataFrame) -> Iterator[Request]:
     @cache
     def request(gpus: int, cpus: int, memory: int, workers: int, gpu_types: str, clusters: str) -> Request:
         return Request(gpus, cpus, memory, workers, _alternatives(gpu_types), _alternatives(clusters))
 
-    requests = rows.select("gpus", "cpus", "memory", "workers", "gpu_type", "allowed_clusters").iter_rows()
-    labels = rows.select("cluster", "user", "team", "name", "priority", "time_limit", "checkpointable").iter_rows()
-    for job_id, time, asked, rest in zip(rows["job_id"], rows["submit_time"], requests, labels, strict=True):
-        yield Job(job_id, time, request(*asked), *rest)
+    return starmap(
+        request, rows.select("gpus", "cpus", "memory", "workers", "gpu_type", "allowed_clusters").iter_rows()
+    )
 
 
 def _alternatives(text: str) -> tuple[str, ...]:

@@ -92,10 +92,12 @@ def over_time(digests: list[Digest], series: str, title: str, tickformat: str = 
 def gangs_that_fit(one: Digest) -> Figure:
     times, x = _clock(one)
     traces = [
-        line(f"{gpus} GPU{'s' * (gpus > 1)}", times, counts, colour)
+        line(f"{gpus} GPU{'s' * (gpus > 1)}", times, np.maximum(counts, 0.1), colour)
         for (gpus, counts), colour in zip(one.gangs_that_fit.items(), COLOURS, strict=False)
     ]
-    return figure(traces, x, titled("Gangs that would fit", rangemode="tozero"), hovermode="x unified", showlegend=True)
+    ticks = {0.1: "none", **{10**power: f"{10**power:,}" for power in range(7)}}
+    y = titled("Gangs that would fit", type="log", tickvals=list(ticks), ticktext=list(ticks.values()))
+    return figure(traces, x, y, hovermode="x unified", showlegend=True)
 
 
 def use_map(one: Digest, rows: dict[str, Floats]) -> Figure:
@@ -135,6 +137,18 @@ def causes(digests: list[Digest]) -> Figure:
     x = titled("Share of the hours that jobs spent waiting", tickformat=".0%", range=[0, 1])
     y = {"type": "category", "autorange": "reversed", "ticksuffix": " "}
     return figure(traces, x, y, barmode="stack", showlegend=True, height=130 + 34 * len(digests))
+
+
+def packing(policy: str, demand: list[float], allocation: list[float]) -> tuple[Figure, Figure]:
+    """Allocation against demand, and how far it falls short of a fleet with no fragments."""
+    ideal, colour = np.minimum(demand, 1.0), COLOURS[5]
+    x = titled("GPUs asked for, as a share of the fleet", tickformat=".0%")
+    both = [line("no fragments", demand, ideal, COLOURS[0]), line(policy, demand, allocation, colour)]
+    gap = [line(policy, demand, ideal - allocation, colour)]
+    return (
+        figure(both, x, titled("GPUs allocated", tickformat=".0%")),
+        figure(gap, x, titled("Asked for and free, but not allocated", tickformat=".1%"), showlegend=True),
+    )
 
 
 def _clock(one: Digest) -> tuple[Floats, Figure]:

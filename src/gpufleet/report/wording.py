@@ -112,4 +112,8 @@ def about_repeats(comparison: Summary) -> str:
     return f"Medians of {comparison['repeats']} jittered repeats, with {comparison['confidence']:.0%} intervals."
 
 
+def packing_verdict(summary: Summary) -> str:
+    return f"{summary['policy']} allocates {summary['allocation']:.2%} of the GPUs at {summary['demand']:.0%} demand."
+
+
 SYNTHETIC = "This workload is synthetic. Replay your own jobs before drawing conclusions."

@@ -1,0 +1,125 @@
+"""MCG-Sched (Wu et al., IEEE TPDS 2025), reconstructed from a third party's reproduction, with its defaults."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from heapq import merge
+from typing import Annotated
+
+from annotated_types import Ge, Interval
+
+from gpufleet.model.ledger import ClusterState, NodeSet
+from gpufleet.model.placement import Piece
+from gpufleet.model.units import GPU
+from gpufleet.policy.demand import Fragmentation, Leftover
+from gpufleet.policy.queue import Entry, Line, Queue
+from gpufleet.policy.scoring import GroupedPlace, best_way
+from gpufleet.policy.shape import Shape
+from gpufleet.policy.stage import STARTED, ChooseCluster, Outcome, Spot, Walk
+
+_SAME_SCORE = 1e-7
+
+
+@dataclass
+class QueueAware(GroupedPlace):
+    """The node whose fragmentation grows least, for a mix of past jobs and, by `queue_weight` (λ), waiting ones."""
+
+    queue_weight: Annotated[float, Ge(0)] = 1.0
+
+    def on_demand(self) -> None:
+        self._for_past = self._for_waiting = Fragmentation(self.state.demand.shares())
+        self._waiting: dict[Shape, int] = {}
+
+    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
+        if not nodes & cluster.candidates(piece):
+            return None
+        self.follow_demand()
+        self._follow_queue(entry)
+        spots = []
+        for left, group in self.groups[cluster].current().items():
+            if group.nodes & nodes and (ways := left.after(piece)):
+                before = self.unusable(left)
+                if best := best_way([(self.unusable(after) - before, part) for part, after in ways], piece):
+                    spots.append(group.spot(*best, nodes))
+        return min(spots, key=lambda spot: spot[0], default=None)
+
+    def unusable(self, left: Leftover) -> float:
+        """F under the mix (p + λq) / (1 + λ). It is linear in the mix, so each half can be tabulated apart."""
+        if not self._waiting:
+            return self._for_past(left)
+        return (self._for_past(left) + self.queue_weight * self._for_waiting(left)) / (1 + self.queue_weight)
+
+    def _follow_queue(self, entry: Entry) -> None:
+        lines = entry.line.queue.lines if self.queue_weight else []
+        waiting: dict[Shape, int] = {}
+        for line in lines:
+            if others := len(line.keys) - (line is entry.line):
+                waiting[line.shape] = waiting.get(line.shape, 0) + others
+        if waiting != self._waiting:
+            total, self._waiting = sum(waiting.values()), waiting
+            self._for_waiting = Fragmentation({shape: count / total for shape, count in waiting.items()})
+
+
+@dataclass
+class Balance(ChooseCluster):
+    """Weighs the variance of the clusters' utilization after the placement, by `weight` (w), against the node's score.
+
+    The node's score is some tens of times the variance, so at a `scale` of 1 balance does little but break ties.
+    """
+
+    weight: Annotated[float, Interval(ge=0, le=1)] = 0.5
+    scale: Annotated[float, Ge(0)] = 1.0
+
+    def score(self, entry: Entry, cluster: ClusterState, node_score: float) -> float:
+        added = entry.shape.request.gpus
+        uses = [
+            (other.held + (added if other is cluster else 0)) / (other.gpus * GPU)
+            for other in self.state.ledger.clusters.values()
+            if other.gpus
+        ]
+        variance = sum(use * use for use in uses) / len(uses) - (sum(uses) / len(uses)) ** 2
+        return (1 - self.weight) * node_score + self.weight * self.scale * variance
+
+
+@dataclass
+class AdaptiveWindow(Walk):
+    """Starts the first jobs of the queue in order of score. The window grows while the scores keep improving.
+
+    It has a `budget` (L). A new best score adds 1, an equal one takes `tie_cost` (alpha), and any other takes 1.
+    With `skip`, a job that does not fit holds up nobody.
+    """
+
+    budget: Annotated[float, Ge(0)] = 10.0
+    tie_cost: Annotated[float, Interval(ge=0, le=1)] = 0.05
+    skip: bool = False
+
+    def walk(self, queue: Queue, attempt: Callable[[Entry], Outcome]) -> Entry | None:
+        blocked: set[Line] = set()
+        while window := self.window([line for line in queue.lines if line not in blocked]):
+            for entry in window:
+                if entry.line in blocked:
+                    continue
+                outcome = attempt(entry)
+                if outcome is not STARTED:
+                    if not self.skip:
+                        return entry
+                    blocked.add(entry.line)
+        return None
+
+    def window(self, lines: list[Line]) -> list[Entry]:
+        """The jobs of the next window, best score first."""
+        scores: dict[Line, float] = {}  # the state does not change here, so a line's jobs score alike
+        window, best, budget = [], math.inf, self.budget
+        for *_, entry in merge(*(line.keys for line in lines)):
+            line = entry.line
+            if line not in scores:
+                offer = None if line.stuck_at == line.queue.epoch else self.state.offer(entry)
+                scores[line] = offer[0] if offer else math.inf
+            window.append(entry)
+            if scores[line] < best - _SAME_SCORE:
+                best, budget = scores[line], budget + 1
+            else:
+                budget -= self.tie_cost if scores[line] - best <= _SAME_SCORE else 1
+            if budget < 0:
+                break
+        return sorted(window, key=lambda entry: scores[entry.line])

@@ -1,0 +1,161 @@
+"""Placement by a score of what a node has left, at a cost that follows the changes and not the fleet's size.
+
+Nodes with the same leftover form a group and are scored once. For each piece the groups are kept in
+order of score, and only groups that appeared since that piece was last placed are scored anew.
+"""
+
+import math
+from abc import abstractmethod
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
+from gpufleet.model.placement import Piece
+from gpufleet.model.units import GPU
+from gpufleet.policy.demand import Leftover
+from gpufleet.policy.queue import Entry
+from gpufleet.policy.stage import Place, Spot
+from gpufleet.policy.state import State
+
+_TIE = 1e-12  # times a node's turn, so that ties between clusters fall as they do inside one
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    """Nodes that have the same left. `members` holds each with its turn in a tie, in that order."""
+
+    left: Leftover
+    born: int
+    nodes: NodeSet = 0
+    members: list[tuple[int, NodeState]] = field(default_factory=list)
+
+    def spot(self, score: float, part: int, nodes: NodeSet) -> Spot:
+        """The first of `nodes` in this group, and its GPU that has `part` left."""
+        turn, node = next(member for member in self.members if member[1].bit & nodes)
+        return score + turn * _TIE, node, node.used.index(GPU - part) if part else None
+
+
+class Groups:
+    """The nodes of one cluster that are up, by leftover, oldest group first."""
+
+    def __init__(self, cluster: ClusterState, turns: Sequence[int]) -> None:
+        self.births = 0
+        self._cluster, self._turns = cluster, turns
+        self._groups: dict[Leftover, Group] = {}
+        self._group_of: dict[NodeState, Group] = {}
+        cluster.touched = (1 << len(cluster.nodes)) - 1
+
+    def current(self) -> dict[Leftover, Group]:
+        cluster = self._cluster
+        if cluster.touched:
+            for node in cluster.members(cluster.touched):
+                self._regroup(node)
+            cluster.touched = 0
+        return self._groups
+
+    def _regroup(self, node: NodeState) -> None:
+        left, old, member = Leftover.of(node), self._group_of.get(node), (self._turns[node.number], node)
+        if old:
+            if node.up and old.left == left:
+                return
+            del self._group_of[node], old.members[bisect_left(old.members, member)]
+            old.nodes ^= node.bit
+            if not old.nodes:
+                del self._groups[old.left]
+        if node.up:
+            group = self._groups.get(left)
+            if group is None or member < group.members[0]:
+                # A group with a new first member counts as new, since it may now win ties that it lost.
+                group = self._groups.pop(left, None) or Group(left, 0)
+                self._groups[left] = group
+                group.born = self.births = self.births + 1
+            group.nodes |= node.bit
+            insort(group.members, member)
+            self._group_of[node] = group
+
+
+@dataclass(slots=True)
+class _Ranking:
+    seen: int = 0
+    rows: list[tuple[float, int, int, int, Group]] = field(default_factory=list)  # score, turn, birth, part, group
+
+
+class GroupedPlace(Place):
+    """A placement stage that sees nodes only by what they have left. Ties go by `turns`."""
+
+    uses_demand = True
+
+    def attach(self, state: State) -> None:
+        super().attach(state)
+        turns = self.turns(len(state.ledger.nodes))
+        self.groups = {cluster: Groups(cluster, turns) for cluster in state.ledger.clusters.values()}
+        self._edition = -1
+
+    def turns(self, count: int) -> Sequence[int]:
+        """Each node's turn in a tie."""
+        return range(count)
+
+    def on_demand(self) -> None:
+        """The mix of jobs in `state.demand` has changed."""
+
+    def follow_demand(self) -> bool:
+        """Call `on_demand` if it is due, and say whether it was."""
+        if self._edition == self.state.demand.edition:
+            return False
+        self._edition = self.state.demand.edition
+        self.on_demand()
+        return True
+
+
+class ScoredPlace(GroupedPlace):
+    """A placement stage whose scores change only with a node's leftover and with the mix of jobs."""
+
+    @abstractmethod
+    def score(self, left: Leftover, piece: Piece) -> tuple[float, int] | None:
+        """The score, and for a share how much is left on the GPU to use, else 0. None if it does not fit."""
+
+    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
+        for score, part, group in self.ranked(cluster, nodes, piece):
+            return group.spot(score, part, nodes)
+        return None
+
+    def ranked(self, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Iterator[tuple[float, int, Group]]:
+        """The groups that fit and have some of `nodes`, best first."""
+        if not nodes & cluster.candidates(piece):
+            return
+        rows, index = self._rows(cluster, piece), 0
+        while index < len(rows):
+            score, turn, born, part, group = rows[index]
+            if not group.nodes or group.born != born:
+                del rows[index]
+            elif group.members[0][0] != turn:
+                del rows[index]
+                insort(rows, (score, group.members[0][0], born, part, group))
+            else:
+                index += 1
+                if group.nodes & nodes:
+                    yield score, part, group
+
+    def _rows(self, cluster: ClusterState, piece: Piece) -> list[tuple[float, int, int, int, Group]]:
+        if self.follow_demand():
+            self._rankings: dict[tuple[ClusterState, Piece], _Ranking] = {}
+        ranking = self._rankings.get((cluster, piece))
+        if ranking is None:
+            ranking = self._rankings[cluster, piece] = _Ranking()
+        groups = self.groups[cluster].current()
+        for group in reversed(groups.values()):
+            if group.born <= ranking.seen:
+                break
+            if scored := self.score(group.left, piece):
+                insort(ranking.rows, (scored[0], group.members[0][0], group.born, scored[1], group))
+        ranking.seen = self.groups[cluster].births
+        if len(ranking.rows) > 4 * len(groups) + 16:
+            ranking.rows = [row for row in ranking.rows if row[4].nodes and row[4].born == row[2]]
+        return ranking.rows
+
+
+def best_way(scores: list[tuple[float, int]], piece: Piece) -> tuple[float, int] | None:
+    """The lowest of the scores of `Leftover.after`'s ways, in the form that `ScoredPlace.score` returns."""
+    score, part = min(scores, default=(math.inf, 0))
+    return (score, part if piece.share < GPU else 0) if scores else None
