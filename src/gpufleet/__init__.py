@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpufleet.study.inspect import inspect
     from gpufleet.study.pack import pack
     from gpufleet.study.simulate import simulate
+    from gpufleet.study.why import why
 
 __all__ = [
     "Comparison",
@@ -28,6 +29,7 @@ __all__ = [
     "read_run",
     "read_trace",
     "simulate",
+    "why",
 ]
 
 # Imported on first use, so that `gpufleet --help` need not load Polars.
@@ -40,6 +42,7 @@ _HOMES = {
     "study.inspect": ["inspect"],
     "study.pack": ["pack"],
     "study.simulate": ["simulate"],
+    "study.why": ["why"],
 }
 
 if not TYPE_CHECKING:

@@ -6,11 +6,19 @@ from typing import Annotated
 
 import typer
 
-from gpufleet.cli import packing, replays, traces
+from gpufleet.cli import packing, replays, stories, traces
 from gpufleet.model.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (replays.demo, replays.simulate, replays.compare, traces.inspect, traces.generate, packing.pack):
+for command in (
+    replays.demo,
+    replays.simulate,
+    replays.compare,
+    stories.why,
+    traces.inspect,
+    traces.generate,
+    packing.pack,
+):
     app.command()(command)
 
 

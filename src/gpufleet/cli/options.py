@@ -23,6 +23,10 @@ RestartCost = Annotated[float, Option(metavar="S", help="Seconds for which a res
 Clairvoyant = Annotated[bool, Option("--clairvoyant", help="Tell the policy the true durations.")]
 Compress = Annotated[float, Option(metavar="X", help="Divide the time between submissions by X.")]
 Jitter = Annotated[float | None, Option(metavar="S", help="Put off each submission by a random 0 to S seconds.")]
+Failures = Annotated[Path | None, Option(metavar="FILE", help="A table of node failures: time, node, duration.")]
+NodeMtbf = Annotated[float | None, Option(metavar="S", help="Fail each node at random, every S seconds on average.")]
+RepairTime = Annotated[float, Option(metavar="S", help="Seconds for which a failed node stays down.")]
+CheckpointInterval = Annotated[float, Option(metavar="S", help="Seconds of work between a job's checkpoints.")]
 Set = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Swap a stage (order=shortest) or change a setting (walk.skip=true)."),

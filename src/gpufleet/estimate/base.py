@@ -14,11 +14,34 @@ class Forecast(ABC):
     def remaining(self, ran: float, quantile: float = 0.5) -> float:
         """The time that the job still needs, exceeded with probability 1 - `quantile`."""
 
+    def mean_remaining(self, ran: float, horizon: float) -> float:
+        """The mean of the time still needed, with anything beyond `horizon` counted as `horizon`."""
+        return min(self.remaining(ran), horizon)
+
+    def time_per_finish(self, ran: float, overhead: float) -> float:
+        """The least expected time spent for each job finished, if the job may be given up on at any point.
+
+        This is the reciprocal of the Gittins index. Every try also costs `overhead`.
+        """
+        return self.remaining(ran) + overhead
+
 
 class Estimator(ABC):
+    informed = True
+    """Whether it knows anything yet that tells one job from another."""
+
     @abstractmethod
     def forecast(self, job: Job) -> Forecast: ...
 
     @abstractmethod
     def learn(self, job: Job, duration: float) -> None:
-        """The job has ended."""
+        """The job has finished."""
+
+    def watch(self, job: Job, zero: float | None) -> None:  # noqa: B027 (most estimators ignore this)
+        """The job runs as if it had begun at `zero` and never paused. With None, it no longer runs."""
+
+    def drop(self, job: Job) -> None:  # noqa: B027
+        """The job is gone, finished or not."""
+
+    def advance(self, now: float) -> None:  # noqa: B027
+        """Time has passed for the jobs being watched."""

@@ -12,8 +12,8 @@ from gpufleet.formats.document import Document, Section, Where, read_document
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.pods import MOST_GPUS_IN_A_NODE, read_node_list
 from gpufleet.formats.quantities import parse_bytes
-from gpufleet.model.fleet import Cluster, Fleet, Node
-from gpufleet.model.units import CPU, GIB, UNLIMITED
+from gpufleet.model.fleet import Cluster, Fleet, Node, Team
+from gpufleet.model.units import CPU, GIB, GPU, UNLIMITED
 
 VERSION = 1
 MOST_NODES = 1_000_000
@@ -29,6 +29,7 @@ def _expand(names: object) -> object:
 
 
 Name = Annotated[str, Field(min_length=1)]
+Gpus = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class _Pool(Section):
@@ -45,9 +46,17 @@ class _Cluster(Section):
     nodes: list[_Pool]
 
 
+class _Team(Section):
+    name: Name
+    quota: Gpus = 0.0
+    limit: Gpus | None = None
+    weight: Annotated[float, Field(gt=0)] = 1.0
+
+
 class _Fleet(Section):
     version: int = VERSION
     clusters: Annotated[list[_Cluster], Field(min_length=1)]
+    teams: list[_Team] = Field(default_factory=list)
 
 
 def read_fleet(path: PathLike) -> Fleet:
@@ -56,15 +65,30 @@ def read_fleet(path: PathLike) -> Fleet:
         return read_node_list(Path(path))
     document = read_document(Path(path))
     clusters: dict[str, Cluster] = {}
-    for index, spec in enumerate(document.as_model(_Fleet, VERSION).clusters):
+    content = document.as_model(_Fleet, VERSION)
+    for index, spec in enumerate(content.clusters):
         if spec.name in clusters:
             document.fail(("clusters", index, "name"), f"another cluster is named '{spec.name}'. Rename one.")
         room = MOST_NODES - sum(len(cluster.nodes) for cluster in clusters.values())
         clusters[spec.name] = _cluster(spec, document, ("clusters", index, "nodes"), room)
-    fleet = Fleet(tuple(clusters.values()))
+    fleet = Fleet(tuple(clusters.values()), _teams(content.teams, document))
     if not fleet.gpus:
         document.fail(("clusters",), "the fleet has no GPUs. Add a pool such as {count: 16, gpus: 8}.")
     return fleet
+
+
+def _teams(specs: list[_Team], document: Document) -> tuple[Team, ...]:
+    teams: dict[str, Team] = {}
+    for index, spec in enumerate(specs):
+        if spec.name in teams:
+            document.fail(("teams", index, "name"), f"another team is named '{spec.name}'. Rename one.")
+        if spec.limit is not None and spec.limit < spec.quota:
+            document.fail(
+                ("teams", index, "limit"), f"it is below the quota of {spec.quota:g}. Raise it or leave it out."
+            )
+        limit = None if spec.limit is None else round(spec.limit * GPU)
+        teams[spec.name] = Team(spec.name, round(spec.quota * GPU), limit, spec.weight)
+    return tuple(teams.values())
 
 
 def _cluster(spec: _Cluster, document: Document, where: Where, room: int) -> Cluster:
@@ -88,7 +112,11 @@ def _cluster(spec: _Cluster, document: Document, where: Where, room: int) -> Clu
 def fleet_as_yaml(fleet: Fleet) -> str:
     """A fleet file that `read_fleet` reads back as the same fleet."""
     clusters = [{"name": cluster.name, "nodes": _pools(cluster)} for cluster in fleet.clusters]
-    content = {"version": VERSION, "clusters": clusters}
+    teams = [
+        {"name": team.name, "quota": team.quota / GPU, "limit": team.limit and team.limit / GPU, "weight": team.weight}
+        for team in fleet.teams
+    ]
+    content = {"version": VERSION, "clusters": clusters} | ({"teams": teams} if teams else {})
     return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 

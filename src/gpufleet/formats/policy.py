@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from gpufleet.formats.document import Document, Section, Where, read_document
 
 VERSION = 1
@@ -14,7 +16,7 @@ class _Policy(Section):
     name: str = ""
     base: str = "fifo"
     clairvoyant: bool = False
-    stages: dict[str, Any] = {}  # noqa: RUF012 (Pydantic copies defaults)
+    stages: dict[str, Any] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)

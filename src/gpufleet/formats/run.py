@@ -42,6 +42,7 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
         "start_time": _REAL,
         "end_time": _REAL,
     },
+    "outages": {"cluster": _TEXT, "node": _TEXT, "start_time": _REAL, "end_time": _REAL},
     "waits": {"job_id": _TEXT, "line": _WHOLE, "start_time": _REAL, "end_time": _REAL},
     "reasons": {"line": _WHOLE, "time": _REAL, **_REASON},
     "stops": {"job_id": _TEXT, "run": _WHOLE, "time": _REAL, "moved": pl.Boolean(), "lost_seconds": _REAL, **_REASON},
@@ -58,6 +59,7 @@ class Run:
     waits: pl.DataFrame
     reasons: pl.DataFrame
     stops: pl.DataFrame
+    outages: pl.DataFrame
     fleet: Fleet
 
 

@@ -13,11 +13,16 @@ class Submitted:
 
 @dataclass(slots=True)
 class Found:
-    """A job that the pass did not start has been running here since then. It need not fit."""
+    """A job from before the pass's time has been running here since then, or waiting if there is no placement.
+
+    It need not fit. Before that it had `runs` runs, which did `progress` seconds of its work.
+    """
 
     job: Job
     placement: Placement
     since: float
+    runs: int = 0
+    progress: float = 0.0
 
 
 @dataclass(slots=True)

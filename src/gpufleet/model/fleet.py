@@ -1,4 +1,4 @@
-"""The hardware that a team owns."""
+"""The hardware that is owned, and the teams that share it."""
 
 from dataclasses import dataclass
 
@@ -29,10 +29,26 @@ class Cluster:
 
 
 @dataclass(frozen=True, slots=True)
+class Team:
+    """A team is guaranteed `quota` and may borrow up to `limit`, both in thousandths of a GPU."""
+
+    name: str
+    quota: int = 0
+    limit: int | None = None
+    weight: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
 class Fleet:
     """Every cluster. Two clusters may use the same node names, so a node is known by its position in `nodes`."""
 
     clusters: tuple[Cluster, ...]
+    teams: tuple[Team, ...] = ()
+
+    @property
+    def places(self) -> list[tuple[str, str]]:
+        """The cluster's name and the node's, for each of `nodes`."""
+        return [(cluster.name, node.name) for cluster in self.clusters for node in cluster.nodes]
 
     @property
     def nodes(self) -> list[Node]:

@@ -35,3 +35,8 @@ class Job:
     priority: int = 0
     time_limit: float | None = None
     checkpointable: bool = False
+
+    @property
+    def owner(self) -> str:
+        """Who shares the fleet with whom: the team, or else the user."""
+        return self.team or self.user

@@ -22,6 +22,10 @@ class Slot(NamedTuple):
     cpus: int
     memory: int
 
+    @property
+    def piece(self) -> Piece:
+        return Piece(len(self.devices), self.share, self.cpus, self.memory)
+
 
 Placement = tuple[Slot, ...]
 """All the slots of one job, in one cluster."""

@@ -12,15 +12,22 @@ class Cause(StrEnum):
     WORKER_TOO_LARGE = "worker-too-large"
     TOO_MANY_CPUS = "too-many-cpus"
     TOO_MUCH_MEMORY = "too-much-memory"
+    OVER_TEAM_LIMIT = "over-team-limit"
     # The job waits.
     CAPACITY = "capacity"
     FRAGMENTATION = "fragmentation"
     CPU_OR_MEMORY = "cpu-or-memory"
     BEHIND = "behind"
     RESERVED = "reserved"
+    TEAM_LIMIT = "team-limit"
     DRAINING = "draining"
     # The job was stopped or moved.
     OUTRANKED = "outranked"
+    PRIORITY = "priority"
+    RECLAIMED = "reclaimed"
+    MAKING_ROOM = "making-room"
+    DEFRAGMENTATION = "defragmentation"
+    NODE_FAILED = "node-failed"
 
 
 _SENTENCES = {
@@ -32,18 +39,25 @@ _SENTENCES = {
     Cause.TOO_MANY_CPUS: "can never fit: it needs {needs:g} CPUs with its GPUs, and nodes have at most {has:g} each",
     Cause.TOO_MUCH_MEMORY: "can never fit: it needs {needs:g} GiB of memory with its GPUs, and nodes have at most "
     "{has:g} each",
+    Cause.OVER_TEAM_LIMIT: "can never fit: it needs {needs:g} GPUs, and team {other} may hold at most {has:g}",
     Cause.CAPACITY: "too few GPUs are free: it needs {needs:g}, and {has:g} are",
     Cause.FRAGMENTATION: "fragmentation: it needs {needs:g} GPUs and {has:g} are free, but not together",
     Cause.CPU_OR_MEMORY: "GPUs are free, but their nodes lack the CPUs or memory",
     Cause.BEHIND: "it is behind job {other}, which cannot start",
     Cause.RESERVED: "the GPUs that it would fit are reserved for job {other}",
+    Cause.TEAM_LIMIT: "{needs:g} more GPUs would take team {other} past its limit of {has:g}",
     Cause.DRAINING: "room is held for it while other jobs stop",
     Cause.OUTRANKED: "job {other} ranked ahead of it",
+    Cause.PRIORITY: "job {other} has a higher priority",
+    Cause.RECLAIMED: "its team had borrowed these GPUs, and job {other} was within its quota",
+    Cause.MAKING_ROOM: "job {other} could then start",
+    Cause.DEFRAGMENTATION: "jobs were packed onto fewer nodes",
+    Cause.NODE_FAILED: "node {other} failed",
 }
 
 
 class Reason(NamedTuple):
-    """`needs` and `has` are in GPUs, CPUs or GiB. `other` names the job, cluster or GPU type concerned."""
+    """`needs` and `has` are in GPUs, CPUs or GiB. `other` names the job, team, node, cluster or GPU type concerned."""
 
     cause: Cause
     needs: float = 0.0

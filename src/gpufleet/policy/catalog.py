@@ -5,8 +5,8 @@ from typing import Literal
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job, Request
 from gpufleet.model.ledger import Ledger
-from gpufleet.model.reason import Reason
-from gpufleet.model.units import UNLIMITED
+from gpufleet.model.reason import Cause, Reason
+from gpufleet.model.units import GPU, UNLIMITED
 from gpufleet.policy.diagnose import Feasibility
 from gpufleet.policy.queue import Line, Queue
 from gpufleet.policy.shape import Shape
@@ -15,9 +15,14 @@ Routing = Literal["home", "any"]
 
 
 class Catalog:
-    """With `home` routing each cluster has a queue of its own. With `any` they all share one."""
+    """With `home` routing each cluster has a queue of its own. With `any` they all share one.
 
-    def __init__(self, fleet: Fleet, ledger: Ledger, routing: Routing) -> None:
+    If the fleet has teams, or `by_owner` is set, each owner's jobs have lines of their own.
+    """
+
+    def __init__(self, fleet: Fleet, ledger: Ledger, routing: Routing, by_owner: bool = False) -> None:
+        self._by_owner = by_owner or bool(fleet.teams)
+        self._limits = {team.name: team.limit for team in fleet.teams if team.limit is not None}
         self._ledger = ledger
         self._feasibility = Feasibility(fleet)
         self._at_home = routing == "home"
@@ -26,18 +31,18 @@ class Catalog:
         self._counts_memory = any(node.memory < UNLIMITED for node in fleet.nodes)
         shared = Queue()
         self.queue_of = {cluster: Queue() if self._at_home else shared for cluster in ledger.clusters.values()}
-        self._as_asked: dict[tuple[Request, str], Line | Reason] = {}
-        self._as_counted: dict[Request, Line | Reason] = {}
+        self._as_asked: dict[tuple[Request, str, str, str], Line | Reason] = {}
+        self._lines: dict[tuple[Request, str, str], Line] = {}
+        self._shapes: dict[Request, Shape | Reason] = {}
 
     def line_for(self, job: Job) -> Line | Reason:
         """The job's line, or the reason why it can never run."""
-        asked = job.request, job.cluster
+        asked = (
+            (job.request, job.cluster, job.team, job.owner) if self._by_owner else (job.request, job.cluster, "", "")
+        )
         line = self._as_asked.get(asked)
         if line is None:
-            request = self._counted(job)
-            if request not in self._as_counted:
-                self._as_counted[request] = self._new_line(request)
-            line = self._as_asked[asked] = self._as_counted[request]
+            line = self._as_asked[asked] = self._line(self._counted(job), *asked[2:])
         return line
 
     def line_to_nowhere(self, job: Job, queue: Queue) -> Line:
@@ -55,10 +60,21 @@ class Catalog:
             clusters=(job.cluster or self._only_cluster,) if self._at_home else request.clusters,
         )
 
-    def _new_line(self, request: Request) -> Line | Reason:
+    def _line(self, request: Request, team: str, owner: str) -> Line | Reason:
+        if request not in self._shapes:
+            self._shapes[request] = self._shape(request)
+        shape = self._shapes[request]
+        if isinstance(shape, Reason):
+            return shape
+        if request.gpus > self._limits.get(team, UNLIMITED):
+            return Reason(Cause.OVER_TEAM_LIMIT, request.gpus / GPU, self._limits[team] / GPU, team)
+        new = Line(len(self._lines), shape, self.queue_of[next(iter(shape.options))])
+        return self._lines.setdefault((request, team, owner), new)
+
+    def _shape(self, request: Request) -> Shape | Reason:
         possible = self._feasibility.clusters_for(request)
         if not possible:
             return self._feasibility.why_never(request)
         shape = Shape(request, self._ledger)
         shape.options = {cluster: nodes for cluster, nodes in shape.options.items() if cluster.name in possible}
-        return Line(len(self._as_counted), shape, self.queue_of[next(iter(shape.options))])
+        return shape

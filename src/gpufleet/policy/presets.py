@@ -6,13 +6,15 @@ from gpufleet.model.recipe import Choice, Recipe
 NONE = Choice("none")
 
 _FIFO = {
+    "share": NONE,
     "order": Choice("arrival"),
     "walk": Choice("in-order"),
     "cluster": NONE,
     "place": Choice("tightest"),
     "room": NONE,
     "reserve": NONE,
-    "estimate": Choice("user-history"),
+    "tidy": NONE,
+    "estimate": Choice("learned"),
 }
 _SKIP = Choice("in-order", {"skip": True})
 
@@ -27,15 +29,26 @@ PRESETS = {
     for recipe in (
         _recipe("fifo"),
         _recipe("greedy", walk=_SKIP),
-        _recipe("easy", walk=_SKIP, reserve="backfill"),
+        _recipe("easy", walk=_SKIP, reserve="backfill", estimate="user-history"),
         _recipe("sjf", clairvoyant=True, order="shortest"),
         _recipe("srtf", clairvoyant=True, order="shortest", walk=_SKIP, room="outranked"),
         _recipe("tiresias", order="attained-service", walk=_SKIP, room="outranked"),
+        _recipe("qssf", order="least-gpu-time"),
         _recipe("random", place="random"),
         _recipe("best-fit", place="best-fit"),
         _recipe("fgd", place="fgd"),
         _recipe("mcg", walk="adaptive-window", cluster="balance", place="queue-aware"),
-        _recipe("auto", order="attained-service", walk=_SKIP, room="outranked"),
+        _recipe("stbf", place="space-time"),
+        _recipe("defrags", place="space-time", tidy="defragment"),
+        _recipe(
+            "auto",
+            order="expected-work",
+            walk=Choice("in-order", {"skip": True, "depth": 20}),
+            cluster="least-needed",
+            place="least-waste",
+            room="cheapest",
+            reserve="weighed",
+        ),
     )
 }
 

@@ -2,9 +2,10 @@
 
 import math
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from heapq import merge
+from typing import Any
 
 from gpufleet.model.job import Job
 from gpufleet.model.placement import Placement
@@ -13,6 +14,9 @@ from gpufleet.policy.shape import Shape
 
 Key = tuple[int, float, int, "Entry"]
 """Minus the priority, the rank, the order of arrival, and the entry, which is never compared."""
+
+Seat = tuple[Any, ...]
+"""A key, behind its team's standing where teams have one. It ends with the entry."""
 
 
 class Status(Enum):
@@ -34,6 +38,8 @@ class Entry:
         "job",
         "key",
         "line",
+        "notes",
+        "notes_until",
         "placement",
         "progress",
         "promise",
@@ -47,6 +53,7 @@ class Entry:
     )
 
     key: Key
+    notes: dict[str, float]
     working_from: float  # when the present run has paid its restart cost
 
     def __init__(self, job: Job, line: "Line", serial: int) -> None:
@@ -61,6 +68,7 @@ class Entry:
         self.placement: Placement = ()
         self.promise: Placement = ()
         self.review_at = math.inf
+        self.notes_until = -math.inf
 
     def ran(self, now: float) -> float:
         """Seconds of work done so far."""
@@ -70,7 +78,7 @@ class Entry:
 
 
 class Line:
-    """The waiting jobs of one shape. If the first does not fit, none does."""
+    """The waiting jobs of one shape, and of one team where teams matter. If the first does not fit, none does."""
 
     __slots__ = ("diagnosis", "id", "keys", "queue", "reason", "searched", "shape", "stuck_at")
 
@@ -92,12 +100,13 @@ class Line:
 class Queue:
     """The lines that compete for the same clusters. `epoch` rises whenever room may have appeared there."""
 
-    __slots__ = ("epoch", "heads", "not_behind")
+    __slots__ = ("epoch", "heads", "not_behind", "standing")
 
     def __init__(self) -> None:
         self.heads: list[Key] = []  # the first of each line, in order
         self.not_behind: dict[Line, None] = {}  # lines not yet told that they are behind another
         self.epoch = 0
+        self.standing: Callable[[Entry], tuple[float, ...]] | None = None
 
     def add(self, entry: Entry) -> None:
         key, line = entry.key, entry.line
@@ -125,6 +134,10 @@ class Queue:
     def lines(self) -> list[Line]:
         return [head[-1].line for head in self.heads]
 
-    def __iter__(self) -> Iterator[Entry]:
-        """Every waiting job, in order. The queue must not change meanwhile."""
-        return (key[-1] for key in merge(*(line.keys for line in self.lines)))
+    def seat(self, key: Key) -> Seat:
+        """Standings change with every start, so they are not part of keys but put before them on demand."""
+        return (*self.standing(key[-1]), *key) if self.standing else key
+
+    def in_order(self, lines: Iterable[Line]) -> Iterator[Entry]:
+        """The jobs of these lines. The queue must not change meanwhile."""
+        return (key[-1] for key in merge(*(line.keys for line in lines), key=self.seat if self.standing else None))

@@ -12,37 +12,53 @@ from typing import Annotated, Any, get_origin, get_type_hints
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError
 
 from gpufleet.estimate.base import Estimator
+from gpufleet.estimate.learned import Learned
 from gpufleet.estimate.user_history import UserHistory
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.recipe import Choice, Recipe
-from gpufleet.policy.methods import easy, fgd, mcg, plain, preempt
-from gpufleet.policy.stage import ChooseCluster, MakeRoom, Order, Place, Reserve, Walk
-from gpufleet.policy.state import Stages
+from gpufleet.policy.auto.order import ExpectedWork
+from gpufleet.policy.auto.place import LeastNeeded, LeastWaste
+from gpufleet.policy.auto.reserve import Weighed
+from gpufleet.policy.auto.room import Cheapest
+from gpufleet.policy.methods import defrags, easy, fair_share, fgd, mcg, plain, preempt
+from gpufleet.policy.stage import ChooseCluster, MakeRoom, Order, Place, Reserve, Share, Stages, Tidy, Walk
 
 _BASES: dict[str, type] = {
+    "share": Share,
     "order": Order,
     "walk": Walk,
     "cluster": ChooseCluster,
     "place": Place,
     "room": MakeRoom,
     "reserve": Reserve,
+    "tidy": Tidy,
     "estimate": Estimator,
 }
 
 BUILT_IN: dict[str, dict[str, type | None]] = {
-    "order": {"arrival": plain.Arrival, "shortest": plain.Shortest, "attained-service": preempt.AttainedService},
+    "share": {"none": None, "recent-use": fair_share.RecentUse},
+    "order": {
+        "arrival": plain.Arrival,
+        "shortest": plain.Shortest,
+        "least-gpu-time": plain.LeastGpuTime,
+        "attained-service": preempt.AttainedService,
+        "expected-work": ExpectedWork,
+    },
     "walk": {"in-order": plain.InOrder, "adaptive-window": mcg.AdaptiveWindow},
-    "cluster": {"none": None, "balance": mcg.Balance},
+    "cluster": {"none": None, "balance": mcg.Balance, "least-needed": LeastNeeded},
     "place": {
         "tightest": plain.Tightest,
         "random": fgd.AnyNode,
         "best-fit": fgd.BestFit,
         "fgd": fgd.Fgd,
         "queue-aware": mcg.QueueAware,
+        "space-time": defrags.SpaceTime,
+        "least-waste": LeastWaste,
     },
-    "room": {"none": None, "outranked": preempt.Outranked},
-    "reserve": {"none": None, "backfill": easy.Backfill},
-    "estimate": {"user-history": UserHistory},
+    "room": {"none": None, "outranked": preempt.Outranked, "cheapest": Cheapest},
+    "reserve": {"none": None, "backfill": easy.Backfill, "weighed": Weighed},
+    "tidy": {"none": None, "defragment": defrags.Defragment},
+    "estimate": {"learned": Learned, "user-history": UserHistory},
 }
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpufleet.model.ledger import ClusterState, NodeSet
 from gpufleet.model.placement import Slot
 from gpufleet.model.units import GPU
-from gpufleet.policy.clearing import Clearing, Space, cheapest_clearings
+from gpufleet.policy.clearing import Clearing, Price, Space, cheapest_clearings
 from gpufleet.policy.queue import DRAINING, Entry
 from gpufleet.policy.state import State
 
@@ -26,6 +26,17 @@ class Outlook:
         return left
 
 
+def roughly_free_in(state: State, slot: Slot) -> float:
+    """Like `Outlook` at the median, but from an estimate that is renewed only in steps, which is far cheaper."""
+    entry = state.entries[slot.job]
+    if entry.status is DRAINING and not entry.promise:
+        return 0.0
+    notes = state.notes(entry)
+    if notes.get("end", -1.0) <= state.now:
+        notes["end"] = state.now + state.time_left(entry)
+    return notes["end"] - state.now
+
+
 @dataclass(slots=True)
 class Reservation:
     """`entry` should fit on these nodes after `wait` seconds."""
@@ -34,7 +45,7 @@ class Reservation:
     wait: float
     cluster: ClusterState
     clearings: list[Clearing]
-    outlook: Outlook
+    outlook: Price
 
     def barred_to(self, other: Entry) -> NodeSet:
         """The reserved nodes, but for those with enough to spare for all of `other`, however long it runs."""
@@ -56,7 +67,7 @@ class Reservation:
         )
 
 
-def earliest_fit(entry: Entry, outlook: Outlook) -> Reservation | None:
+def earliest_fit(entry: Entry, outlook: Price) -> Reservation | None:
     """None if the job cannot fit until a node comes back."""
     best = None
     for cluster, nodes in entry.shape.options.items():

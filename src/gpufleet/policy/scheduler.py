@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from gpufleet.model.decisions import Blocked, Decision, Queued, Reject, WakeAt
 from gpufleet.model.events import Cancelled, Event, Finished, Found, NodeChanged, Stopped, Submitted
 from gpufleet.model.fleet import Fleet
+from gpufleet.model.ledger import ClusterState
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.policy.catalog import Routing
 from gpufleet.policy.diagnose import why_not_now
+from gpufleet.policy.plan import Plan
 from gpufleet.policy.queue import PROMISED, RUNNING, WAITING, Entry, Line, Queue
-from gpufleet.policy.stage import BLOCKED, PASSED_OVER, STARTED, Outcome
-from gpufleet.policy.state import Stages, State
+from gpufleet.policy.stage import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Outcome, Stages
+from gpufleet.policy.state import State
 
 
 class Scheduler:
@@ -23,6 +25,7 @@ class Scheduler:
         self.state = State(fleet, stages, routing, restart_cost, seed)
         self._stages = stages
         self._wake_at = math.inf
+        self._untidy: dict[ClusterState, None] = {}
 
     def step(self, now: float, events: Iterable[Event] = ()) -> list[Decision]:
         state = self.state
@@ -30,6 +33,8 @@ class Scheduler:
         decisions = state.decisions = []
 
         # 1. Take in what has happened.
+        if state.learns:
+            state.estimator.advance(now)
         for event in events:
             self._take(event)
         # 2. Start the jobs whose room has been cleared.
@@ -43,7 +48,10 @@ class Scheduler:
         for queue in queues:
             if queue.heads:
                 self._serve(queue)
-        # 5. Say who is left waiting, and when to look again.
+        # 5. Rearrange the clusters in which a job ended.
+        if self._untidy:
+            self._tidy()
+        # 6. Say who is left waiting, and when to look again.
         if state.joined:
             for entry in state.joined:
                 if entry.status is WAITING or entry.status is PROMISED:
@@ -70,7 +78,10 @@ class Scheduler:
             else:
                 state.decisions.append(Reject(event.job.id, line))
         elif type(event) is Finished:
-            state.finish(state.entries[event.job])
+            entry = state.entries[event.job]
+            if self._stages.tidy:
+                self._untidy[state.ledger.cluster_of(entry.placement)] = None
+            state.finish(entry)
         elif type(event) is Cancelled:
             state.forget(state.entries[event.job])
         elif type(event) is Stopped:
@@ -78,12 +89,25 @@ class Scheduler:
         elif type(event) is NodeChanged:
             state.set_up(event.node, event.up)
         elif type(event) is Found:
-            queue = state.catalog.queue_of[state.ledger.cluster_of(event.placement)]
-            line = state.catalog.line_for(event.job)
+            self._adopt(event)
+
+    def _adopt(self, found: Found) -> None:
+        state = self.state
+        line = state.catalog.line_for(found.job)
+        if found.placement:
+            queue = state.catalog.queue_of[state.ledger.cluster_of(found.placement)]
             if not isinstance(line, Line) or line.queue is not queue:
-                line = state.catalog.line_to_nowhere(event.job, queue)
-            state.ledger.book(event.placement)
-            state.run(state.admit(event.job, line), event.placement, event.since)
+                line = state.catalog.line_to_nowhere(found.job, queue)
+        elif not isinstance(line, Line):
+            state.decisions.append(Reject(found.job.id, line))
+            return
+        entry = state.admit(found.job, line)
+        entry.since, entry.runs, entry.progress = found.since, found.runs, found.progress
+        if found.placement:
+            state.ledger.book(found.placement)
+            state.run(entry, found.placement, found.since)
+        else:
+            state.enqueue(entry)
 
     def _serve(self, queue: Queue) -> None:
         if self._stages.reserve:
@@ -91,14 +115,18 @@ class Scheduler:
         blocker = self._stages.walk.walk(queue, self._attempt)
         if blocker and len(queue.not_behind) > 1:
             behind = Reason(Cause.BEHIND, other=blocker.job.id)
+            aside = [line for line in queue.not_behind if line.keys and self.state.quotas.over_limit(line.keys[0][-1])]
             for line in queue.not_behind:
-                if line.keys and line is not blocker.line:
+                if line.keys and line is not blocker.line and line not in aside:
                     self._say(line, behind)
-            queue.not_behind = {blocker.line: None}
+            queue.not_behind = dict.fromkeys([blocker.line, *aside])
 
     def _attempt(self, entry: Entry) -> Outcome:
         """Start the job if it fits; else make room for it; else reserve for it and say why it waits."""
         state, line, reserve = self.state, entry.line, self._stages.reserve
+        if state.has_quotas and (over := state.quotas.over_limit(entry)):
+            self._say(line, over)
+            return SET_ASIDE
         epoch = line.queue.epoch
         if line.stuck_at != epoch:
             offer = state.offer(entry)
@@ -111,9 +139,8 @@ class Scheduler:
                 state.start(entry, offer[1])
                 return STARTED
 
-        room = self._stages.room
-        if room and line.searched != (epoch, entry.key):
-            if plan := room.plan(entry):
+        if state.stoppable and self._stages.room and line.searched != (epoch, entry.key):
+            if plan := self._make_room(entry):
                 state.commit(plan)
                 return STARTED
             line.searched = epoch, entry.key
@@ -124,6 +151,24 @@ class Scheduler:
             line.stuck_at, line.diagnosis = epoch, why_not_now(entry.shape, state.ledger)
         self._say(line, line.diagnosis)
         return BLOCKED
+
+    def _make_room(self, entry: Entry) -> Plan | None:
+        room, reserve = self._stages.room, self._stages.reserve
+        assert room
+        plan = room.plan(entry, {})
+        # Reservations are dear to work out, so they are consulted only once there is a plan.
+        if plan and reserve and (held := reserve.barred(entry)):
+            nodes = (self.state.ledger.nodes[slot.node] for slot in plan.starts[entry])
+            if any(node.bit & held[0].get(node.cluster, 0) for node in nodes):
+                return room.plan(entry, held[0])
+        return plan
+
+    def _tidy(self) -> None:
+        assert self._stages.tidy
+        for cluster in self._untidy:
+            if plan := self._stages.tidy.plan(cluster):
+                self.state.commit(plan)
+        self._untidy.clear()
 
     def _say(self, line: Line, reason: Reason) -> None:
         if line.reason is None or line.reason.cause is not reason.cause:

@@ -6,11 +6,13 @@ found it, and takes randomness only from `self.state.random`.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import islice
 from typing import TYPE_CHECKING, ClassVar
 
+from gpufleet.estimate.base import Estimator
 from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
 from gpufleet.model.placement import Piece
 from gpufleet.model.reason import Reason
@@ -31,9 +33,10 @@ class Outcome(Enum):
     STARTED = auto()  # or promised room
     PASSED_OVER = auto()  # this job cannot start, but the next of its line might
     BLOCKED = auto()  # no job of its line can start
+    SET_ASIDE = auto()  # nor here, but for a reason of their own that should hold up nobody else
 
 
-STARTED, PASSED_OVER, BLOCKED = Outcome
+STARTED, PASSED_OVER, BLOCKED, SET_ASIDE = Outcome
 
 
 class Stage:
@@ -67,6 +70,14 @@ class Order(Stage, ABC):
         return math.inf
 
 
+class Share(Stage, ABC):
+    """Orders teams. Their standing comes after quota and priority, and before a job's rank."""
+
+    @abstractmethod
+    def standing(self, entry: Entry) -> float:
+        """Lower goes first. It must be the same for all jobs of one owner."""
+
+
 class Walk(Stage, ABC):
     """Decides which waiting jobs are tried, and in what order."""
 
@@ -76,7 +87,13 @@ class Walk(Stage, ABC):
 
 
 class ChooseCluster(Stage, ABC):
-    """Prefers some clusters to others."""
+    """Prefers some clusters to others. The search ends once `enough` of the `candidates` have had room."""
+
+    enough: float = math.inf
+
+    def candidates(self, entry: Entry) -> Iterable[ClusterState]:
+        """Every cluster of `entry.shape.options`, the most promising first."""
+        return entry.shape.options
 
     @abstractmethod
     def score(self, entry: Entry, cluster: ClusterState, node_score: float) -> float:
@@ -99,8 +116,20 @@ class MakeRoom(Stage, ABC):
     """Stops or moves running jobs for one that does not fit."""
 
     @abstractmethod
-    def plan(self, entry: Entry) -> Plan | None:
-        """A plan under which the job is certain to start, or None."""
+    def plan(self, entry: Entry, barred: Barred) -> Plan | None:
+        """A plan under which the job is certain to start, away from the `barred` nodes, or None."""
+
+    def may_stop_later(self, entry: Entry) -> bool:
+        """Whether this waiting job, once started, could be stopped for another."""
+        return entry.job.checkpointable
+
+
+class Tidy(Stage, ABC):
+    """Rearranges running jobs, whether or not anybody waits."""
+
+    @abstractmethod
+    def plan(self, cluster: ClusterState) -> Plan | None:
+        """A job has just ended in this cluster."""
 
 
 class Reserve(Stage, ABC):
@@ -117,3 +146,29 @@ class Reserve(Stage, ABC):
     @abstractmethod
     def barred(self, entry: Entry) -> tuple[Barred, Reason] | None:
         """The nodes on which starting this job now would delay a reservation, if there are any."""
+
+
+@dataclass(slots=True)
+class Stages:
+    """A recipe, built. A step with None is skipped."""
+
+    share: Share | None
+    order: Order
+    walk: Walk
+    cluster: ChooseCluster | None
+    place: Place
+    room: MakeRoom | None
+    reserve: Reserve | None
+    tidy: Tidy | None
+    estimate: Estimator
+
+    @property
+    def stop_jobs(self) -> bool:
+        return bool(self.room or self.tidy)
+
+    def all(self) -> list[Stage]:
+        return [stage for step in self.__slots__ if isinstance(stage := getattr(self, step), Stage)]
+
+    def overriding(self, hook: str) -> list[Stage]:
+        """The stages with a `hook` of their own. Calling only these keeps unused hooks free."""
+        return [stage for stage in self.all() if getattr(type(stage), hook) is not getattr(Stage, hook)]

@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from heapq import heappop, heappush
 from random import Random
 
-from gpufleet.estimate.base import Estimator
 from gpufleet.model.decisions import Decision, Move, Preempt, Start
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job, Request
@@ -17,31 +15,8 @@ from gpufleet.policy.demand import Demand
 from gpufleet.policy.gang import Offer, fit_gang
 from gpufleet.policy.plan import Plan
 from gpufleet.policy.queue import DRAINING, GONE, PROMISED, RUNNING, WAITING, Entry, Line, Queue
-from gpufleet.policy.stage import Barred, ChooseCluster, MakeRoom, Order, Place, Reserve, Stage, Walk
-
-
-@dataclass(slots=True)
-class Stages:
-    """A recipe, built. A step with None is skipped."""
-
-    order: Order
-    walk: Walk
-    cluster: ChooseCluster | None
-    place: Place
-    room: MakeRoom | None
-    reserve: Reserve | None
-    estimate: Estimator
-
-    @property
-    def stop_jobs(self) -> bool:
-        return self.room is not None
-
-    def overriding(self, hook: str) -> list[Stage]:
-        """The stages with a `hook` of their own. Calling only these keeps unused hooks free."""
-        return [stage for stage in self.all() if getattr(type(stage), hook) is not getattr(Stage, hook)]
-
-    def all(self) -> list[Stage]:
-        return [stage for stage in (self.order, self.walk, self.cluster, self.place, self.room, self.reserve) if stage]
+from gpufleet.policy.quotas import Quotas
+from gpufleet.policy.stage import Barred, Order, Stages
 
 
 class State:
@@ -53,16 +28,22 @@ class State:
         self.restart_cost = restart_cost
         self.random = Random(seed)
         self.ledger = Ledger(fleet)
-        self.catalog = Catalog(fleet, self.ledger, routing)
+        self.catalog = Catalog(fleet, self.ledger, routing, by_owner=stages.share is not None)
+        self.quotas = Quotas(fleet.teams)
+        self.has_quotas = bool(fleet.teams)
+        if self.has_quotas or stages.share:
+            for queue in self.catalog.queue_of.values():
+                queue.standing = self._standing
         self.demand = Demand()
         self.entries: dict[str, Entry] = {}
+        self.stoppable = 0  # how many checkpointable jobs hold nodes
         self.plans: list[Plan] = []
         self.reviews: list[tuple[float, int, Entry]] = []
         self.dirty: dict[Queue, None] = {}  # queues in which something changed since their last walk
         self.joined: list[Entry] = []  # jobs that began to wait in this pass
         self.decisions: list[Decision] = []
         self._arrivals = 0
-        self._learns = any(stage.uses_estimates for stage in stages.all())
+        self.learns = any(stage.uses_estimates for stage in stages.all())
         self._counts_demand = any(stage.uses_demand for stage in stages.all())
         self._reviewed = type(stages.order).review_at is not Order.review_at
         self._on_submit, self._on_start, self._on_leave = map(stages.overriding, ("on_submit", "on_start", "on_leave"))
@@ -73,15 +54,19 @@ class State:
 
     def offer(self, entry: Entry, barred: Barred | None = None) -> Offer | None:
         """Where the job would start now: the cluster and nodes that score lowest, the first on a tie."""
-        best, best_score, stages = None, math.inf, self.stages
-        for cluster, nodes in entry.shape.options.items():
-            if barred and cluster in barred:
-                nodes &= ~barred[cluster]
-            if offer := fit_gang(entry, cluster, nodes, stages.place, self.ledger):
-                score = stages.cluster.score(entry, cluster, offer[0]) if stages.cluster else offer[0]
-                if best is None or score < best_score:
-                    best, best_score = offer[1], score
-        return (best_score, best) if best else None
+        choose, place, options = self.stages.cluster, self.stages.place, entry.shape.options
+        best, wanted = None, choose.enough if choose else math.inf
+        for cluster in choose.candidates(entry) if choose else options:
+            nodes = options[cluster] & ~barred.get(cluster, 0) if barred else options[cluster]
+            if offer := fit_gang(entry, cluster, nodes, place, self.ledger):
+                if choose:
+                    offer = choose.score(entry, cluster, offer[0]), offer[1]
+                if best is None or offer[0] < best[0]:
+                    best = offer
+                wanted -= 1
+                if not wanted:
+                    break
+        return best
 
     def fit(self, entry: Entry, cluster: ClusterState, nodes: NodeSet) -> Placement | None:
         """Where the job would start now, among these nodes."""
@@ -95,12 +80,29 @@ class State:
             return work + max(0.0, entry.working_from - self.now)
         return work + self.restart_cost if entry.runs else work
 
+    def notes(self, entry: Entry) -> dict[str, float]:
+        """A place for dear estimates about a job. It is wiped when the job starts, stops or grows a quarter older."""
+        if self.now >= entry.notes_until:
+            entry.notes, entry.notes_until = {}, self.now + max(30.0, (self.now - entry.since) / 4)
+        return entry.notes
+
+    def _standing(self, entry: Entry) -> tuple[float, ...]:
+        share = self.stages.share
+        borrows = self.has_quotas and self.quotas.would_borrow(entry)
+        return borrows, -entry.job.priority, share.standing(entry) if share else 0
+
     # Changes, which only the scheduler makes.
 
     def foretell(self, requests: Iterable[Request]) -> None:
         """Give away the mix of jobs to come. Only the packing experiment may."""
         lines = (self.catalog.line_for(Job("", 0.0, request)) for request in requests)
         self.demand.foretell(line.shape for line in lines if isinstance(line, Line))
+
+    def recall(self, job: Job, duration: float) -> None:
+        """Learn from a job that ended before the pass's time."""
+        self.estimator.learn(job, duration)
+        if isinstance(line := self.catalog.line_for(job), Line):
+            self.demand.count(line.shape)
 
     def admit(self, job: Job, line: Line) -> Entry:
         entry = self.entries[job.id] = Entry(job, line, self._arrivals)
@@ -127,18 +129,26 @@ class State:
         entry.status, entry.placement, entry.since = RUNNING, placement, since
         entry.working_from = since + self.restart_cost if entry.runs else since
         entry.runs += 1
+        entry.notes_until = -math.inf
+        self.stoppable += entry.job.checkpointable
+        if self.has_quotas:
+            self.quotas.charge(entry)
+        if self.learns:
+            self.estimator.watch(entry.job, entry.working_from - entry.progress)
         for stage in self._on_start:
             stage.on_start(entry)
         if self._reviewed:
             self._set_review(entry)
 
     def finish(self, entry: Entry) -> None:
-        if self._learns:
+        if self.learns:
             self.estimator.learn(entry.job, entry.ran(self.now))
         self.forget(entry)
 
     def forget(self, entry: Entry) -> None:
         del self.entries[entry.job.id]
+        if self.learns:
+            self.estimator.drop(entry.job)
         if entry.promise:
             self._withdraw_promise(entry)
         if entry.status is WAITING:
@@ -150,6 +160,8 @@ class State:
 
     def stop(self, entry: Entry, lost: float) -> None:
         entry.progress = max(0.0, entry.ran(self.now) - lost)
+        if self.learns:
+            self.estimator.watch(entry.job, None)
         entry.status = PROMISED if entry.promise else WAITING
         self._vacate(entry)
         entry.since = self.now
@@ -164,11 +176,15 @@ class State:
             if entry.status is RUNNING:
                 entry.status, to = DRAINING, plan.starts.get(entry)
                 self.decisions.append(Move(entry.job.id, to, reason) if to else Preempt(entry.job.id, reason))
+                if not to:
+                    self._discharge(entry)
         for entry, placement in plan.starts.items():
             if entry.status is WAITING:
                 entry.line.queue.remove(entry)
                 entry.status = PROMISED
             entry.promise = placement
+            if self.has_quotas:
+                self.quotas.charge(entry)
             self.ledger.book(placement)
         self.plans.append(plan)
 
@@ -245,7 +261,10 @@ class State:
         self.changed(entry.line.queue)
         for stage in self._on_leave:
             stage.on_leave(entry)
-        entry.placement, entry.review_at = (), math.inf
+        entry.placement, entry.review_at, entry.notes_until = (), math.inf, -math.inf
+        self.stoppable -= entry.job.checkpointable
+        if self.has_quotas and not entry.promise:
+            self._discharge(entry)
         for plan in self.plans:
             plan.leaving.pop(entry, None)
 
@@ -253,5 +272,13 @@ class State:
         self.ledger.release(entry.promise)
         self.changed(entry.line.queue)
         entry.promise = ()
+        self._discharge(entry)
         for plan in self.plans:
             plan.starts.pop(entry, None)
+
+    def _discharge(self, entry: Entry) -> None:
+        """Quotas span the fleet, so what a team gives back in one cluster matters in all."""
+        if self.has_quotas:
+            self.quotas.discharge(entry)
+            for queue in self.catalog.queue_of.values():
+                self.changed(queue)

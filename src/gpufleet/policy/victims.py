@@ -8,6 +8,7 @@ from gpufleet.model.ledger import ClusterState, NodeSet
 from gpufleet.model.placement import Placement, Slot
 from gpufleet.policy.clearing import cheapest_clearings
 from gpufleet.policy.queue import DRAINING, RUNNING, Entry
+from gpufleet.policy.stage import Barred
 from gpufleet.policy.state import State
 
 Harm = Callable[[Entry], float]
@@ -23,22 +24,35 @@ class Eviction:
     placement: Placement
 
 
-def find_victims(state: State, entry: Entry, harm: Harm) -> Eviction | None:
+def find_victims(state: State, entry: Entry, harm: Harm, barred: Barred) -> Eviction | None:
     """The least harmful way found to start `entry`. Only checkpointable jobs are ever victims."""
     prices = _Prices(state, entry, harm)
     best: tuple[float, list[Entry], ClusterState, NodeSet] | None = None
     for cluster, nodes in entry.shape.options.items():
+        nodes &= ~barred.get(cluster, 0)
         if clearings := cheapest_clearings(entry.shape, cluster, nodes, prices.of_slot, sum):
             ids = dict.fromkeys(slot.job for clearing in clearings for slot in clearing.leaving)
             victims = [state.entries[job] for job in ids]
             total = sum(map(prices.of_job, victims))
             if best is None or total < best[0]:
                 best = total, victims, cluster, sum(clearing.node.bit for clearing in clearings)
-    return best and _verify(state, entry, *best[1:], prices)
+    return best and _verify(state, entry, *best[1:], prices, barred)
+
+
+def harm_by_right(entry: Entry, victim: Entry) -> float:
+    """Between 0 and 1, for a victim of priority or reclaim: the further below the waiting job, the less."""
+    below = entry.job.priority - victim.job.priority
+    return 0.5 - math.atan(below) / math.pi
 
 
 def _verify(
-    state: State, entry: Entry, victims: list[Entry], cluster: ClusterState, nodes: NodeSet, prices: "_Prices"
+    state: State,
+    entry: Entry,
+    victims: list[Entry],
+    cluster: ClusterState,
+    nodes: NodeSet,
+    prices: "_Prices",
+    barred: Barred,
 ) -> Eviction | None:
     """Place the job for real with the victims gone, then spare each one that it can do without."""
     ledger = state.ledger
@@ -51,7 +65,9 @@ def _verify(
         needed = []
         for victim in sorted(victims, key=prices.of_job, reverse=True):
             ledger.book(victim.placement)
-            if elsewhere := len(victims) > 1 and state.fit(entry, cluster, entry.shape.options[cluster]):
+            if elsewhere := len(victims) > 1 and state.fit(
+                entry, cluster, entry.shape.options[cluster] & ~barred.get(cluster, 0)
+            ):
                 placement = elsewhere
             else:
                 ledger.release(victim.placement)

@@ -8,16 +8,19 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
 from gpufleet.model.decisions import Blocked, Decision, Move, Preempt, Queued, Reject, Start, WakeAt
-from gpufleet.model.events import Event, Finished, Stopped, Submitted
+from gpufleet.model.events import Event, Finished, NodeChanged, Stopped, Submitted
 from gpufleet.model.job import Job
 from gpufleet.model.placement import Placement
-from gpufleet.model.reason import Reason
+from gpufleet.model.reason import Cause, Reason
 from gpufleet.policy.scheduler import Scheduler
+from gpufleet.replay.accuracy import QUANTILES, Guess
+from gpufleet.replay.outages import NodeChange
 
 Progress = Callable[[float], None]
 """Told from time to time what share of the work is done."""
 
 _JOBS_BETWEEN_REPORTS = 2048
+_JOBS_BETWEEN_GUESSES = 8
 
 
 @dataclass(slots=True)
@@ -41,13 +44,23 @@ class History:
     waits: list[tuple[str, int, float, float]] = field(default_factory=list)  # job, line, from, until
     reasons: list[tuple[int, float, Reason]] = field(default_factory=list)  # line, time, reason
     stops: list[tuple[str, int, float, bool, float, Reason]] = field(default_factory=list)  # as in stops.csv
+    guesses: list[Guess] = field(default_factory=list)
     rejected: dict[str, Reason] = field(default_factory=dict)
 
 
 class Replay:
     """`jobs` are in order of submission."""
 
-    def __init__(self, scheduler: Scheduler, jobs: Sequence[Job], durations: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        jobs: Sequence[Job],
+        durations: Mapping[str, float],
+        node_changes: Sequence[NodeChange] = (),
+        checkpoint_interval: float = math.inf,
+    ) -> None:
+        self._node_changes = [(math.inf, 0, True), *reversed(node_changes)]
+        self._checkpoint_interval = checkpoint_interval
         self._scheduler = scheduler
         self._jobs = jobs
         self._durations = durations
@@ -62,7 +75,8 @@ class Replay:
     def run(self, progress: Progress | None = None) -> History:
         jobs, ends, latest, step = self._jobs, self._ends, self._latest, self._scheduler.step
         times = [job.submit_time for job in jobs] + [math.inf]
-        unfinished = self._scheduler.state.entries
+        state, node_changes = self._scheduler.state, self._node_changes
+        unfinished = state.entries
         arrived, next_report = 0, _JOBS_BETWEEN_REPORTS
         while arrived < len(jobs) or unfinished:
             # A pass at the time when a stopped job would have ended would give its duration away.
@@ -71,6 +85,8 @@ class Replay:
             now = times[arrived]
             if ends and ends[0][0] < now:
                 now = ends[0][0]
+            if node_changes[-1][0] < now:
+                now = node_changes[-1][0]
             if self._wake_at <= now:
                 now, self._wake_at = self._wake_at, math.inf
                 if now == math.inf:
@@ -82,7 +98,11 @@ class Replay:
                 if not stay.cut_short:
                     del latest[stay.job]
                     events.append(Finished(stay.job))
+            while node_changes[-1][0] == now:
+                events += self._change_node(*node_changes.pop())
             while times[arrived] == now:
+                if state.learns and not arrived % _JOBS_BETWEEN_GUESSES:
+                    self._note_guess(jobs[arrived])
                 events.append(Submitted(jobs[arrived]))
                 arrived += 1
 
@@ -125,13 +145,28 @@ class Replay:
         if (wait := self._waiting.pop(job, None)) and wait[1] < now:
             history.waits.append((job, *wait, now))
 
-    def _stop(self, job: str, now: float, reason: Reason, moved: bool) -> Stopped:
-        stay = self._latest[job]
+    def _stop(self, job: str, now: float, reason: Reason, moved: bool = False) -> Stopped:
+        stay, lost = self._latest[job], 0.0
         worked = max(0.0, now - stay.start - (self._restart_cost if stay.number else 0.0))
-        self._kept[job] = min(stay.done + worked, self._durations[job])
+        if reason.cause is Cause.NODE_FAILED:
+            saves = self._scheduler.state.entries[job].job.checkpointable
+            lost = worked % self._checkpoint_interval if saves else worked
+        self._kept[job] = min(stay.done + worked - lost, self._durations[job])
         stay.end, stay.cut_short = now, True
-        self._history.stops.append((job, stay.number, now, moved, 0.0, reason))
-        return Stopped(job)
+        self._history.stops.append((job, stay.number, now, moved, lost, reason))
+        return Stopped(job, lost)
+
+    def _change_node(self, now: float, number: int, up: bool) -> list[Event]:
+        node = self._scheduler.state.ledger.nodes[number]
+        events: list[Event] = [NodeChanged(number, up)]
+        for slot in () if up else node.slots:
+            if (stay := self._latest.get(slot.job)) and not stay.cut_short:
+                events.append(self._stop(slot.job, now, Reason(Cause.NODE_FAILED, other=node.spec.name)))
+        return events
+
+    def _note_guess(self, job: Job) -> None:
+        forecast = self._scheduler.state.estimator.forecast(job)
+        self._history.guesses.append((self._durations[job.id], *(forecast.remaining(0.0, q) for q in QUANTILES)))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """How a trace is replayed, apart from the policy."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -21,6 +22,10 @@ class Options(BaseModel):
     clairvoyant: bool = False
     compress: Annotated[float, Field(ge=1e-6)] = 1.0
     jitter: Seconds = 0.0
+    failures: Path | None = None
+    node_mtbf: Annotated[float, Field(gt=0)] | None = None
+    repair_time: Seconds = 3600.0
+    checkpoint_interval: Annotated[float, Field(gt=0)] = 1800.0
     seed: Annotated[int, Field(ge=0)] = 0
 
 

@@ -14,8 +14,10 @@ from gpufleet.model.job import LARGE_JOB_GPUS
 from gpufleet.model.recipe import Recipe
 from gpufleet.policy import registry
 from gpufleet.policy.scheduler import Scheduler
+from gpufleet.replay.accuracy import accuracy_of
 from gpufleet.replay.driver import Progress, Replay, rare_collections
 from gpufleet.replay.options import Options
+from gpufleet.replay.outages import node_changes
 from gpufleet.replay.tables import tables_of
 from gpufleet.replay.timeline import Timeline
 from gpufleet.replay.workload import arrange, jobs_of
@@ -34,13 +36,16 @@ def replay(trace: Trace, fleet: Fleet, recipe: Recipe, options: Options, progres
     with rare_collections():
         jobs, durations = list(jobs_of(ran)), dict(ran.select("job_id", "duration").iter_rows())
         stages = registry.build(recipe, Clairvoyant(durations) if clairvoyant else None)
+        changes = node_changes(trace, fleet, options, rows["submit_time"][-1])
         began = time.process_time()
         scheduler = Scheduler(fleet, stages, options.routing, options.restart_cost, options.seed)
-        history = Replay(scheduler, jobs, durations).run(progress)
+        history = Replay(scheduler, jobs, durations, changes, options.checkpoint_interval).run(progress)
         spent = time.process_time() - began
-        tables = tables_of(history, rows, fleet)
+        tables = tables_of(history, rows, fleet, changes)
 
     warnings = _warnings(tables["jobs"])
+    if unused := [team.name for team in fleet.teams if not (ran["team"] == team.name).any()]:
+        warnings.append(f"No job belongs to the fleet's team {', '.join(unused)}. Check the trace's team column.")
     if stages.stop_jobs and not ran["checkpointable"].any():
         warnings.append(
             f"{recipe.name} stops jobs, but none is checkpointable, so it stopped none. See --checkpointable all."
@@ -48,11 +53,12 @@ def replay(trace: Trace, fleet: Fleet, recipe: Recipe, options: Options, progres
     summary = {
         "version": VERSION,
         "policy": recipe.name,
-        **options.model_dump(),
+        **options.model_dump(mode="json"),
         "clairvoyant": clairvoyant,
         "synthetic": trace.synthetic,
         "traces": [source.path.name for source in trace.sources],
         **_figures(Timeline(fleet, tables["jobs"], tables["allocations"])),
+        "estimates": None if clairvoyant else accuracy_of(history.guesses),
         "replay_cpu_seconds": spent,
         "warnings": warnings,
         "stages": registry.describe(recipe),

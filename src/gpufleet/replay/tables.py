@@ -8,12 +8,13 @@ from gpufleet.formats.run import SCHEMAS
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.units import CPU, GPU
 from gpufleet.replay.driver import History
+from gpufleet.replay.outages import NodeChange
 from gpufleet.replay.workload import DECIMALS
 
 NEVER_RAN = "it never ran in the trace, which gives it no duration"
 
 
-def tables_of(history: History, rows: pl.DataFrame, fleet: Fleet) -> dict[str, pl.DataFrame]:
+def tables_of(history: History, rows: pl.DataFrame, fleet: Fleet, changes: list[NodeChange]) -> dict[str, pl.DataFrame]:
     """`rows` is the arranged trace."""
     reasons = [(line, time, reason.cause.value, *reason[1:]) for line, time, reason in history.reasons]
     stops = [(*stop[:-1], stop[-1].cause.value, *stop[-1][1:]) for stop in history.stops]
@@ -22,6 +23,7 @@ def tables_of(history: History, rows: pl.DataFrame, fleet: Fleet) -> dict[str, p
         "waits": pl.DataFrame(history.waits, SCHEMAS["waits"], orient="row"),
         "reasons": pl.DataFrame(reasons, SCHEMAS["reasons"], orient="row"),
         "stops": pl.DataFrame(stops, SCHEMAS["stops"], orient="row"),
+        "outages": _outages(changes, fleet),
     }
     tables["jobs"] = _jobs(rows, tables["allocations"], tables["stops"], history)
     # Adding zero turns the -0.0 that rounding can leave into 0.0.
@@ -33,13 +35,23 @@ def _allocations(history: History, fleet: Fleet) -> pl.DataFrame:
     def listed(devices: tuple[int, ...]) -> str:
         return " ".join(map(str, devices))
 
-    places = [(cluster.name, node.name) for cluster in fleet.clusters for node in cluster.nodes]
+    places = fleet.places
     rows = [
         (job, stay.number, *places[node], len(devices) * share / GPU, listed(devices), stay.start, stay.end)
         for stay in history.stays
         for job, node, devices, share, _, _ in stay.placement
     ]
     return pl.DataFrame(rows, SCHEMAS["allocations"], orient="row")
+
+
+def _outages(changes: list[NodeChange], fleet: Fleet) -> pl.DataFrame:
+    places, down_since, rows = fleet.places, {}, []
+    for time, node, up in changes:
+        if not up:
+            down_since[node] = time
+        else:
+            rows.append((*places[node], down_since[node], time))
+    return pl.DataFrame(rows, SCHEMAS["outages"], orient="row")
 
 
 def _jobs(rows: pl.DataFrame, allocations: pl.DataFrame, stops: pl.DataFrame, history: History) -> pl.DataFrame:

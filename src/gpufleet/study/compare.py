@@ -74,7 +74,7 @@ def compare(
         "policies": figures,
     }
     if out is not None:
-        save_comparison(summary, runs, out, report, paths_of(jobs, fleet, *named))
+        save_comparison(summary, runs, out, report, paths_of(jobs, fleet, *named, repetitions[0].failures))
     return Comparison(summary, runs)
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from heapq import merge
 from typing import Annotated
 
 from annotated_types import Ge, Interval
@@ -15,7 +14,7 @@ from gpufleet.policy.demand import Fragmentation, Leftover
 from gpufleet.policy.queue import Entry, Line, Queue
 from gpufleet.policy.scoring import GroupedPlace, best_way
 from gpufleet.policy.shape import Shape
-from gpufleet.policy.stage import STARTED, ChooseCluster, Outcome, Spot, Walk
+from gpufleet.policy.stage import BLOCKED, STARTED, ChooseCluster, Outcome, Spot, Walk
 
 _SAME_SCORE = 1e-7
 
@@ -95,25 +94,25 @@ class AdaptiveWindow(Walk):
 
     def walk(self, queue: Queue, attempt: Callable[[Entry], Outcome]) -> Entry | None:
         blocked: set[Line] = set()
-        while window := self.window([line for line in queue.lines if line not in blocked]):
+        while window := self.window(queue, [line for line in queue.lines if line not in blocked]):
             for entry in window:
                 if entry.line in blocked:
                     continue
                 outcome = attempt(entry)
                 if outcome is not STARTED:
-                    if not self.skip:
+                    if not self.skip and outcome is BLOCKED:
                         return entry
                     blocked.add(entry.line)
         return None
 
-    def window(self, lines: list[Line]) -> list[Entry]:
+    def window(self, queue: Queue, lines: list[Line]) -> list[Entry]:
         """The jobs of the next window, best score first."""
         scores: dict[Line, float] = {}  # the state does not change here, so a line's jobs score alike
         window, best, budget = [], math.inf, self.budget
-        for *_, entry in merge(*(line.keys for line in lines)):
+        for entry in queue.in_order(lines):
             line = entry.line
             if line not in scores:
-                offer = None if line.stuck_at == line.queue.epoch else self.state.offer(entry)
+                offer = None if line.stuck_at == queue.epoch else self.state.offer(entry)
                 scores[line] = offer[0] if offer else math.inf
             window.append(entry)
             if scores[line] < best - _SAME_SCORE:

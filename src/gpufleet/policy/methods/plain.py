@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Annotated
 
-from annotated_types import Ge
+from annotated_types import Ge, Interval
 
 from gpufleet.model.ledger import ClusterState, NodeSet
 from gpufleet.model.placement import Piece
 from gpufleet.model.units import GPU
-from gpufleet.policy.queue import Entry, Queue
-from gpufleet.policy.stage import BLOCKED, PASSED_OVER, STARTED, Order, Outcome, Place, Spot, Walk
+from gpufleet.policy.queue import Entry, Queue, Seat
+from gpufleet.policy.stage import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Order, Outcome, Place, Spot, Walk
 
 
 @dataclass
@@ -33,6 +33,18 @@ class Shortest(Order):
 
 
 @dataclass
+class LeastGpuTime(Order):
+    """QSSF (Hu et al., SC 2021): the least estimated GPU time first, taking this `quantile` of the estimate."""
+
+    uses_estimates = True
+
+    quantile: Annotated[float, Interval(ge=0, le=1)] = 0.5
+
+    def rank(self, entry: Entry) -> float:
+        return self.state.time_left(entry, self.quantile) * entry.job.request.gpus / GPU
+
+
+@dataclass
 class InOrder(Walk):
     """Try jobs in the queue's order. With `skip`, go on past those that cannot start.
 
@@ -43,21 +55,23 @@ class InOrder(Walk):
     depth: Annotated[int, Ge(1)] = 100
 
     def walk(self, queue: Queue, attempt: Callable[[Entry], Outcome]) -> Entry | None:
-        if not self.skip:
-            while queue.heads:
-                entry = queue.heads[0][-1]
-                if attempt(entry) is not STARTED:
-                    return entry
-            return None
-
-        next_of_each_line, depth = queue.heads.copy(), self.depth
+        next_of_each_line: list[Seat] = sorted(map(queue.seat, queue.heads)) if queue.standing else [*queue.heads]
+        depth = self.depth
         while next_of_each_line:
-            key = heappop(next_of_each_line)
-            outcome = attempt(key[-1])
-            if outcome is PASSED_OVER:
-                depth -= 1
-            if (outcome is STARTED or (outcome is not BLOCKED and depth > 0)) and (after := key[-1].line.after(key)):
-                heappush(next_of_each_line, after)
+            entry: Entry = heappop(next_of_each_line)[-1]
+            outcome = attempt(entry)
+            if outcome is SET_ASIDE:
+                continue
+            if outcome is not STARTED:
+                if not self.skip and outcome is BLOCKED:
+                    return entry
+                depth -= outcome is PASSED_OVER
+                if outcome is BLOCKED or depth <= 0 or not self.skip:
+                    continue
+            elif queue.standing:
+                next_of_each_line = sorted(queue.seat(seat[-1].key) for seat in next_of_each_line)
+            if entry.line.keys and (after := entry.line.after(entry.key)):
+                heappush(next_of_each_line, queue.seat(after))
         return None
 
 

@@ -11,31 +11,36 @@ from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU
 from gpufleet.policy.plan import Plan
 from gpufleet.policy.queue import Entry
-from gpufleet.policy.stage import MakeRoom, Order
-from gpufleet.policy.victims import find_victims
+from gpufleet.policy.stage import Barred, MakeRoom, Order
+from gpufleet.policy.victims import find_victims, harm_by_right
 
 _SLACK = 1e-3  # GPU-seconds: a job that is woken at a threshold counts as past it
 
 
 @dataclass
 class Outranked(MakeRoom):
-    """Stop jobs that would stand behind the waiting one, those furthest behind first."""
+    """Stop jobs of lower priority, borrowers of a team's quota, and jobs that rank behind, the furthest first."""
 
-    def plan(self, entry: Entry) -> Plan | None:
-        order, priority = self.state.stages.order, entry.job.priority
-        rank = order.rank(entry)
+    def plan(self, entry: Entry, barred: Barred) -> Plan | None:
+        order, quotas = self.state.stages.order, self.state.quotas
+        rank, spared = order.rank(entry), set[Entry]()
 
         def harm(victim: Entry) -> float:
-            theirs = order.rank(victim)
-            if (-victim.job.priority, theirs) <= (-priority, rank):
+            claim = quotas.claim(entry, victim)
+            if claim is None or victim in spared:
                 return math.inf
-            return 1 / (1 + theirs)
+            theirs = order.rank(victim)
+            if claim is Cause.OUTRANKED:
+                return 1 / (1 + theirs) if theirs > rank else math.inf
+            return harm_by_right(entry, victim) / (1 + theirs)
 
-        eviction = find_victims(self.state, entry, harm)
-        if eviction is None:
-            return None
-        reason = Reason(Cause.OUTRANKED, other=entry.job.id)
-        return Plan(dict.fromkeys(eviction.victims, reason), {entry: eviction.placement})
+        while eviction := find_victims(self.state, entry, harm, barred):
+            if not (guaranteed := quotas.guaranteed_among(entry, eviction.victims)):
+                causes = {victim: quotas.claim(entry, victim) or Cause.OUTRANKED for victim in eviction.victims}
+                leaving = {victim: Reason(cause, other=entry.job.id) for victim, cause in causes.items()}
+                return Plan(leaving, {entry: eviction.placement})
+            spared.update(guaranteed)
+        return None
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""The stages that are our own. The `auto` preset is all of them together."""

@@ -1,0 +1,129 @@
+"""Where a job goes: the cluster that others need least, and there the node that wastes least in space and time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated
+
+from annotated_types import Ge, Gt
+
+from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
+from gpufleet.model.placement import Piece
+from gpufleet.model.units import DAY, GPU
+from gpufleet.policy.auto.waste import Waste
+from gpufleet.policy.demand import Leftover
+from gpufleet.policy.queue import Entry
+from gpufleet.policy.scoring import ScoredPlace, best_way
+from gpufleet.policy.shape import Shape
+from gpufleet.policy.stage import ChooseCluster, Spot
+from gpufleet.policy.state import State
+
+_ORDINARY_STAY = 0.1  # of the horizon; shorter jobs leave the nodes that are taken anyway to longer ones
+
+
+@dataclass
+class LeastWaste(ScoredPlace):
+    """The node whose expected waste rises least. Among the best `look`, time counts too, with the weight `time`.
+
+    A job that is likely to stay for much of `horizon` seconds goes where others will stay as well, so
+    that the remaining nodes empty out for gangs.
+    """
+
+    uses_estimates = True
+
+    time: Annotated[float, Ge(0)] = 3.0
+    horizon: Annotated[float, Gt(0)] = DAY
+    look: Annotated[int, Ge(1)] = 6
+
+    def attach(self, state: State) -> None:
+        super().attach(state)
+        self._nodes = state.fleet.nodes
+
+    def on_demand(self) -> None:
+        self._waste = Waste(self.state.demand.shares(), self._nodes)
+
+    def score(self, left: Leftover, piece: Piece) -> tuple[float, int] | None:
+        ways = left.after(piece)
+        if not ways:
+            return None
+        before = self._waste(left)
+        return best_way([(self._waste(after) - before, part) for part, after in ways], piece)
+
+    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
+        if not self.time or not self.state.estimator.informed or piece.cards == len(cluster.by_idle) - 1:
+            return super().pick(entry, cluster, nodes, piece)
+        options: list[tuple[float, NodeState, int]] = []
+        for score, part, group in self.ranked(cluster, nodes, piece):
+            for _, node in group.members:
+                if node.bit & nodes:
+                    options.append((score, node, part))
+                    if not node.slots or len(options) == self.look:  # empty nodes are all alike
+                        break
+            if len(options) == self.look:
+                break
+        if not options:
+            return None
+        if len(options) > 1:
+            weight = self.time * (self._stay(entry) - _ORDINARY_STAY)
+            options = [(score + weight * self._emptying(node), node, part) for score, node, part in options]
+        score, node, part = min(options, key=lambda option: option[0])
+        return score, node, node.used.index(GPU - part) if part else None
+
+    def _emptying(self, node: NodeState) -> float:
+        """Roughly the share of the horizon for which the node would otherwise be empty."""
+        share = 1.0
+        for slot in node.slots:
+            share *= 1 - self._stay(self.state.entries[slot.job])
+        return share
+
+    def _stay(self, entry: Entry) -> float:
+        state, notes = self.state, self.state.notes(entry)
+        if "stay" not in notes:
+            mean = state.estimator.forecast(entry.job).mean_remaining(entry.ran(state.now), self.horizon)
+            notes["stay"] = mean / self.horizon
+        return notes["stay"]
+
+
+@dataclass
+class LeastNeeded(ChooseCluster):
+    """Spares the clusters that some jobs cannot do without: large gangs, or jobs tied to a type or a place.
+
+    Each shape's demand for GPUs is spread over the clusters that can hold it, which gives each cluster a
+    pressure. That counts `weight` against the node's score, among the first `look` clusters that fit.
+    """
+
+    uses_demand = True
+
+    weight: Annotated[float, Ge(0)] = 1.0
+    look: Annotated[int, Ge(1)] = 3
+    prior: float = 0.1
+
+    def attach(self, state: State) -> None:
+        super().attach(state)
+        self.enough = self.look
+        self._edition = -1
+
+    def candidates(self, entry: Entry) -> Iterable[ClusterState]:
+        shape = entry.shape
+        if self._edition != self.state.demand.edition:
+            self._edition = self.state.demand.edition
+            self._pressure = self._pressures()
+            self._orders: dict[Shape, list[ClusterState]] = {}
+        if shape not in self._orders:
+            self._orders[shape] = sorted(shape.options, key=self._pressure.__getitem__)
+        return self._orders[shape]
+
+    def score(self, entry: Entry, cluster: ClusterState, node_score: float) -> float:
+        return node_score + self.weight * self._pressure[cluster]
+
+    def _pressures(self) -> dict[ClusterState, float]:
+        clusters, mix = self.state.ledger.clusters.values(), self.state.demand.shares()
+        fleet, largest = sum(cluster.gpus for cluster in clusters), max(cluster.gpus for cluster in clusters)
+        # Size counts a little from the start, or long jobs would settle in before the first large gang is seen.
+        pressure = {cluster: self.prior * cluster.gpus / largest for cluster in clusters}
+        demand = sum(share * shape.request.gpus for shape, share in mix.items())
+        for shape, share in mix.items():
+            if shape.request.gpus:
+                each = share * shape.request.gpus / demand * fleet / sum(cluster.gpus for cluster in shape.options)
+                for cluster in shape.options:
+                    pressure[cluster] += each
+        return pressure

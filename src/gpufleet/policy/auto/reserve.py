@@ -1,0 +1,80 @@
+"""Reservations that are kept when keeping them saves more waiting than it causes."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+from annotated_types import Ge, Gt
+
+from gpufleet.model.reason import Cause, Reason
+from gpufleet.model.units import DAY, HOUR
+from gpufleet.policy.queue import Entry, Queue
+from gpufleet.policy.reservation import Reservation, earliest_fit, roughly_free_in
+from gpufleet.policy.stage import Barred, Reserve
+
+
+@dataclass
+class Weighed(Reserve):
+    """Holds nodes for a waiting gang, and lets another job onto them only if that is the lesser delay.
+
+    Going first, the job delays the gang's line by as long as it is expected to outstay the reservation.
+    Going second, its own line waits for the reservation and for the gang. Each delay counts once for every job in
+    the line, and more with `ageing` times the square of the hours waited, so every reservation ends up firm.
+
+    A gang is a job of `gang` GPUs or more and twice the other's size. Any job that has waited for
+    `patience` seconds is treated as one.
+    """
+
+    uses_estimates = True
+
+    gang: Annotated[int, Ge(1)] = 8
+    patience: Annotated[float, Ge(0)] = DAY
+    ageing: Annotated[float, Ge(0)] = 0.03
+    horizon: Annotated[float, Gt(0)] = DAY
+    k: float = 1.0
+
+    def begin(self, queue: Queue) -> None:
+        self._overdue: Entry | None = None
+        self._reservations: dict[Entry, Reservation | None] = {}
+
+    def consider(self, entry: Entry) -> None:
+        if self._overdue is None and self.state.now - entry.since >= self.patience:
+            self._overdue = entry
+
+    def barred(self, entry: Entry) -> tuple[Barred, Reason] | None:
+        room = self.state.stages.room
+        if room and room.may_stop_later(entry):
+            return None  # it is in nobody's way for longer than it takes to stop it
+        holder = self._gang_beside(entry) or self._overdue
+        if holder is None:
+            return None
+        if holder not in self._reservations:
+            self._reservations[holder] = earliest_fit(holder, partial(roughly_free_in, self.state))
+        held = self._reservations[holder]
+        if held is None or not self._worth_holding(held, entry):
+            return None
+        return {held.cluster: held.barred_to(entry)}, Reason(Cause.RESERVED, other=holder.job.id)
+
+    def _gang_beside(self, entry: Entry) -> Entry | None:
+        """The first waiting gang, even one that stands behind this job: small jobs nearly always rank first."""
+        least, priority = max(self.gang, 2 * entry.shape.cards), entry.job.priority
+        for *_, other in entry.line.queue.heads:
+            if other.shape.cards >= least and other.job.priority >= priority and self._as_entitled(other, entry):
+                return other
+        return None
+
+    def _as_entitled(self, gang: Entry, entry: Entry) -> bool:
+        standing = entry.line.queue.standing
+        return not standing or (standing(gang) <= standing(entry) and not self.state.quotas.over_limit(gang))
+
+    def _worth_holding(self, held: Reservation, entry: Entry) -> bool:
+        state, gang = self.state, held.entry
+        forecast, ran = state.estimator.forecast(entry.job), entry.ran(state.now)
+        outstays = forecast.mean_remaining(ran, held.wait + self.horizon) - forecast.mean_remaining(ran, held.wait)
+        notes = state.notes(gang)
+        if "turn" not in notes:
+            notes["turn"] = state.estimator.forecast(gang.job).mean_remaining(gang.ran(state.now), HOUR)
+        return self.k * self._weight(gang) * outstays > self._weight(entry) * (held.wait + notes["turn"])
+
+    def _weight(self, entry: Entry) -> float:
+        return len(entry.line.keys) * (1 + self.ageing * ((self.state.now - entry.since) / HOUR) ** 2)

@@ -1,0 +1,93 @@
+"""One job's story in a finished replay."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import hostlist
+import polars as pl
+
+from gpufleet.formats.files import PathLike
+from gpufleet.formats.run import VERSION, Run, read_run
+from gpufleet.model.errors import InputError
+from gpufleet.model.reason import Cause, Reason
+from gpufleet.policy.explain import explain
+from gpufleet.policy.queue import RUNNING
+from gpufleet.replay.rewind import rewind
+
+_NAMED_JOBS = 10
+
+Row = dict[str, Any]
+
+
+def why(job: str, run: Run | PathLike, *, at: float | None = None) -> dict[str, Any]:
+    """What happened to a job, and its prospects at the time `at`, or else when its longest wait began."""
+    run = run if isinstance(run, Run) else read_run(run)
+    own = pl.col("job_id") == str(job)
+    if not len(found := run.jobs.filter(own)):
+        raise InputError(f"The run has no job '{job}'. Its ids, such as {run.jobs['job_id'][0]}, are in jobs.csv.")
+    row, waits = found.row(0, named=True), run.waits.filter(own)
+    if at is not None and not (row["state"] == "finished" and row["submit_time"] <= at < row["end_time"]):
+        life = "never ran" if row["end_time"] is None else f"was there from {row['submit_time']} to {row['end_time']} s"
+        raise InputError(f"--at cannot be {at:g}: job {job} {life}. Give a time of its stay, or leave --at out.")
+    if at is None and len(waits):
+        at = waits["start_time"][(waits["end_time"] - waits["start_time"]).arg_max() or 0]
+    return {
+        "version": VERSION,
+        "policy": run.summary["policy"],
+        "clairvoyant": run.summary["clairvoyant"],
+        "job": row,
+        "story": _story(run, row, waits),
+        "outlook": None if at is None else _outlook(run, row["job_id"], at),
+    }
+
+
+def _story(run: Run, job: Row, waits: pl.DataFrame) -> list[Row]:
+    own = pl.col("job_id") == job["job_id"]
+    story = [{"time": job["submit_time"], "event": "submitted", "text": "submitted"}]
+    if job["state"] != "finished":
+        return [*story, {"time": job["submit_time"], "event": job["state"], "text": f"{job['state']}: {job['reason']}"}]
+
+    stops = {stop["run"]: stop for stop in run.stops.filter(own).to_dicts()}
+    waits_left = waits.to_dicts()
+    for stay in run.allocations.filter(own).partition_by("run"):
+        first = stay.row(0, named=True)
+        while waits_left and waits_left[0]["end_time"] <= first["start_time"]:
+            story += _reasons_during(run, waits_left.pop(0))
+        nodes = hostlist.collect_hostlist(stay["node"].to_list(), silently_discard_bad=True) or first["node"]
+        event = "resumed" if first["run"] else "started"
+        story.append({"time": first["start_time"], "event": event, "text": f"{event} in {first['cluster']} on {nodes}"})
+        if stop := stops.get(first["run"]):
+            event = "moved" if stop["moved"] else "stopped"
+            loss = f", and {stop['lost_seconds']:,.0f} s of work were lost" if stop["lost_seconds"] else ""
+            story.append(_told(stop, stop["time"], event, loss))
+    return [*story, {"time": job["end_time"], "event": "finished", "text": "finished"}]
+
+
+def _reasons_during(run: Run, wait: Row) -> Iterator[Row]:
+    """The reason that the job's line had when it joined, and each change until it left."""
+    reasons = run.reasons.filter(pl.col("line") == wait["line"], pl.col("time") < wait["end_time"])
+    joined = pl.col("time").clip(wait["start_time"])
+    for reason in reasons.with_columns(time=joined).unique("time", keep="last", maintain_order=True).to_dicts():
+        yield _told(reason, reason["time"], "waited")
+
+
+def _told(row: Row, time: float, event: str, more: str = "") -> Row:
+    reason = Reason(Cause(row["cause"]), row["needs"], row["has"], row["other"])
+    return {"time": time, "event": event, "cause": row["cause"], "text": f"{event}: {reason}{more}"}
+
+
+def _outlook(run: Run, job: str, time: float) -> Row | None:
+    """None if the job was running then."""
+    stays = run.allocations.filter(pl.col("job_id") == job, pl.col("end_time") > time)
+    actual = stays.select(pl.min("start_time")).item()
+    if actual <= time:
+        return None
+    scheduler = rewind(run, time)
+    found = explain(scheduler, job)
+    return {
+        "time": time,
+        "jobs_ahead": len(found.ahead),
+        "first_ahead": found.ahead[:_NAMED_JOBS],
+        "expected_start": time if scheduler.state.entries[job].status is RUNNING else found.expected_start,
+        "actual_start": actual,
+    }
