@@ -11,7 +11,7 @@ EDGES = [0.0, *(2.0**power for power in range(4, 24))]
 """The stretches run from under 16 seconds to 97 days."""
 
 STRETCHES = len(EDGES) - 1
-_WIDTHS = [end - start for start, end in pairwise(EDGES)]
+WIDTHS = [end - start for start, end in pairwise(EDGES)]
 
 
 def stretch_of(seconds: float) -> int:
@@ -20,12 +20,12 @@ def stretch_of(seconds: float) -> int:
 
 @dataclass(slots=True)
 class Hazards(Forecast):
-    """`chances[i]` is that of ending in stretch i, having reached it. Ends are spread evenly inside a stretch.
+    """Each of `stretches` is a width, and the chance of ending inside it for a job that reaches it.
 
-    No job is expected to outlast its `limit`, unless it already has.
+    Ends are spread evenly inside a stretch. No job is expected to outlast its `limit`, unless it already has.
     """
 
-    chances: list[float]
+    stretches: list[tuple[float, float]]
     limit: float = math.inf
 
     def remaining(self, ran: float, quantile: float = 0.5) -> float:
@@ -57,14 +57,14 @@ class Hazards(Forecast):
             alive *= 1 - chance
             if spent < best * (1 - alive):
                 best = spent / (1 - alive)
-        return min(best, max(spent, ran)) if best == math.inf else best
+        return best if best < math.inf else spent
 
     def _ahead(self, ran: float) -> list[tuple[float, float]]:
         """The width and the chance of ending of each stretch still ahead, the present one cut to what is left."""
         if ran >= EDGES[-1]:
             return [(ran, 1.0)]
         first = bisect_right(EDGES, ran) - 1
-        ahead = list(zip(_WIDTHS[first:], self.chances[first:], strict=True))
+        ahead = self.stretches[first:]
         if ran:
             width, chance = ahead[0]
             passed = (ran - EDGES[first]) / width

@@ -14,121 +14,126 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import Annotated
 
-from annotated_types import Gt, Interval
+from annotated_types import Gt
 
 from gpufleet.estimate.base import Estimator, Forecast
-from gpufleet.estimate.hazard import EDGES, STRETCHES, Hazards, stretch_of
+from gpufleet.estimate.hazard import EDGES, STRETCHES, WIDTHS, Hazards, stretch_of
 from gpufleet.model.job import Job
 from gpufleet.model.units import DAY
 
-# Before any job has been seen: a tail as heavy as GPU jobs have, which thins out after some days.
-_PRIOR = [0.05 if edge < 32 else 0.17 if edge < DAY / 2 else 0.5 for edge in EDGES[:-1]]
+Stretches = list[tuple[float, float]]
+
+# Before any job has been seen: a tail as heavy as GPU jobs have, which thins out after half a day.
+_PRIOR = [(width, 0.05 if edge < 32 else 0.17 if edge < DAY / 2 else 0.5) for edge, width in zip(EDGES, WIDTHS, strict=False)]
+_FIRST_LOOK = stretch_of(256)  # most jobs end sooner, and are counted then in one go
 _DIGITS = re.compile(r"\d+")
+_EVERYONE_REMEMBERS, _WIDE_FAMILIES_REMEMBER = 2000, 200
 
 
 @dataclass(slots=True, eq=False)
 class _Family:
-    """`keep` is what remains of the counts of a stretch each time that another job passes through it."""
+    """The counts of a stretch fade, so that they reflect about the last `memory` jobs to reach it."""
 
-    wider: "_Family | None"
-    keep: float
+    memory: float
     reached: list[float] = field(default_factory=lambda: [0.0] * STRETCHES)
     ended: list[float] = field(default_factory=lambda: [0.0] * STRETCHES)
-    chances: list[float] = field(default_factory=list)
-    as_of: int = -1
+    counted: int = 0
+    stretches: Stretches = field(default_factory=list)
+    leaning_on: Stretches | None = None  # the wider family's stretches when these were worked out
+    stale_at: float = 0.0  # the value of `counted` at which there is enough news to work them out again
+    kept: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.kept = 1 - 1 / self.memory
 
 
 @dataclass(slots=True)
 class _Watched:
     families: list[_Family]  # widest first
     stretch: int = 0  # the first that it has not been counted in
-    zero: float | None = None
+    zero: float = 0.0
+    next_look: float = math.inf
 
 
 @dataclass
 class Learned(Estimator):
-    """A wider family counts as `trust` jobs of a narrower one. A user's families remember about `memory` jobs."""
+    """A wider family counts as `trust` jobs of a narrower one. The narrowest remembers about `memory` jobs."""
 
     trust: Annotated[float, Gt(0)] = 3.0
-    memory: Annotated[float, Interval(gt=1)] = 15.0
-    wide: float = 200.0
+    memory: Annotated[float, Gt(1)] = 15.0
 
     def __post_init__(self) -> None:
-        self._everyone = _Family(None, 1 - 1 / 2000)
+        self.informed = False
+        self._everyone = _Family(_EVERYONE_REMEMBERS)
         self._families: dict[tuple[_Family, Hashable], _Family] = {}
         self._jobs: dict[str, _Watched] = {}
-        self._crossings: list[tuple[float, str]] = []  # when each running job reaches its next stretch
-        self._observations = 0
-        self.informed = False
+        self._looks: list[tuple[float, str, int]] = []  # when a running job reaches a stretch
 
     def forecast(self, job: Job) -> Forecast:
-        return Hazards(self._chances(self._watched(job).families[-1]), job.time_limit or math.inf)
+        stretches, trust = _PRIOR, self.trust
+        for family in self._watched(job).families:
+            if family.leaning_on is not stretches or family.counted >= family.stale_at:
+                family.leaning_on = stretches
+                family.stale_at = family.counted + max(1, min(family.counted, family.memory) / 16)
+                family.stretches = [
+                    (width, (ended + trust * chance) / (reached + trust))
+                    for ended, reached, (width, chance) in zip(family.ended, family.reached, stretches, strict=True)
+                ]
+            stretches = family.stretches
+        return Hazards(stretches, job.time_limit or math.inf)
 
     def learn(self, job: Job, duration: float) -> None:
-        watched, last = self._watched(job), stretch_of(duration)
-        while watched.stretch < last:
-            self._count(watched, ended=0.0)
-        watched.stretch = last
-        self._count(watched, ended=1.0)
+        last = stretch_of(duration)
+        for family in self._count_survival(self._watched(job), last):
+            family.reached[last] = family.reached[last] * family.kept + 1
+            family.ended[last] = family.ended[last] * family.kept + 1
         self.drop(job)
 
     def watch(self, job: Job, zero: float | None) -> None:
         watched = self._watched(job)
-        watched.zero = zero
+        watched.next_look, watched.zero = math.inf, zero or 0.0
         if zero is not None:
-            heappush(self._crossings, (zero + EDGES[watched.stretch + 1], job.id))
+            self._look_again(job.id, watched)
 
     def drop(self, job: Job) -> None:
         self._jobs.pop(job.id, None)
 
     def advance(self, now: float) -> None:
-        crossings = self._crossings
-        while crossings and crossings[0][0] < now:
-            time, job = heappop(crossings)
-            watched = self._jobs.get(job)
-            if watched is None or watched.zero is None or watched.stretch == STRETCHES - 1:
-                continue
-            if time == watched.zero + EDGES[watched.stretch + 1]:  # else it has paused since
-                self._count(watched, ended=0.0)
-                heappush(crossings, (watched.zero + EDGES[watched.stretch + 1], job))
+        looks = self._looks
+        while looks and looks[0][0] < now:
+            time, job, stretch = heappop(looks)
+            if (watched := self._jobs.get(job)) and watched.next_look == time:  # else it has ended or paused
+                self._count_survival(watched, stretch)
+                self._look_again(job, watched)
+
+    def _look_again(self, job: str, watched: _Watched) -> None:
+        stretch = max(watched.stretch + 1, _FIRST_LOOK)
+        if stretch < STRETCHES:
+            watched.next_look = watched.zero + EDGES[stretch]
+            heappush(self._looks, (watched.next_look, job, stretch))
 
     def _watched(self, job: Job) -> _Watched:
         watched = self._jobs.get(job.id)
         if watched is None:
             families = [self._everyone]
-            traits = _traits(job)
-            for depth, trait in enumerate(traits):
+            for trait, memory in (
+                (job.user or job.team or job.cluster, _WIDE_FAMILIES_REMEMBER),
+                (job.request.gpus, _WIDE_FAMILIES_REMEMBER),
+                ((job.name and _DIGITS.sub("", job.name), job.request.cpus, job.time_limit), self.memory),
+            ):
                 key = families[-1], trait
-                if key not in self._families:
-                    self._families[key] = _Family(
-                        families[-1], 1 - 1 / (self.memory if depth == len(traits) - 1 else self.wide)
-                    )
-                families.append(self._families[key])
+                families.append(self._families.get(key) or self._families.setdefault(key, _Family(memory)))
             watched = self._jobs[job.id] = _Watched(families)
         return watched
 
-    def _count(self, watched: _Watched, ended: float) -> None:
-        stretch = watched.stretch
+    def _count_survival(self, watched: _Watched, until: int) -> list[_Family]:
+        """Count the job as having passed every stretch before `until`, and return its families."""
+        passed = range(watched.stretch, until)
         for family in watched.families:
-            family.reached[stretch] = family.reached[stretch] * family.keep + 1
-            family.ended[stretch] = family.ended[stretch] * family.keep + ended
-        watched.stretch += 1
-        self._observations += 1
-        self.informed = True
-
-    def _chances(self, family: _Family) -> list[float]:
-        if family.as_of != self._observations:
-            wider, trust = self._chances(family.wider) if family.wider else _PRIOR, self.trust
-            family.chances = [
-                (ended + trust * chance) / (reached + trust)
-                for ended, reached, chance in zip(family.ended, family.reached, wider, strict=True)
-            ]
-            family.as_of = self._observations
-        return family.chances
-
-
-def _traits(job: Job) -> list[Hashable]:
-    """What narrows a job's family at each step. With no user, its team or its cluster stands in."""
-    traits: list[Hashable] = [job.user or job.team or job.cluster, job.request.gpus]
-    particulars = _DIGITS.sub("", job.name), job.request.cpus, job.time_limit
-    return [*traits, particulars]
+            reached, ended, kept = family.reached, family.ended, family.kept
+            for stretch in passed:
+                reached[stretch] = reached[stretch] * kept + 1
+                ended[stretch] *= kept
+            family.counted += 1
+        watched.stretch, self.informed = until, True
+        return watched.families

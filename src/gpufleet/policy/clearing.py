@@ -133,9 +133,14 @@ class _Search:
         return None
 
     def _clear_every_gpu(self, node: NodeState, piece: Piece) -> Clearing | None:
-        leaving = [slot for slot in node.slots if slot.devices]
-        cost = self.total([self.price(slot) for slot in leaving]) if leaving else 0.0
-        return Clearing(cost, node, piece, 1, leaving) if cost < math.inf else None
+        prices, leaving = [], []
+        for slot in node.slots:
+            if slot.devices:
+                if (price := self.price(slot)) == math.inf:
+                    return None
+                prices.append(price)
+                leaving.append(slot)
+        return Clearing(self.total(prices) if prices else 0.0, node, piece, 1, leaving)
 
     def _cost_of(self, clearings: Iterable[Clearing]) -> float:
         return self.total([clearing.cost for clearing in clearings])

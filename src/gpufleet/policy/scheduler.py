@@ -114,12 +114,11 @@ class Scheduler:
             self._stages.reserve.begin(queue)
         blocker = self._stages.walk.walk(queue, self._attempt)
         if blocker and len(queue.not_behind) > 1:
-            behind = Reason(Cause.BEHIND, other=blocker.job.id)
-            aside = [line for line in queue.not_behind if line.keys and self.state.quotas.over_limit(line.keys[0][-1])]
-            for line in queue.not_behind:
-                if line.keys and line is not blocker.line and line not in aside:
-                    self._say(line, behind)
-            queue.not_behind = dict.fromkeys([blocker.line, *aside])
+            behind, lines = Reason(Cause.BEHIND, other=blocker.job.id), queue.not_behind
+            queue.not_behind = {blocker.line: None}
+            for line in lines:
+                if line.keys and line is not blocker.line:
+                    self._say(line, self.state.quotas.over_limit(line.keys[0][-1]) or behind)
 
     def _attempt(self, entry: Entry) -> Outcome:
         """Start the job if it fits; else make room for it; else reserve for it and say why it waits."""
@@ -173,5 +172,6 @@ class Scheduler:
     def _say(self, line: Line, reason: Reason) -> None:
         if line.reason is None or line.reason.cause is not reason.cause:
             line.reason = reason
-            line.queue.not_behind[line] = None
             self.state.decisions.append(Blocked(line.id, reason))
+        if reason.cause is not Cause.BEHIND:
+            line.queue.not_behind[line] = None

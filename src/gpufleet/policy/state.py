@@ -1,6 +1,7 @@
 """Everything that a pass knows, and the changes of a job's status. It can be copied or pickled whole."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from heapq import heappop, heappush
 from random import Random
@@ -36,7 +37,8 @@ class State:
                 queue.standing = self._standing
         self.demand = Demand()
         self.entries: dict[str, Entry] = {}
-        self.stoppable = 0  # how many checkpointable jobs hold nodes
+        # The checkpointable jobs that hold nodes, by cluster. Empty until the first has started.
+        self.stoppable: defaultdict[ClusterState, dict[Entry, None]] = defaultdict(dict)
         self.plans: list[Plan] = []
         self.reviews: list[tuple[float, int, Entry]] = []
         self.dirty: dict[Queue, None] = {}  # queues in which something changed since their last walk
@@ -130,7 +132,8 @@ class State:
         entry.working_from = since + self.restart_cost if entry.runs else since
         entry.runs += 1
         entry.notes_until = -math.inf
-        self.stoppable += entry.job.checkpointable
+        if entry.job.checkpointable:
+            self.stoppable[self.ledger.cluster_of(placement)][entry] = None
         if self.has_quotas:
             self.quotas.charge(entry)
         if self.learns:
@@ -261,8 +264,9 @@ class State:
         self.changed(entry.line.queue)
         for stage in self._on_leave:
             stage.on_leave(entry)
+        if entry.job.checkpointable:
+            del self.stoppable[self.ledger.cluster_of(entry.placement)][entry]
         entry.placement, entry.review_at, entry.notes_until = (), math.inf, -math.inf
-        self.stoppable -= entry.job.checkpointable
         if self.has_quotas and not entry.promise:
             self._discharge(entry)
         for plan in self.plans:

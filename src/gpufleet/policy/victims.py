@@ -29,7 +29,7 @@ def find_victims(state: State, entry: Entry, harm: Harm, barred: Barred) -> Evic
     prices = _Prices(state, entry, harm)
     best: tuple[float, list[Entry], ClusterState, NodeSet] | None = None
     for cluster, nodes in entry.shape.options.items():
-        nodes &= ~barred.get(cluster, 0)
+        nodes &= _worth_a_look(state, entry, cluster, prices) & ~barred.get(cluster, 0)
         if clearings := cheapest_clearings(entry.shape, cluster, nodes, prices.of_slot, sum):
             ids = dict.fromkeys(slot.job for clearing in clearings for slot in clearing.leaving)
             victims = [state.entries[job] for job in ids]
@@ -43,6 +43,18 @@ def harm_by_right(entry: Entry, victim: Entry) -> float:
     """Between 0 and 1, for a victim of priority or reclaim: the further below the waiting job, the less."""
     below = entry.job.priority - victim.job.priority
     return 0.5 - math.atan(below) / math.pi
+
+
+def _worth_a_look(state: State, entry: Entry, cluster: ClusterState, prices: "_Prices") -> NodeSet:
+    """The nodes of possible victims, and for a job of several pieces those that have room already."""
+    shape, nodes = entry.shape, state.ledger.nodes
+    in_one_piece = shape.copies == 1 and (shape.worker or shape.cards <= cluster.by_size[-1][0])
+    found = 0 if in_one_piece else cluster.candidates(shape.worker or shape.piece(1))
+    for other in state.stoppable[cluster]:
+        if prices.of_job(other) < math.inf:
+            for slot in other.placement:
+                found |= nodes[slot.node].bit
+    return found
 
 
 def _verify(
@@ -62,16 +74,14 @@ def _verify(
         placement = state.fit(entry, cluster, nodes)
         if placement is None:
             return None
-        needed = []
-        for victim in sorted(victims, key=prices.of_job, reverse=True):
+        needed = victims.copy()
+        for victim in sorted(victims, key=prices.of_job, reverse=True) if len(victims) > 1 else ():
             ledger.book(victim.placement)
-            if elsewhere := len(victims) > 1 and state.fit(
-                entry, cluster, entry.shape.options[cluster] & ~barred.get(cluster, 0)
-            ):
+            if elsewhere := state.fit(entry, cluster, entry.shape.options[cluster] & ~barred.get(cluster, 0)):
                 placement = elsewhere
+                needed.remove(victim)
             else:
                 ledger.release(victim.placement)
-                needed.append(victim)
     return Eviction(sum(map(prices.of_job, needed)), needed, placement)
 
 

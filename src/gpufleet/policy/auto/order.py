@@ -10,7 +10,7 @@ from gpufleet.model.units import GPU, HOUR
 from gpufleet.policy.queue import Entry
 from gpufleet.policy.stage import Order
 
-_SHORTEST_REVIEW = 64.0
+_SHORTEST_REVIEW = 128.0
 _SMALLEST_GPUS = 0.1
 
 
@@ -34,9 +34,7 @@ class ExpectedWork(Order):
         if not entry.placement:
             return self._rank(entry)
         notes = self.state.notes(entry)
-        if "rank" not in notes:
-            notes["rank"] = self._rank(entry)
-        return notes["rank"]
+        return notes.get("rank") or notes.setdefault("rank", self._rank(entry))
 
     def review_at(self, entry: Entry) -> float:
         """At steps that grow with the wait, on a grid so that jobs share their wake-ups."""
@@ -53,6 +51,8 @@ class ExpectedWork(Order):
             time = forecast.time_per_finish(ran, state.restart_cost)
         else:
             time = forecast.mean_remaining(ran, self.horizon)
+            if time > self.horizon / 2:  # the median may lie beyond the cut
+                time = max(time, forecast.remaining(ran))
         hours = max(0.0, state.now - job.submit_time - ran) / HOUR
         gpus = max(job.request.gpus / GPU, _SMALLEST_GPUS)
         return float((1 + time) * gpus**self.size / (1 + self.ageing * hours**self.ageing_power))

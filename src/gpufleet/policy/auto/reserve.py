@@ -21,17 +21,19 @@ class Weighed(Reserve):
     Going second, its own line waits for the reservation and for the gang. Each delay counts once for every job in
     the line, and more with `ageing` times the square of the hours waited, so every reservation ends up firm.
 
-    A gang is a job of `gang` GPUs or more and twice the other's size. Any job that has waited for
-    `patience` seconds is treated as one.
+    A gang is a job of `gang` GPUs or more and twice the other's size. It is not protected from jobs that
+    could be stopped for it later. After `patience` seconds of waiting, any job is protected from all.
     """
 
     uses_estimates = True
 
     gang: Annotated[int, Ge(1)] = 8
-    patience: Annotated[float, Ge(0)] = DAY
+    patience: Annotated[float, Ge(0)] = DAY / 2
     ageing: Annotated[float, Ge(0)] = 0.03
     horizon: Annotated[float, Gt(0)] = DAY
     k: float = 1.0
+    nc: float = 1.0
+    cap: float = 1e9
 
     def begin(self, queue: Queue) -> None:
         self._overdue: Entry | None = None
@@ -42,11 +44,11 @@ class Weighed(Reserve):
             self._overdue = entry
 
     def barred(self, entry: Entry) -> tuple[Barred, Reason] | None:
-        room = self.state.stages.room
-        if room and room.may_stop_later(entry):
-            return None  # it is in nobody's way for longer than it takes to stop it
         holder = self._gang_beside(entry) or self._overdue
         if holder is None:
+            return None
+        room = self.state.stages.room
+        if room and room.may_stop_later(entry) and self.state.now - holder.since < self.patience:
             return None
         if holder not in self._reservations:
             self._reservations[holder] = earliest_fit(holder, partial(roughly_free_in, self.state))
@@ -58,7 +60,7 @@ class Weighed(Reserve):
     def _gang_beside(self, entry: Entry) -> Entry | None:
         """The first waiting gang, even one that stands behind this job: small jobs nearly always rank first."""
         least, priority = max(self.gang, 2 * entry.shape.cards), entry.job.priority
-        for *_, other in entry.line.queue.heads:
+        for _, _, _, other in entry.line.queue.heads:
             if other.shape.cards >= least and other.job.priority >= priority and self._as_entitled(other, entry):
                 return other
         return None

@@ -17,8 +17,8 @@ from gpufleet.policy.shape import Shape
 from gpufleet.policy.stage import Barred, MakeRoom
 from gpufleet.policy.victims import Eviction, find_victims, harm_by_right
 
-# Harms. A stop also costs the share that the waiting job's rank is of the victim's.
-_MOVE, _STOP = 0.05, 0.2
+# Harms. A stop also costs the fraction that the waiting job's rank is of the victim's.
+_MOVE, _EACH_GPU, _STOP = 0.05, 0.001, 0.2
 _TRIES = 3
 
 
@@ -46,6 +46,8 @@ class Cheapest(MakeRoom):
 
     def plan(self, entry: Entry, barred: Barred) -> Plan | None:
         search = _Search(self, entry)
+        if not search.promising():
+            return None
         for _ in range(_TRIES):
             eviction = find_victims(self.state, entry, search.harm, barred)
             if eviction is None:
@@ -79,15 +81,30 @@ class _Search:
         self.spared: set[Entry] = set()
         self._stage, self._state, self._entry = stage, stage.state, entry
         # Moves alone free no GPUs, so they can help only if enough are idle already.
-        self._scattered = sum(cluster.idle for cluster in entry.shape.options) >= entry.shape.cards
+        self._scattered = stage.moves and sum(cluster.idle for cluster in entry.shape.options) >= entry.shape.cards
         self._refuges: dict[Shape, dict[ClusterState, NodeSet]] = {}
+
+    def promising(self) -> bool:
+        """Whether enough GPUs might be had at all. Most searches are vain, and this finds that out cheaply."""
+        state, entry = self._state, self._entry
+        if self._scattered or state.plans or state.has_quotas or not entry.shape.cards:
+            return True
+        rank, priority, least = state.stages.order.rank, entry.job.priority, self._stage.margin * entry.key[1]
+        for cluster in entry.shape.options:
+            short = entry.shape.cards - cluster.idle
+            for other in state.stoppable[cluster]:
+                if rank(other) > least or other.job.priority < priority:
+                    short -= other.shape.cards or other.shape.copies
+                if short <= 0:
+                    return True
+        return False
 
     def harm(self, victim: Entry) -> float:
         if victim in self.spared:
             return math.inf
         harm = self.harm_of_stop(victim)
         if harm > _MOVE and (self._scattered or harm < math.inf) and self._could_move(victim):
-            return _MOVE
+            return _MOVE + _EACH_GPU * victim.shape.cards
         return harm
 
     def harm_of_stop(self, victim: Entry) -> float:
@@ -103,6 +120,10 @@ class _Search:
         """The waiting job's place, and a new one for each victim that fits elsewhere."""
         state, starts = self._state, {self._entry: eviction.placement}
         movers = [victim for victim in eviction.victims if victim.status is RUNNING and self._stage.moves]
+        free = sum(victim.shape.cards for victim in eviction.victims) - self._entry.shape.cards
+        movers = [each for each in movers if any(each.shape.cards <= c.idle + max(free, 0) for c in each.shape.options)]
+        if not movers:
+            return starts
         movers.sort(key=lambda victim: (self.harm_of_stop(victim) < math.inf, -victim.shape.request.gpus))
         with state.ledger.trial():
             for victim in eviction.victims:

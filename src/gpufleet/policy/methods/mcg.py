@@ -103,6 +103,8 @@ class AdaptiveWindow(Walk):
                     if not self.skip and outcome is BLOCKED:
                         return entry
                     blocked.add(entry.line)
+                elif queue.standing:
+                    break  # the start has changed its team's standing
         return None
 
     def window(self, queue: Queue, lines: list[Line]) -> list[Entry]:
@@ -121,4 +123,5 @@ class AdaptiveWindow(Walk):
                 budget -= self.tie_cost if scores[line] - best <= _SAME_SCORE else 1
             if budget < 0:
                 break
-        return sorted(window, key=lambda entry: scores[entry.line])
+        # A better score does not outweigh quota, priority or fair share, which is all of a seat but its last three.
+        return sorted(window, key=lambda entry: (*queue.seat(entry.key)[:-3], scores[entry.line]))

@@ -1,0 +1,39 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+pytest.register_assert_rewrite("support")
+
+# No shrinking: most examples grow from one seed, which has no simpler form.
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=40, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=600)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def _missing(why):
+    """A skip for users, but a failure in CI, which must run everything."""
+    (pytest.fail if os.environ.get("GPUFLEET_NO_SKIPS") else pytest.skip)(why)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(os.environ.get("GPUFLEET_SHARED", Path(__file__).parents[2] / "shared")).resolve()
+    if not (folder / "reference.py").exists():
+        _missing(f"the real traces are not in {folder}; set GPUFLEET_SHARED")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if path is None:
+        _missing("no Chromium on PATH")
+    return path
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

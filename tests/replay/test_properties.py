@@ -1,0 +1,100 @@
+"""What must hold for every preset, on random fleets and traces."""
+
+import pickle
+from unittest.mock import patch
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpufleet import simulate
+from gpufleet.policy.gang import fit_gang
+from gpufleet.policy.methods.plain import Tightest
+from gpufleet.policy.presets import PRESETS
+from gpufleet.policy.scheduler import Scheduler
+
+from support.build import trace_of
+from support.invariants import check_run, check_state
+from support.strategies import fleets, job_lists, options
+
+
+POLICIES = [*PRESETS, "auto-clairvoyant"]
+fewer = settings(max_examples=settings().max_examples // 3)
+step = Scheduler.step
+
+
+def replay(jobs, fleet, policy, watch=None, **chosen):
+    def watched(scheduler, now, events):
+        return watch(scheduler, now, events) if watch else step(scheduler, now, events)
+
+    name, _, variant = policy.partition("-") if policy.startswith("auto") else (policy, "", "")
+    with patch.object(Scheduler, "step", watched):
+        return simulate(trace_of(jobs), fleet, name, clairvoyant=variant == "clairvoyant", **chosen)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@fewer
+@given(fleets(), job_lists(), options, st.sampled_from([None, None, 20_000]))
+def test_nothing_is_overbooked_and_no_job_is_lost(policy, fleet, jobs, chosen, mtbf):
+    def checked(scheduler, now, events):
+        decisions = step(scheduler, now, events)
+        check_state(scheduler.state)
+        return decisions
+
+    run = replay(jobs, fleet, policy, checked, node_mtbf=mtbf, **chosen)
+    assert sorted(run.jobs["job_id"]) == sorted(job["job_id"] for job in jobs)
+    check_run(run)
+
+
+@pytest.mark.parametrize("policy", [name for name, recipe in PRESETS.items() if not recipe.clairvoyant])
+@fewer
+@given(fleets(), job_lists(), job_lists(), options, st.floats(0.2, 1))
+def test_changing_anything_after_a_time_changes_no_decision_before_it(policy, fleet, jobs, others, chosen, share):
+    time = int(share * jobs[-1]["submit_time"]) + 0.25
+
+    def decisions_before(these):
+        log = []
+
+        def logged(scheduler, now, events):
+            decisions = step(scheduler, now, events)
+            if now < time:
+                log.append((now, decisions))
+            return decisions
+
+        return log, replay(these, fleet, policy, logged, **chosen)
+
+    log, run = decisions_before(jobs)
+    unfinished = set(run.jobs.filter(pl.col("end_time") > time)["job_id"])
+    past = [job for job in jobs if job["submit_time"] < time]
+    past = [job | {"duration": job["duration"] * 3 + 7} if job["job_id"] in unfinished else job for job in past]
+    future = [job | {"job_id": f"x{job['job_id']}", "submit_time": job["submit_time"] + time} for job in others]
+    assert decisions_before(past + future)[0] == log
+
+
+@pytest.mark.parametrize("policy", ["auto", "easy", "mcg", "random", "defrags", "tiresias"])
+@settings(max_examples=4)
+@given(fleets(), job_lists(most=20), options)
+def test_a_saved_scheduler_decides_as_the_original_does(policy, fleet, jobs, chosen):
+    def with_copy(scheduler, now, events):
+        saved = pickle.loads(pickle.dumps(scheduler))
+        decisions = step(scheduler, now, events)
+        assert step(saved, now, events) == decisions
+        return decisions
+
+    replay(jobs, fleet, policy, with_copy, **chosen)
+
+
+@fewer
+@given(fleets(teams=False), job_lists(), st.sampled_from(["fgd", "best-fit", "random", "mcg", "stbf", "auto"]))
+def test_no_placement_stage_refuses_a_job_that_fits(fleet, jobs, policy):
+    def compared(scheduler, now, events):
+        decisions = step(scheduler, now, events)
+        state, plain = scheduler.state, Tightest()
+        for entry in state.entries.values():
+            for cluster, nodes in entry.shape.options.items():
+                fits = fit_gang(entry, cluster, nodes, plain, state.ledger)
+                assert bool(state.fit(entry, cluster, nodes)) == bool(fits)
+        return decisions
+
+    replay(jobs[:20], fleet, policy, compared)

@@ -1,0 +1,119 @@
+"""Checks that hold after every pass, and of every finished run, worked out afresh from first principles."""
+
+from collections import Counter, defaultdict
+
+import pytest
+
+from gpufleet.model.units import CPU, GPU
+from gpufleet.policy.queue import DRAINING, WAITING
+
+
+def snapshot(ledger):
+    nodes = [(node.up, node.used[:], node.idle, node.cpus, node.memory, node.slots[:]) for node in ledger.nodes]
+    return nodes, [(c.by_idle[:], c.idle, c.held, c.shared) for c in ledger.clusters.values()]
+
+
+def check_ledger(ledger):
+    """Every total and index follows from the slots."""
+    for node in ledger.nodes:
+        assert node.used == [sum(s.share for s in node.slots if device in s.devices) for device in range(node.size)]
+        assert node.idle == node.used.count(0)
+        assert node.cpus == node.spec.cpus - sum(slot.cpus for slot in node.slots)
+        assert node.memory == node.spec.memory - sum(slot.memory for slot in node.slots)
+    for cluster in ledger.clusters.values():
+        up = [node for node in cluster.nodes if node.up]
+        assert cluster.by_idle == [sum(n.bit for n in up if n.idle == idle) for idle in range(len(cluster.by_idle))]
+        assert cluster.idle == sum(node.idle for node in up)
+        assert cluster.held == sum(sum(node.used) for node in cluster.nodes)
+        assert cluster.shared == sum(node.bit for node in up if any(slot.share < GPU for slot in node.slots))
+
+
+def check_state(state):
+    check_ledger(state.ledger)
+    entries = state.entries.values()
+    booked = sorted(slot for node in state.ledger.nodes for slot in node.slots)
+    assert booked == sorted(slot for entry in entries for slot in (*entry.placement, *entry.promise))
+
+    # Neither what runs now, nor what will run once the victims have left, is overbooked.
+    now = [slot for entry in entries for slot in entry.placement]
+    later = [slot for e in entries for slot in (e.promise if e.promise or e.status is DRAINING else e.placement)]
+    for slots in (now, later):
+        for node in state.ledger.nodes:
+            here = [slot for slot in slots if slot.node == node.number]
+            assert all(sum(s.share for s in here if device in s.devices) <= GPU for device in range(node.size))
+            assert sum(slot.cpus for slot in here) <= node.spec.cpus
+            assert sum(slot.memory for slot in here) <= node.spec.memory
+
+    queues = set(state.catalog.queue_of.values())
+    queued = [entry.job.id for queue in queues for entry in queue.in_order(queue.lines)]
+    assert sorted(queued) == sorted(entry.job.id for entry in entries if entry.status is WAITING)
+    assert all(entry.line.reason for entry in entries if entry.status is WAITING)
+    if state.has_quotas:
+        held = Counter()
+        for slot in later:
+            held[state.entries[slot.job].job.team] += len(slot.devices) * slot.share
+        assert +held == +state.quotas.held
+        assert all(team.limit is None or held[team.name] <= team.limit for team in state.fleet.teams)
+
+
+def check_run(run):
+    """The tables tell a story that could have happened."""
+    jobs = {job["job_id"]: job for job in run.jobs.to_dicts()}
+    nodes = dict(zip(run.fleet.places, run.fleet.nodes, strict=True))
+    stays = defaultdict(lambda: defaultdict(list))
+    for row in run.allocations.to_dicts():
+        stays[row["job_id"]][row["run"]].append(row)
+    for name, job in jobs.items():
+        assert (job["state"] == "finished") == (name in stays) == (job["reason"] == "")
+        if name in stays:
+            _check_job(job, list(stays[name].values()), nodes, run)
+    _check_capacity(jobs, stays, nodes)
+
+
+def _check_job(job, stays, nodes, run):
+    free_from, worked, waited = job["submit_time"], 0.0, 0.0
+    for number, rows in enumerate(stays):
+        ((cluster, start, end),) = {(row["cluster"], row["start_time"], row["end_time"]) for row in rows}
+        used = [nodes[cluster, row["node"]] for row in rows]
+        assert free_from <= start <= end
+        assert sum(row["gpus"] for row in rows) == pytest.approx(job["gpus"])
+        if job["workers"]:
+            assert len(rows) == job["workers"]
+        else:
+            assert sum(row["gpus"] < node.gpus for row, node in zip(rows, used, strict=True)) <= 1
+        if job["gpu_type"] and job["gpus"]:
+            assert {node.gpu_type for node in used} <= set(job["gpu_type"].split("|"))
+        if run.summary["routing"] == "home":
+            assert cluster == job["cluster"]
+        elif job["allowed_clusters"]:
+            assert cluster in job["allowed_clusters"].split("|")
+        for where, node, down, up in run.outages.iter_rows():
+            assert where != cluster or node not in [n.name for n in used] or end <= down or up <= start
+        worked += max(0.0, end - start - run.summary["restart_cost"] * bool(number))
+        waited, free_from = waited + start - free_from, end
+    assert worked == pytest.approx(job["duration"] + job["lost_seconds"], abs=1e-3)
+    assert job["delay"] == pytest.approx(free_from - job["submit_time"] - job["duration"], abs=1e-3)
+    waits = run.waits.filter(job_id=job["job_id"])
+    assert (waits["end_time"] - waits["start_time"]).sum() == pytest.approx(waited, abs=1e-3)
+    stops = run.stops.filter(job_id=job["job_id"])
+    assert len(stops) == job["restarts"] == len(stays) - 1
+    assert job["checkpointable"] or set(stops["cause"]) <= {"node-failed"}
+
+
+def _check_capacity(jobs, stays, nodes):
+    changes = defaultdict(list)
+    for name, runs in stays.items():
+        for rows in runs.values():
+            for row in rows:
+                job, node, devices = jobs[name], (row["cluster"], row["node"]), row["devices"].split()
+                part = row["gpus"] / job["gpus"] if job["gpus"] else 1 / len(rows)
+                amounts = {(node, device, 1): row["gpus"] / len(devices) for device in devices}
+                amounts[node, "cpus", nodes[node].cpus / CPU] = job["cpus"] * part
+                amounts[node, "memory", nodes[node].memory] = job["memory_bytes"] * part
+                for key, amount in amounts.items():
+                    changes[key] += [(row["start_time"], amount), (row["end_time"], -amount)]
+    for (*_, capacity), events in changes.items():
+        held = 0.0
+        for _, amount in sorted(events):
+            held += amount
+            assert held <= capacity * (1 + 1e-9)

@@ -1,0 +1,68 @@
+"""Random fleets, traces and options."""
+
+from hypothesis import strategies as st
+
+from gpufleet.model.fleet import Cluster, Fleet, Node, Team
+from gpufleet.model.units import CPU, GIB, GPU, UNLIMITED
+
+
+@st.composite
+def fleets(draw, teams=True):
+    def node(name):
+        return Node(
+            name,
+            draw(st.sampled_from([8, 8, 8, 4, 4, 6, 2, 0])),
+            draw(st.sampled_from(["A", "A", "B"])),
+            draw(st.sampled_from([UNLIMITED, 32 * CPU, 12 * CPU])),
+            draw(st.sampled_from([UNLIMITED, 64 * GIB])),
+        )
+
+    sizes = draw(st.lists(st.integers(1, 4), min_size=1, max_size=3))
+    clusters = [Cluster(f"c{c}", tuple(node(f"n{n}") for n in range(count))) for c, count in enumerate(sizes)]
+    clusters[0] = Cluster("c0", (*clusters[0].nodes, Node("last", 8, "A")))
+    quotas = [(), (Team("red", 8 * GPU, 16 * GPU), Team("blue", 4 * GPU, weight=2))]
+    return Fleet(tuple(clusters), draw(st.sampled_from(quotas)) if teams else ())
+
+
+@st.composite
+def job_lists(draw, most=40):
+    """Hypothesis draws a seed: its own choices lean to small, alike values, which never fill a fleet."""
+    random = draw(st.randoms(use_true_random=True))
+    jobs, time = [], 0
+    for number in range(draw(st.sampled_from([most, most, most // 2, 3]))):
+        time += random.choice([0, 0, 1, 40, 300, 2000])
+        workers = random.choice([0, 0, 0, 0, 1, 2, 3])
+        each = random.choice([0, 0.25, 0.5, 1, 2, 4] if workers else [0, 0.3, 0.5, 1, 1, 1, 2, 3, 4, 7, 8, 8, 12, 16])
+        gpus = each * max(workers, 1)
+        gpus = gpus if gpus < 1 or gpus == int(gpus) else max(workers, 1)
+        duration = random.choice([0, 10, 100.5, 1000, 3000, 20000, 90000])
+        jobs.append(
+            {
+                "job_id": f"j{number}",
+                "submit_time": time,
+                "duration": float(duration),
+                "gpus": float(gpus),
+                "workers": workers,
+                "cpus": random.choice([0, 0, 1, 6, 20]),
+                "memory": random.choice([0, 0, 8, 40]),
+                "gpu_type": random.choice([None, None, None, "A", "B", "A|B"]),
+                "cluster": random.choice(["c0", "c0", "c1"]) if number else "c0",
+                "allowed_clusters": random.choice([None, None, None, "c0", "c1|c2"]),
+                "user": random.choice("uvw"),
+                "team": random.choice(["red", "blue", None]),
+                "priority": random.choice([0, 0, 0, 1, -1]),
+                "time_limit": random.choice([None, None, 3000]),
+                "checkpointable": random.random() < 0.7,
+            }
+        )
+    return jobs
+
+
+options = st.fixed_dictionaries(
+    {
+        "routing": st.sampled_from(["any", "home"]),
+        "restart_cost": st.sampled_from([60, 0]),
+        "seed": st.integers(0, 9),
+        "settings": st.sampled_from([{}, {}, {"share": "recent-use"}, {"walk.skip": True}, {"walk.skip": False}]),
+    }
+)

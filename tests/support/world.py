@@ -1,0 +1,116 @@
+"""A scheduler that is fed events by hand, for scenarios of about ten lines."""
+
+from dataclasses import dataclass
+
+from gpufleet.estimate.clairvoyant import Clairvoyant
+from gpufleet.model import decisions
+from gpufleet.model.events import Cancelled, Finished, Found, NodeChanged, Stopped, Submitted
+from gpufleet.model.job import Job, Request
+from gpufleet.model.units import CPU, DAY, GPU
+from gpufleet.policy import registry
+from gpufleet.policy.scheduler import Scheduler
+from gpufleet.policy.shape import Shape
+from gpufleet.study.inputs import as_recipes
+
+from support.build import fleet_of
+from support.invariants import check_state
+
+
+@dataclass(frozen=True)
+class Start:
+    job: str
+    on: str
+
+
+@dataclass(frozen=True)
+class Move:
+    job: str
+    to: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    job: str
+
+
+@dataclass(frozen=True)
+class Reject:
+    job: str
+    why: str
+
+
+class World:
+    """Jobs that are told to stop have done so by the next step, unless `slow_exits` leaves that to `exit`."""
+
+    def __init__(self, nodes, policy, settings=None, teams=(), clairvoyant=False, slow_exits=False, **node_settings):
+        (recipe,) = as_recipes([policy], settings)
+        self.fleet, self.now = fleet_of(nodes, teams, **node_settings), 0.0
+        self._durations, self._events, self._slow_exits = {}, [], slow_exits
+        estimator = Clairvoyant(self._durations) if clairvoyant or recipe.clairvoyant else None
+        self.scheduler = Scheduler(self.fleet, registry.build(recipe, estimator))
+        self.state = self.scheduler.state
+        self._names = [node.name for node in self.fleet.nodes]
+
+    def running(self, jobs=None, /, *, for_seconds=600.0, **more):
+        """Each job is `name=(gpus, node)`. Other keywords are those of `submit`, for all of them."""
+        jobs = (jobs or {}) | {name: value for name, value in more.items() if isinstance(value, tuple)}
+        for name, (gpus, node) in jobs.items():
+            job = self._job(name, gpus, -for_seconds, **{key: value for key, value in more.items() if key not in jobs})
+            shape = Shape(job.request, self.state.ledger)
+            slot = self.state.ledger.nodes[self._names.index(node)].slot_for(name, shape.worker or shape.piece(gpus))
+            assert self._tell([Found(job, (slot,), self.now - for_seconds)]) == []
+
+    def submit(self, name, gpus, **details):
+        self._events.append(Submitted(self._job(name, gpus, self.now, **details)))
+
+    def finish(self, *names):
+        self._events += map(Finished, names)
+
+    def cancel(self, *names):
+        self._events += map(Cancelled, names)
+
+    def exit(self, *names):
+        self._events += map(Stopped, names)
+
+    def set_node(self, node, up):
+        self._events.append(NodeChanged(self._names.index(node), up))
+
+    def step(self, after=0.0):
+        self.now += after
+        events, self._events = self._events, []
+        return self._tell(events)
+
+    def cause(self, job):
+        return self.scheduler.reason(job).cause
+
+    def assert_settled(self):
+        """Nothing oscillates: five more rounds, each looking at every job afresh, change nothing."""
+        for _ in range(5):
+            for queue in self.state.catalog.queue_of.values():
+                self.state.changed(queue)
+            assert self.step(after=31) == []
+
+    def _job(self, name, gpus, time, cpus=0, workers=0, gpu_type=None, clusters=(), duration=DAY, **labels):
+        self._durations[name] = duration
+        types = (gpu_type,) if gpu_type else ()
+        return Job(name, time, Request(round(gpus * GPU), cpus * CPU, 0, workers, types, tuple(clusters)), **labels)
+
+    def _tell(self, events):
+        told = []
+        for decision in self.scheduler.step(self.now, events):
+            match decision:
+                case decisions.Start(job, placement):
+                    told.append(Start(job, self._where(placement)))
+                case decisions.Move(job, placement):
+                    told.append(Move(job, self._where(placement)))
+                case decisions.Preempt(job):
+                    told.append(Stop(job))
+                case decisions.Reject(job, reason):
+                    told.append(Reject(job, str(reason)))
+        if not self._slow_exits:
+            self.exit(*(each.job for each in told if isinstance(each, Move | Stop)))
+        check_state(self.state)
+        return told
+
+    def _where(self, placement):
+        return " ".join(self._names[slot.node] for slot in placement)
