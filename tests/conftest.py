@@ -8,7 +8,15 @@ from hypothesis import HealthCheck, Phase, settings
 pytest.register_assert_rewrite("support")
 
 # No shrinking: most examples grow from one seed, which has no simpler form.
-settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=40, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=600)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

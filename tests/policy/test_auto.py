@@ -9,8 +9,16 @@ from support.world import Move, Start, Stop, World
 
 
 def test_a_users_short_jobs_go_before_anothers_long_ones_with_no_duration_known():
-    past = [(f"{user}{i}", i, length, 0, {"user": user}) for user, length in (("slow", 9000), ("quick", 30)) for i in range(9)]
-    now = [("busy", 10_000, 100, 8), ("slow", 10_001, 50, 8, {"user": "slow"}), ("quick", 10_002, 50, 8, {"user": "quick"})]
+    past = [
+        (f"{user}{i}", i, length, 0, {"user": user})
+        for user, length in (("slow", 9000), ("quick", 30))
+        for i in range(9)
+    ]
+    now = [
+        ("busy", 10_000, 100, 8),
+        ("slow", 10_001, 50, 8, {"user": "slow"}),
+        ("quick", 10_002, 50, 8, {"user": "quick"}),
+    ]
     starts = column(simulate(trace_of(past + now), fleet_of([8]), "auto"), "start_time")
     assert (starts["quick"], starts["slow"]) == (10_100, 10_150)
 

@@ -57,7 +57,9 @@ def test_a_preset_that_stops_jobs_warns_when_none_is_checkpointable():
 
 
 def test_easy_without_time_limits_goes_by_each_users_history():
-    past = [(f"{u}{i}", i, d, 0, {"user": u}) for u, d in (("quick", 10), ("slow", 5000), ("mid", 900)) for i in range(3)]
+    past = [
+        (f"{u}{i}", i, d, 0, {"user": u}) for u, d in (("quick", 10), ("slow", 5000), ("mid", 900)) for i in range(3)
+    ]
     now = [("a", 6000, 900, 4, {"user": "mid"}), ("head", 6001, 10, 8)]
     backfill = [("slow", 6002, 10, 2, {"user": "slow"}), ("quick", 6003, 10, 2, {"user": "quick"})]
     starts = column(simulate(trace_of(past + now + backfill), fleet_of([8]), "easy"), "start_time")

@@ -18,7 +18,6 @@ from support.build import trace_of
 from support.invariants import check_run, check_state
 from support.strategies import fleets, job_lists, options
 
-
 POLICIES = [*PRESETS, "auto-clairvoyant"]
 fewer = settings(max_examples=settings().max_examples // 3)
 step = Scheduler.step

@@ -30,7 +30,7 @@ def job_lists(draw, most=40):
     random = draw(st.randoms(use_true_random=True))
     jobs, time = [], 0
     for number in range(draw(st.sampled_from([most, most, most // 2, 3]))):
-        time += random.choice([0, 0, 1, 40, 300, 2000])
+        time += random.choice([0, 0, 1, 40, 300, 2000]) if number else 0
         workers = random.choice([0, 0, 0, 0, 1, 2, 3])
         each = random.choice([0, 0.25, 0.5, 1, 2, 4] if workers else [0, 0.3, 0.5, 1, 1, 1, 2, 3, 4, 7, 8, 8, 12, 16])
         gpus = each * max(workers, 1)

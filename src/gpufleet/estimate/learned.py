@@ -24,7 +24,9 @@ from gpufleet.model.units import DAY
 Stretches = list[tuple[float, float]]
 
 # Before any job has been seen: a tail as heavy as GPU jobs have, which thins out after half a day.
-_PRIOR = [(width, 0.05 if edge < 32 else 0.17 if edge < DAY / 2 else 0.5) for edge, width in zip(EDGES, WIDTHS, strict=False)]
+_PRIOR = [
+    (width, 0.05 if edge < 32 else 0.17 if edge < DAY / 2 else 0.5) for edge, width in zip(EDGES, WIDTHS, strict=False)
+]
 _FIRST_LOOK = stretch_of(256)  # most jobs end sooner, and are counted then in one go
 _DIGITS = re.compile(r"\d+")
 _EVERYONE_REMEMBERS, _WIDE_FAMILIES_REMEMBER = 2000, 200

@@ -52,7 +52,9 @@ def rewind(run: Run, time: float) -> Scheduler:
         worked = sum(max(0.0, end - start - how["restart_cost"] * bool(number)) for number, start, end in sorted(over))
         held = own.filter(pl.col("end_time") > time)
         since = held["start_time"][0] if len(held) else max((end for *_, end in over), default=job.submit_time)
-        events.append(Found(job, _placement(job, held, numbers), since, len(over), worked - lost.get(job.id, 0.0)))
+        events.append(
+            Found(job, _placement(job, held, numbers), since, len(over), max(0.0, worked - lost.get(job.id, 0.0)))
+        )
     scheduler.step(time, events)
     return scheduler
 

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/.product
+	$(BIN)/gpufleet demo
+
+test: .venv/.tools
+	$(BIN)/pytest -n auto
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# SECTIONS="speed venus" runs only those.
+bench: .venv/.product .venv-accasim/.installed
+	ACCASIM_PYTHON=.venv-accasim/bin/python $(BIN)/python -m benchmarks $(SECTIONS)
+
+clean:
+	rm -rf .venv .venv-accasim gpufleet-out
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpufleet needs Python 3.11 or later. Set PYTHON.")'
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/.tools: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@ .venv/.product
+
+.venv-accasim/.installed:
+	$(PYTHON) -m venv .venv-accasim
+	.venv-accasim/bin/python -m pip install --quiet accasim==1.1.3
+	touch $@

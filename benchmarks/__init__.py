@@ -1,0 +1,1 @@
+"""Reruns the figures of docs/results.md. Start it with `make bench`."""

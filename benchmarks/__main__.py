@@ -1,0 +1,46 @@
+import argparse
+import os
+import platform
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+from benchmarks import delay, placement, speed
+from benchmarks.data import Data
+from benchmarks.output import MISSES
+
+# Speed comes first, while no worker is competing for the processor.
+SECTIONS = {
+    "speed": speed.replays,
+    "report": speed.report_size,
+    "known": delay.known_answers,
+    "venus": delay.venus,
+    "others": delay.other_traces,
+    "parts": delay.parts_of_auto,
+    "defrags": delay.defrags,
+    "packing": placement.packing,
+    "mcg": placement.mcg,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Rerun the figures of docs/results.md.")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all by default")
+    names = parser.parse_args().sections or SECTIONS
+    if unknown := set(names) - set(SECTIONS):
+        parser.error(f"unknown section {unknown.pop()}")
+    shared = Path(os.environ.get("GPUFLEET_SHARED", "../shared")).resolve()
+    if not (shared / "reference.py").exists():
+        print(f"Skipped: the traces are not in {shared}. Set GPUFLEET_SHARED.")
+        return
+    print(f"Python {platform.python_version()} on {platform.machine()}, {os.cpu_count()} cores")
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        for name in names:
+            SECTIONS[name](Data(shared), pool)
+    print(f"\nTargets missed: {', '.join(MISSES) or 'none'}")
+    sys.exit(bool(MISSES))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""How long jobs wait under each policy. Every figure but the known answers is the median of five repeats."""
+
+from benchmarks.data import KNOWN_DELAYS, VENUS_TARGETS, submit_repeats
+from benchmarks.output import table, target
+
+KEYS = ["mean_delay", "p99_delay", "max_delay", "large_job_mean_delay", "restarts"]
+HEADER = ["Mean", "p99", "Worst", "32+ GPUs", "Restarts"]
+
+
+def known_answers(data, pool):
+    runs = {case: pool.submit(data.replay, case[0], case[2], routing=case[1]) for case in KNOWN_DELAYS}
+    worst = max(abs(run.result()["mean_delay"] - KNOWN_DELAYS[case]) for case, run in runs.items())
+    target(f"largest error of the {len(runs)} known answers, in seconds", worst, "<=", 0.1)
+
+
+def venus(data, pool):
+    at_home = [(policy, "none") for policy in ("fifo", "sjf", "greedy", "easy", "qssf", "auto")]
+    at_home += [(policy, "all") for policy in ("tiresias", "srtf", "auto")]
+    anywhere = [("greedy", "none"), ("auto", "none"), ("tiresias", "all"), ("auto", "all")]
+    cases = [(policy, "home", stops) for policy, stops in at_home] + [
+        (policy, "any", stops) for policy, stops in anywhere
+    ]
+    found = _measure(data, pool, [("venus", *case) for case in cases])
+    _print("Venus", found)
+    for (routing, stops), limits in VENUS_TARGETS.items():
+        for key, limit in limits.items():
+            target(
+                f"auto, {routing}, checkpoints {stops}, {key}", found["venus", "auto", routing, stops][key], "<=", limit
+            )
+    _against_greedy(found, "venus", "any", "none")
+    _estimates(found)
+
+
+def other_traces(data, pool):
+    settings = [("home", "none"), ("home", "all"), ("any", "none")]
+    cases = [("greedy", "home", "none"), ("greedy", "any", "none"), *(("auto", *setting) for setting in settings)]
+    found = _measure(
+        data, pool, [(name, *case) for name in ("itp", "philly") for case in sorted(cases, key=_by_routing)]
+    )
+    _print("ITP and Philly", found)
+    for name in ("itp", "philly"):
+        for routing, stops in settings:
+            _against_greedy(found, name, routing, stops)
+    _estimates(found)
+
+
+def parts_of_auto(data, pool):
+    parts = {
+        ("home", "all"): [{}, {"order": "attained-service"}, {"room.moves": False}],
+        ("home", "none"): [{}, {"order": "arrival"}, {"place.time": 0}, {"reserve": "none"}],
+        ("any", "none"): [{}, {"cluster": "none"}, {"reserve": "none"}],
+    }
+    runs = [
+        (
+            case,
+            change,
+            submit_repeats(pool, data, "venus", "auto", routing=case[0], checkpointable=case[1], settings=change),
+        )
+        for case, changes in parts.items()
+        for change in changes
+    ]
+    rows = [[_spelt(change), *case, *map(medians().get, KEYS)] for case, change, medians in runs]
+    table("auto on Venus with one part changed", ["Change", "Routing", "Checkpoints", *HEADER], rows)
+
+
+def defrags(data, pool):
+    options = {"routing": "home", "checkpointable": "all"}
+    cases = [("stbf", True, 0), ("defrags", True, 0), ("defrags", True, 60), ("defrags", False, 60)]
+    runs = [
+        submit_repeats(pool, data, "venus", p, clairvoyant=knows, restart_cost=cost, **options)
+        for p, knows, cost in cases
+    ]
+    rows = [
+        [policy, "known" if knows else "estimated", cost, *map(found.get, KEYS), f"{found['fragmentation']:.2%}"]
+        for (policy, knows, cost), found in zip(cases, (medians() for medians in runs), strict=True)
+    ]
+    table("DeFragS on Venus at home", ["Policy", "Durations", "Restart cost", *HEADER, "Fragmentation"], rows)
+    found = data.replay("venus", "defrags", clairvoyant=True, restart_cost=0, **options)
+    print(f"With no jitter: {found['mean_delay']:,.0f} s, {found['fragmentation']:.2%}, {found['restarts']:,} moves")
+    target("defrags, error of the delay", abs(found["mean_delay"] / 10_872 - 1), "<=", 0.03)
+    target("defrags, error of the fragmentation", abs(found["fragmentation"] - 0.0247), "<=", 0.0015)
+
+
+def _measure(data, pool, cases):
+    runs = {case: submit_repeats(pool, data, *case[:2], routing=case[2], checkpointable=case[3]) for case in cases}
+    return {case: medians() for case, medians in runs.items()}
+
+
+def _print(title, found):
+    rows = [[*case, *map(each.get, KEYS), "{:,.0f} to {:,.0f}".format(*each["range"])] for case, each in found.items()]
+    table(title, ["Trace", "Policy", "Routing", "Checkpoints", *HEADER, "Range of the mean"], rows)
+
+
+def _against_greedy(found, name, routing, stops):
+    ours, greedy = found[name, "auto", routing, stops], found[name, "greedy", routing, "none"]
+    for key in ("mean_delay", "large_job_mean_delay"):
+        target(f"auto against greedy, {name}, {routing}, checkpoints {stops}, {key}", ours[key], "<", greedy[key])
+
+
+def _estimates(found):
+    rows = [
+        [
+            name,
+            f"{accuracy['median_factor']:.1f}",
+            f"{accuracy['within_factor_2']:.0%}",
+            f"{accuracy['inside_80_percent_interval']:.0%}",
+        ]
+        for (name, *case), each in found.items()
+        if case == ["auto", "home", "none"] and (accuracy := each["estimates"])
+    ]
+    table("Estimates", ["Trace", "Median factor off", "Within a factor of 2", "Inside the 80% interval"], rows)
+
+
+def _by_routing(case):
+    return case[1] != "home"
+
+
+def _spelt(change):
+    return " ".join(f"`{key}={str(value).lower()}`" for key, value in change.items()) or "none"

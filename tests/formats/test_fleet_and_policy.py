@@ -1,0 +1,95 @@
+import pytest
+from hypothesis import given
+
+from gpufleet import InputError, read_fleet, simulate
+from gpufleet.formats.fleet import fleet_as_yaml
+from gpufleet.model.fleet import Node, Team
+from gpufleet.model.units import CPU, GIB, GPU
+
+from support.build import fleet_of, trace_of, write
+from support.strategies import fleets
+
+
+def test_a_fleet_file():
+    text = """
+    version: 1
+    clusters:
+      - name: 007
+        nodes:
+          - &big {count: 2, gpus: 8, gpu_type: 4090, cpus: 192, memory: 2Ti}
+          - {names: "gpu[09-10]", gpus: 4}
+          - {<<: *big, count: 1, cpus: 0.5}
+    teams:
+      - {name: no, quota: 8, limit: 12.5}
+    """
+    fleet = read_fleet(write("f.yaml", text))
+    assert [node.name for node in fleet.nodes] == ["007-0", "007-1", "gpu09", "gpu10", "007-4"]
+    assert fleet.nodes[-1] == Node("007-4", 8, "4090", CPU // 2, 2048 * GIB)
+    assert fleet.teams == (Team("no", 8 * GPU, 12_500),)
+
+
+@given(fleets())
+def test_a_written_fleet_reads_back_the_same(fleet):
+    assert read_fleet(write("f.yaml", fleet_as_yaml(fleet))) == fleet
+
+
+def pool(text):
+    return f"clusters:\n  - name: a\n    nodes:\n      - {{{text}}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (pool("count: 2, gpu: 8"), "f.yaml, line 4: clusters[0].nodes[0].gpu: unknown key. Did you mean 'gpus'?"),
+        ("clustres: []", "line 1: clustres: unknown key. Did you mean 'clusters'?"),
+        (pool("count: -2, gpus: 8"), "line 4: clusters[0].nodes[0].count: cannot be '-2'."),
+        (pool("count: 2, gpus: 8, cpus: .inf"), "cpus: cannot be '.inf'."),
+        (pool("count: 2, gpus: 8, memory: lots"), "Write a size such as 64Gi"),
+        (pool("count: 2, gpus: 8, gpus: 4"), "this key appears twice"),
+        (pool("gpus: 8"), "give the pool a count, or names"),
+        (pool("count: 3, names: [x, y], gpus: 8"), "there are 2 names"),
+        (pool("names: [x, x], gpus: 8"), "two nodes are named 'x'"),
+        (pool("names: 'x[1-', gpus: 8"), "a host list such as gpu[01-16]"),
+        (pool("count: 2, gpus: 0"), "the fleet has no GPUs"),
+        (pool("count: 2, gpus: 8") + "  - {name: a, nodes: []}", "line 5: clusters[1].name: another cluster"),
+        (pool("count: 2, gpus: 8") + "teams: [{name: t, quota: 8, limit: 4}]", "it is below the quota of 8"),
+        ("version: 2\n" + pool("count: 2, gpus: 8"), "line 1: version: this gpufleet reads version 1"),
+        ("clusters: [", "Check the indentation, quotes and brackets."),
+        ("clusters: &a [*a]", "this is not YAML that can be read"),
+        ("just words", "expected keys with values"),
+        ("# only a comment", "expected keys with values"),
+    ],
+)
+def test_a_wrong_fleet_is_refused_with_its_line(text, message):
+    with pytest.raises(InputError) as refusal:
+        read_fleet(write("f.yaml", text))
+    assert message in str(refusal.value)
+
+
+def replay(policy, **settings):
+    return simulate(trace_of([("a", 0, 5, 1)]), fleet_of([8]), policy, settings=settings).summary
+
+
+def test_a_policy_file_changes_a_preset_and_set_changes_the_file():
+    text = "version: 1\nbase: easy\nstages:\n  order: {use: attained-service, thresholds: [5, 9]}\n  reserve: {quantile: 0.5}"
+    summary = replay(write("mine.yaml", text), **{"walk.depth": "7"})
+    assert summary["policy"] == "mine"
+    assert summary["stages"]["order"] == {"use": "attained-service", "thresholds": (5, 9)}
+    assert summary["stages"]["reserve"] == {"use": "backfill", "quantile": 0.5}
+    assert summary["stages"]["walk"] == {"use": "in-order", "skip": True, "depth": 7}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("base: fifi", "p.yaml, line 1: base: Unknown policy 'fifi'. Did you mean 'fifo'?"),
+        ("stages:\n  ordr: shortest", "line 2: stages.ordr: Unknown step 'ordr'. Did you mean 'order'?"),
+        ("stages:\n  place: none", "line 2: stages.place: Unknown place stage 'none'."),
+        ("stages:\n  walk:\n    skp: true", "line 3: stages.walk.skp: The walk stage 'in-order' has no setting 'skp'."),
+        ("stages:\n  walk: {depth: 0}", "Setting walk.depth cannot be '0'."),
+    ],
+)
+def test_a_wrong_policy_file_is_refused_with_its_line(text, message):
+    with pytest.raises(InputError) as refusal:
+        replay(write("p.yaml", text))
+    assert message in str(refusal.value)

@@ -1,0 +1,83 @@
+"""Known answers and targets on public traces. They need the shared folder."""
+
+import statistics
+import subprocess
+import sys
+
+import pytest
+
+import gpufleet
+from benchmarks.data import KNOWN_DELAYS, PUBLISHED_PACKING, VENUS_TARGETS, Data
+from gpufleet.policy.presets import PRESETS
+
+from support.build import write
+
+
+@pytest.fixture(scope="session")
+def data(shared):
+    return Data(shared)
+
+
+def referee(shared, fleet, *traces):
+    line = [
+        sys.executable,
+        "-B",
+        shared / "referee.py",
+        "out",
+        "--fleet",
+        fleet,
+        *(["--trace", *traces] if traces else []),
+    ]
+    return subprocess.run(line, capture_output=True, text=True, check=False).stdout
+
+
+@pytest.mark.parametrize(("name", "routing", "policy"), KNOWN_DELAYS)
+def test_known_mean_delays(data, name, routing, policy):
+    found = data.replay(name, policy, routing=routing)["mean_delay"]
+    assert found == pytest.approx(KNOWN_DELAYS[name, routing, policy], abs=0.1)
+
+
+@pytest.mark.parametrize("routing", ["home", "any"])
+@pytest.mark.parametrize("policy", PRESETS)
+def test_the_referee_finds_no_fault(shared, data, policy, routing):
+    lines = data.paths("venus")[0].read_text().splitlines(keepends=True)
+    write("part.csv", "".join(lines[:3001]))
+    options = {"routing": routing, "checkpointable": "all", "compress": 3, "node_mtbf": 5e6}
+    gpufleet.simulate("part.csv", data.fleet("venus"), policy, out="out", report=False, **options)
+    assert referee(shared, data.fleet("venus"), "part.csv") == "0 faults\n"
+
+
+@pytest.mark.parametrize("policy", ["fifo", "fgd", "mcg", "auto"])
+def test_the_referee_passes_shares_of_a_gpu(shared, data, policy):
+    fleet = data.folder / "fleets" / "venus-pool.yaml"
+    run = gpufleet.simulate(
+        data.pods("gpushare60"), fleet, policy, compress=500, checkpointable="all", out="out", report=False
+    )
+    assert run.allocations["gpus"].is_between(0, 1, closed="none").sum() > 1000
+    assert referee(shared, fleet) == "0 faults\n"
+
+
+def test_defrags_known_answer(data):
+    found = data.replay("venus", "defrags", routing="home", clairvoyant=True, checkpointable="all", restart_cost=0)
+    assert found["mean_delay"] == pytest.approx(10_872, rel=0.03)
+    assert found["fragmentation"] == pytest.approx(0.0247, abs=0.0015)
+
+
+@pytest.mark.parametrize("pods", PUBLISHED_PACKING)
+def test_packing_matches_the_published_values_and_auto_beats_them(data, pods):
+    def mean(policy):
+        return statistics.mean(100 * data.pack(pods, policy, seed)["allocation"] for seed in range(10))
+
+    published = PUBLISHED_PACKING[pods]
+    assert mean("fgd") == pytest.approx(published["fgd"], abs=0.3)
+    assert mean("best-fit") == pytest.approx(published["best-fit"], abs=0.3)
+    assert mean("auto") >= published["fgd"] + 0.2
+
+
+@pytest.mark.parametrize(("routing", "checkpointable"), VENUS_TARGETS)
+def test_auto_meets_its_targets_on_venus(data, routing, checkpointable):
+    options = {"routing": routing, "checkpointable": checkpointable, "repeats": 5}
+    found = gpufleet.compare(data.trace("venus"), data.fleet("venus"), ["auto"], **options).summary["policies"]["auto"]
+    assert {
+        key: found[key] for key, limit in VENUS_TARGETS[routing, checkpointable].items() if found[key] > limit
+    } == {}

@@ -1,0 +1,101 @@
+"""The report, in a real browser."""
+
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import gpufleet
+from gpufleet.report.wording import verdict
+
+from support.build import fleet_of, trace_of, write
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens a page with the network off, and fails the test on any error or request."""
+    problems = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+        def open_page(path, width=1200):
+            page = browser.new_page(offline=True, viewport={"width": width, "height": 900})
+            page.on("pageerror", problems.append)
+            page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+            page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request))
+            page.goto(Path(path).resolve().as_uri())
+            page.wait_for_selector(".main-svg")
+            return page
+
+        yield open_page
+        browser.close()
+    assert problems == []
+
+
+def test_the_demo_leads_with_the_answer_and_draws_every_chart(visit):
+    result = gpufleet.demo("out")
+    page = visit("out/report.html")
+    assert "less than fifo" in page.inner_text("h1")
+    assert "synthetic" in page.inner_text(".warning")
+    assert page.locator("#summary tr").count() == 1 + len(result.runs)
+    for policy in ("auto", "fifo"):
+        page.select_option("#policy", label=policy)
+        charts = page.locator("[data-figure]:visible").all()
+        assert len(charts) == 11
+        for chart in charts:
+            chart.locator(".trace, .hm image").first.wait_for(state="attached")
+    assert "place=tightest" in page.inner_text("section:visible")
+    narrow = visit("out/report.html", width=380)
+    assert narrow.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_users_text_stays_text(visit):
+    hostile = "</script><script>window.hit=1</script><a href='//x'>y</a>"
+    labels = {"name": hostile, "user": hostile, "team": "<b>bold</b>", "gpu_type": None}
+    jobs = [("first", 0, 500, 8, labels), ("<img src=x>", 1, 5, 8, labels), ("never", 2, 5, 1, {"gpu_type": hostile})]
+    gpufleet.simulate(trace_of(jobs), fleet_of({"<i>c</i>": [8]}), out="out")
+    page = visit("out/report.html")
+    assert page.evaluate("window.hit") is None
+    assert page.locator("a, img, b, i").count() == 0
+    for text in (hostile, "<img src=x>", "<b>bold</b>", "<i>c</i>0"):
+        assert page.get_by_text(text, exact=True).count() >= 1
+
+
+def test_the_packing_plot(visit):
+    gpufleet.pack(write("pods.csv", "gpus\n0.6\n1\n2"), fleet_of([8] * 4), out="out")
+    page = visit("out/pack.html")
+    assert "of the GPUs at 130% demand" in page.inner_text("h1")
+    assert page.locator(".scatterlayer .trace").count() == 3
+
+
+def test_the_size_of_the_report_does_not_follow_the_trace_or_the_fleet():
+    gpufleet.generate("t.csv", jobs=20_000, gpus=16_000, load=0.5, clusters=200)
+    gpufleet.simulate(
+        "t.csv", fleet_of({f"cluster-{i}": [8] * 10 for i in range(200)}), "fifo", routing="home", out="large"
+    )
+    gpufleet.simulate(trace_of([("a", 0, 5, 1)]), fleet_of([8]), out="small")
+    assert Path("large/report.html").stat().st_size < Path("small/report.html").stat().st_size + 200_000
+
+
+def summary(policy, mean, worst=1000, clairvoyant=False, restarts=0):
+    delays = {"mean_delay": mean, "p99_delay": 10, "max_delay": worst, "large_job_mean_delay": None}
+    return {
+        "policy": policy,
+        "clairvoyant": clairvoyant,
+        "restarts": restarts,
+        "restart_cost": 60,
+        "jobs": {"finished": 200},
+    } | delays
+
+
+def test_the_verdict_names_the_price_the_losses_and_what_knew_the_future():
+    assert verdict(
+        [summary("fifo", 100), summary("auto", 25, 7200, restarts=30), summary("srtf", 5, clairvoyant=True)]
+    ) == [
+        "auto delays jobs 75% less than fifo: 25 s on average, against 100 s.",
+        "The price is 30 restarts, 15.0 for every 100 jobs. Each costs 60 s, which the delay includes.",
+        "Its worst delay is 2.0 h, where fifo has 16.7 min.",
+        "srtf reaches 5 s, but is told every job's duration.",
+    ]
