@@ -1,4 +1,4 @@
-"""Times AccaSim's FIFO on Venus as one cluster, with a core standing for a GPU. It runs in an environment of its own."""
+"""Times AccaSim's FIFO on Venus as one cluster, with a core standing for a GPU. It has an environment of its own."""
 
 import collections
 import collections.abc

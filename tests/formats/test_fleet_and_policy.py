@@ -71,7 +71,13 @@ def replay(policy, **settings):
 
 
 def test_a_policy_file_changes_a_preset_and_set_changes_the_file():
-    text = "version: 1\nbase: easy\nstages:\n  order: {use: attained-service, thresholds: [5, 9]}\n  reserve: {quantile: 0.5}"
+    text = """
+    version: 1
+    base: easy
+    stages:
+      order: {use: attained-service, thresholds: [5, 9]}
+      reserve: {quantile: 0.5}
+    """
     summary = replay(write("mine.yaml", text), **{"walk.depth": "7"})
     assert summary["policy"] == "mine"
     assert summary["stages"]["order"] == {"use": "attained-service", "thresholds": (5, 9)}

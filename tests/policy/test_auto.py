@@ -26,7 +26,8 @@ def test_a_users_short_jobs_go_before_anothers_long_ones_with_no_duration_known(
 def test_a_long_job_ages_past_an_endless_stream_of_short_ones():
     stream = [(f"s{i}", i * 590, 600, 8) for i in range(700)]
     trace = trace_of([*stream, ("long", 1, 5 * HOUR, 8)])
-    aged, ageless = (simulate(trace, fleet_of([8]), clairvoyant=True, settings={"order.ageing": c}) for c in (0.03, 0))
+    never = {"order.ceiling": 1, "order.late": 1e12}
+    aged, ageless = (simulate(trace, fleet_of([8]), clairvoyant=True, settings=s) for s in ({}, never))
     assert column(aged, "delay")["long"] < 2 * DAY < 4 * DAY < column(ageless, "delay")["long"]
 
 

@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Annotated
 
-from annotated_types import Ge, Gt
+from annotated_types import Ge, Gt, Interval
 
 from gpufleet.model.units import GPU, HOUR
+from gpufleet.policy.auto.ageing import urgency
 from gpufleet.policy.queue import Entry
 from gpufleet.policy.stage import Order
 
@@ -16,7 +17,7 @@ _SMALLEST_GPUS = 0.1
 
 @dataclass
 class ExpectedWork(Order):
-    """Rank is expected time, times GPUs to the power `size`, over 1 + `ageing` times hours waited to `ageing_power`.
+    """Rank is expected time, times GPUs to the power `size`, over an urgency that `early`, `ceiling` and `late` shape.
 
     A job that can be stopped is judged by its best chance of finishing soon (its Gittins index), since it
     can be given up on. One that cannot is judged by its mean, cut at `horizon` seconds because a heavy
@@ -25,9 +26,10 @@ class ExpectedWork(Order):
 
     uses_estimates = True
 
-    size: Annotated[float, Ge(0)] = 0.5
-    ageing: Annotated[float, Ge(0)] = 0.03
-    ageing_power: Annotated[float, Gt(0)] = 2.0
+    size: Annotated[float, Interval(ge=0, le=4)] = 0.35
+    early: Annotated[float, Ge(1)] = 3 * HOUR
+    ceiling: Annotated[float, Ge(1)] = 8.0
+    late: Annotated[float, Ge(1)] = 30 * HOUR
     horizon: Annotated[float, Gt(0)] = 10 * HOUR
 
     def rank(self, entry: Entry) -> float:
@@ -53,6 +55,6 @@ class ExpectedWork(Order):
             time = forecast.mean_remaining(ran, self.horizon)
             if time > self.horizon / 2:  # the median may lie beyond the cut
                 time = max(time, forecast.remaining(ran))
-        hours = max(0.0, state.now - job.submit_time - ran) / HOUR
         gpus = max(job.request.gpus / GPU, _SMALLEST_GPUS)
-        return float((1 + time) * gpus**self.size / (1 + self.ageing * hours**self.ageing_power))
+        waited = max(0.0, state.now - job.submit_time - ran)
+        return float((1 + time) * gpus**self.size / urgency(waited, self.early, self.ceiling, self.late))

@@ -1,7 +1,9 @@
 """Where a job goes: the cluster that others need least, and there the node that wastes least in space and time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
+from operator import itemgetter
 from typing import Annotated
 
 from annotated_types import Ge, Gt
@@ -18,21 +20,23 @@ from gpufleet.policy.stage import ChooseCluster, Spot
 from gpufleet.policy.state import State
 
 _ORDINARY_STAY = 0.1  # of the horizon; shorter jobs leave the nodes that are taken anyway to longer ones
+_SIZE_ALONE = 0.5  # the pressure on the largest cluster before any job has been seen
 
 
 @dataclass
 class LeastWaste(ScoredPlace):
-    """The node whose expected waste rises least. Among the best `look`, time counts too, with the weight `time`.
+    """The node whose expected waste rises least, and once jobs are seen to end, the one that lets others empty out.
 
-    A job that is likely to stay for much of `horizon` seconds goes where others will stay as well, so
-    that the remaining nodes empty out for gangs.
+    For that, two more terms decide among the best `look` nodes. `tight` weighs the share of the node left
+    idle. `time` sends a job that is likely to stay for much of `horizon` seconds to where others will too.
     """
 
     uses_estimates = True
 
-    time: Annotated[float, Ge(0)] = 3.0
+    tight: Annotated[float, Ge(0)] = 3.0
+    time: Annotated[float, Ge(0)] = 8.0
     horizon: Annotated[float, Gt(0)] = DAY
-    look: Annotated[int, Ge(1)] = 6
+    look: Annotated[int, Ge(1)] = 10
 
     def attach(self, state: State) -> None:
         super().attach(state)
@@ -49,24 +53,24 @@ class LeastWaste(ScoredPlace):
         return best_way([(self._waste(after) - before, part) for part, after in ways], piece)
 
     def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
-        if not self.time or not self.state.estimator.informed or piece.cards == len(cluster.by_idle) - 1:
+        if not self.state.estimator.informed or piece.cards == len(cluster.by_idle) - 1:
             return super().pick(entry, cluster, nodes, piece)
-        options: list[tuple[float, NodeState, int]] = []
+        options = list(islice(self._options(cluster, nodes, piece), self.look))
+        if len(options) > 1 or (options and len(entry.shape.options) > 1):
+            lasting = self.time * (self._stay(entry) - _ORDINARY_STAY)
+            options = [
+                (score + self.tight * node.idle / (node.size or 1) + lasting * self._emptying(node), node, device)
+                for score, node, device in options
+            ]
+        return min(options, key=itemgetter(0), default=None)
+
+    def _options(self, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Iterator[Spot]:
         for score, part, group in self.ranked(cluster, nodes, piece):
             for _, node in group.members:
                 if node.bit & nodes:
-                    options.append((score, node, part))
-                    if not node.slots or len(options) == self.look:  # empty nodes are all alike
+                    yield score, node, node.used.index(GPU - part) if part else None
+                    if not node.slots:  # empty nodes are all alike
                         break
-            if len(options) == self.look:
-                break
-        if not options:
-            return None
-        if len(options) > 1:
-            weight = self.time * (self._stay(entry) - _ORDINARY_STAY)
-            options = [(score + weight * self._emptying(node), node, part) for score, node, part in options]
-        score, node, part = min(options, key=lambda option: option[0])
-        return score, node, node.used.index(GPU - part) if part else None
 
     def _emptying(self, node: NodeState) -> float:
         """Roughly the share of the horizon for which the node would otherwise be empty."""
@@ -93,9 +97,8 @@ class LeastNeeded(ChooseCluster):
 
     uses_demand = True
 
-    weight: Annotated[float, Ge(0)] = 1.0
+    weight: Annotated[float, Ge(0)] = 3.0
     look: Annotated[int, Ge(1)] = 3
-    prior: float = 0.1
 
     def attach(self, state: State) -> None:
         super().attach(state)
@@ -119,7 +122,7 @@ class LeastNeeded(ChooseCluster):
         clusters, mix = self.state.ledger.clusters.values(), self.state.demand.shares()
         fleet, largest = sum(cluster.gpus for cluster in clusters), max(cluster.gpus for cluster in clusters)
         # Size counts a little from the start, or long jobs would settle in before the first large gang is seen.
-        pressure = {cluster: self.prior * cluster.gpus / largest for cluster in clusters}
+        pressure = {cluster: _SIZE_ALONE * cluster.gpus / largest for cluster in clusters}
         demand = sum(share * shape.request.gpus for shape, share in mix.items())
         for shape, share in mix.items():
             if shape.request.gpus:

@@ -8,6 +8,7 @@ from annotated_types import Ge, Gt
 
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import DAY, HOUR
+from gpufleet.policy.auto.ageing import urgency
 from gpufleet.policy.queue import Entry, Queue
 from gpufleet.policy.reservation import Reservation, earliest_fit, roughly_free_in
 from gpufleet.policy.stage import Barred, Reserve
@@ -17,9 +18,9 @@ from gpufleet.policy.stage import Barred, Reserve
 class Weighed(Reserve):
     """Holds nodes for a waiting gang, and lets another job onto them only if that is the lesser delay.
 
-    Going first, the job delays the gang's line by as long as it is expected to outstay the reservation.
-    Going second, its own line waits for the reservation and for the gang. Each delay counts once for every job in
-    the line, and more with `ageing` times the square of the hours waited, so every reservation ends up firm.
+    Going first, the job delays the gang's line by as long as it is expected to outstay the reservation, up
+    to `horizon` seconds. Going second, its own line waits for the reservation and for the gang. Each delay
+    counts once for every job in the line, and more as they age, so every reservation ends up firm.
 
     A gang is a job of `gang` GPUs or more and twice the other's size. It is not protected from jobs that
     could be stopped for it later. After `patience` seconds of waiting, any job is protected from all.
@@ -28,12 +29,8 @@ class Weighed(Reserve):
     uses_estimates = True
 
     gang: Annotated[int, Ge(1)] = 8
-    patience: Annotated[float, Ge(0)] = DAY / 2
-    ageing: Annotated[float, Ge(0)] = 0.03
+    patience: Annotated[float, Ge(0)] = DAY
     horizon: Annotated[float, Gt(0)] = DAY
-    k: float = 1.0
-    nc: float = 1.0
-    cap: float = 1e9
 
     def begin(self, queue: Queue) -> None:
         self._overdue: Entry | None = None
@@ -76,7 +73,7 @@ class Weighed(Reserve):
         notes = state.notes(gang)
         if "turn" not in notes:
             notes["turn"] = state.estimator.forecast(gang.job).mean_remaining(gang.ran(state.now), HOUR)
-        return self.k * self._weight(gang) * outstays > self._weight(entry) * (held.wait + notes["turn"])
+        return self._weight(gang) * outstays > self._weight(entry) * (held.wait + notes["turn"])
 
     def _weight(self, entry: Entry) -> float:
-        return len(entry.line.keys) * (1 + self.ageing * ((self.state.now - entry.since) / HOUR) ** 2)
+        return len(entry.line.keys) * urgency(self.state.now - entry.since, early=6 * HOUR, ceiling=10, late=4 * DAY)
