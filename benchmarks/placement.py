@@ -57,13 +57,14 @@ def _mcg_table(data, pool, title, trace, **options):
         (name, skip): submit_repeats(pool, data, trace, policy, settings=settings | {"walk.skip": skip}, **options)
         for name, (policy, settings) in MCG_CASES.items()
         for skip in (False, True)
+        if not settings or trace != "itp"  # the longest trace is spared the variants
     }
     found = {case: medians() for case, medians in runs.items()}
 
     def cells(each):
         return [f"{each['imbalance']:.4f}", each["mean_delay"], f"{1 - each['utilization']:.1%}"]
 
-    rows = [[name, *cells(found[name, False]), *cells(found[name, True])] for name in MCG_CASES]
+    rows = [[name, *cells(found[name, False]), *cells(found[name, True])] for name, skip in found if skip]
     figures = ["Imbalance", "Mean delay", "Idle"]
     table(title, ["Policy", *figures, *(f"{figure}, skipping" for figure in figures)], rows)
     for skip in (False, True):

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import gpufleet
+from gpufleet.model.fleet import Team
 from gpufleet.report.wording import verdict
 
 from support.build import fleet_of, trace_of, write
@@ -61,6 +62,13 @@ def test_users_text_stays_text(visit):
     assert page.locator("a, img, b, i").count() == 0
     for text in (hostile, "<img src=x>", "<b>bold</b>", "<i>c</i>0"):
         assert page.get_by_text(text, exact=True).count() >= 1
+
+
+def test_each_teams_share_quota_and_delay(visit):
+    jobs = [("a", 0, 100, 6, {"team": "red"}), ("b", 0, 100, 4, {"team": "blue"}), ("end", 400, 0, 0, {"team": "red"})]
+    gpufleet.simulate(trace_of(jobs), fleet_of([8], [Team("red", quota=6000)]), "fifo", out="out")
+    rows = visit("out/report.html").locator(".groups tr").all_inner_texts()[1:]
+    assert rows == ["red\t2\t18.8%\t75.0%\t0 s\t0 s", "blue\t1\t12.5%\tnone\t100 s\t100 s"]
 
 
 def test_the_packing_plot(visit):

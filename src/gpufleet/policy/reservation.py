@@ -67,10 +67,12 @@ class Reservation:
         )
 
 
-def earliest_fit(entry: Entry, outlook: Price) -> Reservation | None:
-    """None if the job cannot fit until a node comes back."""
+def earliest_fit(entry: Entry, outlook: Price, beside: Reservation | None = None) -> Reservation | None:
+    """On other nodes than those of `beside`. None if the job cannot fit there until a node comes back."""
     best = None
     for cluster, nodes in entry.shape.options.items():
+        if beside and beside.cluster is cluster:
+            nodes &= ~sum(clearing.node.bit for clearing in beside.clearings)
         if clearings := cheapest_clearings(entry.shape, cluster, nodes, outlook, max):
             wait = max(clearing.cost for clearing in clearings)
             if best is None or wait < best.wait:

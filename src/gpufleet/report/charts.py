@@ -23,6 +23,7 @@ CAUSES = {
     Cause.CPU_OR_MEMORY: ("No CPUs or memory", "#cc79a7"),
     Cause.BEHIND: ("Behind a blocked job", "#7a828c"),
     Cause.RESERVED: ("Reserved for another", "#009e73"),
+    Cause.TEAM_LIMIT: ("Team at its limit", "#e69f00"),
 }
 _TIME_TICKS = {1: "1 s", 10: "10 s", MINUTE: "1 min", 600: "10 min", HOUR: "1 h", 6 * HOUR: "6 h", DAY: "1 day"}
 _TIME_TICKS |= {7 * DAY: "1 week", 60 * DAY: "60 days"}

@@ -55,7 +55,7 @@ def digest(run: Run) -> Digest:
         fleet_size={"gpus": run.fleet.gpus, "nodes": len(run.fleet.nodes), "clusters": len(run.fleet.clusters)},
         delay_by_size=_delay_by_size(done),
         grouped_by=grouped_by,
-        groups=_groups(done, grouped_by),
+        groups=_groups(done, grouped_by, timeline),
         delay_tail=_delay_tail(done),
         times=(edges[:-1] + edges[1:]) / 2,
         series={name: steps.means(edges) for name, steps in series.items()},
@@ -80,13 +80,21 @@ def _delay_by_size(done: pl.DataFrame) -> dict[str, float]:
     return {list(_SIZES.values())[size]: delay for size, delay in means.iter_rows()}
 
 
-def _groups(done: pl.DataFrame, column: str) -> Rows:
-    """The groups that use most GPU time."""
-    groups = done.group_by(name=pl.col(column).replace("", "(none)")).agg(
-        jobs=pl.len(), mean_delay=pl.mean("delay"), used=(pl.col("gpus") * pl.col("duration")).sum()
+def _groups(done: pl.DataFrame, column: str, timeline: Timeline) -> Rows:
+    """The groups that ask for most GPU time, with the share of the fleet that each held while jobs were arriving."""
+    named = done.with_columns(group=pl.col(column).replace("", "(none)"))
+    within = pl.col("end_time").clip(0, timeline.span) - pl.col("start_time").clip(0, timeline.span)
+    held = timeline.allocations.join(named.select("job_id", "group"), on="job_id").group_by("group")
+    shares = held.agg(share=(pl.col("gpus") * within).sum() / (timeline.fleet.gpus * timeline.span))
+    quotas = {team.name: team.quota / GPU / timeline.fleet.gpus for team in timeline.fleet.teams if column == "team"}
+    groups = named.group_by("group").agg(
+        jobs=pl.len(),
+        mean_delay=pl.mean("delay"),
+        max_delay=pl.max("delay"),
+        asked=(pl.col("gpus") * pl.col("duration")).sum(),
     )
-    shares = groups.with_columns(share=(pl.col("used") / pl.sum("used")).fill_nan(0.0))
-    return shares.sort("jobs", "name").sort("used", descending=True, maintain_order=True).head(_MOST_GROUPS).to_dicts()
+    largest = groups.join(shares, on="group").sort("asked", "group", descending=[True, False]).head(_MOST_GROUPS)
+    return [row | {"name": row["group"], "quota": quotas.get(row["group"])} for row in largest.to_dicts()]
 
 
 def _delay_tail(done: pl.DataFrame) -> tuple[Floats, Floats]:

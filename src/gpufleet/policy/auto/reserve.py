@@ -1,5 +1,6 @@
 """Reservations that are kept when keeping them saves more waiting than it causes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -24,6 +25,9 @@ class Weighed(Reserve):
 
     A gang is a job of `gang` GPUs or more and twice the other's size. It is not protected from jobs that
     could be stopped for it later. After `patience` seconds of waiting, any job is protected from all.
+
+    A job of at most `gang` GPUs is easy to place elsewhere and pins a node if it is not. So its own delay
+    counts for half, and it also keeps off the nodes that the next gang of the line would need.
     """
 
     uses_estimates = True
@@ -47,12 +51,22 @@ class Weighed(Reserve):
         room = self.state.stages.room
         if room and room.may_stop_later(entry) and self.state.now - holder.since < self.patience:
             return None
-        if holder not in self._reservations:
-            self._reservations[holder] = earliest_fit(holder, partial(roughly_free_in, self.state))
-        held = self._reservations[holder]
-        if held is None or not self._worth_holding(held, entry):
-            return None
-        return {held.cluster: held.barred_to(entry)}, Reason(Cause.RESERVED, other=holder.job.id)
+        small, barred = entry.shape.cards <= self.gang, Barred()
+        for held in self._held_for(holder, next_too=small):
+            if self._delay_to_gang(held, entry) > self._delay_to_job(held, entry) * (0.5 if small else 1.0):
+                barred[held.cluster] = barred.get(held.cluster, 0) | held.barred_to(entry)
+        return (barred, Reason(Cause.RESERVED, other=holder.job.id)) if barred else None
+
+    def _held_for(self, holder: Entry, next_too: bool) -> Iterator[Reservation]:
+        after = holder.line.after(holder.key) if next_too else None
+        held = None
+        for gang in (holder, after[-1]) if after else (holder,):
+            if gang not in self._reservations:
+                self._reservations[gang] = earliest_fit(gang, partial(roughly_free_in, self.state), beside=held)
+            held = self._reservations[gang]
+            if held is None:
+                return
+            yield held
 
     def _gang_beside(self, entry: Entry) -> Entry | None:
         """The first waiting gang, even one that stands behind this job: small jobs nearly always rank first."""
@@ -66,14 +80,17 @@ class Weighed(Reserve):
         standing = entry.line.queue.standing
         return not standing or (standing(gang) <= standing(entry) and not self.state.quotas.over_limit(gang))
 
-    def _worth_holding(self, held: Reservation, entry: Entry) -> bool:
-        state, gang = self.state, held.entry
-        forecast, ran = state.estimator.forecast(entry.job), entry.ran(state.now)
+    def _delay_to_gang(self, held: Reservation, entry: Entry) -> float:
+        forecast, ran = self.state.estimator.forecast(entry.job), entry.ran(self.state.now)
         outstays = forecast.mean_remaining(ran, held.wait + self.horizon) - forecast.mean_remaining(ran, held.wait)
+        return self._weight(held.entry) * outstays
+
+    def _delay_to_job(self, held: Reservation, entry: Entry) -> float:
+        state, gang = self.state, held.entry
         notes = state.notes(gang)
         if "turn" not in notes:
             notes["turn"] = state.estimator.forecast(gang.job).mean_remaining(gang.ran(state.now), HOUR)
-        return self._weight(gang) * outstays > self._weight(entry) * (held.wait + notes["turn"])
+        return self._weight(entry) * (held.wait + notes["turn"])
 
     def _weight(self, entry: Entry) -> float:
         return len(entry.line.keys) * urgency(self.state.now - entry.since, early=6 * HOUR, ceiling=10, late=4 * DAY)

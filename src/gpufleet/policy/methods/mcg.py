@@ -1,7 +1,7 @@
 """MCG-Sched (Wu et al., IEEE TPDS 2025), reconstructed from a third party's reproduction, with its defaults."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -69,14 +69,16 @@ class Balance(ChooseCluster):
     weight: Annotated[float, Interval(ge=0, le=1)] = 0.5
     scale: Annotated[float, Ge(0)] = 1.0
 
+    def candidates(self, entry: Entry) -> Iterable[ClusterState]:
+        """Also sums the utilizations, once for all the scores that follow."""
+        uses = [cluster.held / (cluster.gpus * GPU) for cluster in self.state.ledger.clusters.values() if cluster.gpus]
+        self._sums = len(uses), sum(uses), sum(use * use for use in uses)
+        return entry.shape.options
+
     def score(self, entry: Entry, cluster: ClusterState, node_score: float) -> float:
-        added = entry.shape.request.gpus
-        uses = [
-            (other.held + (added if other is cluster else 0)) / (other.gpus * GPU)
-            for other in self.state.ledger.clusters.values()
-            if other.gpus
-        ]
-        variance = sum(use * use for use in uses) / len(uses) - (sum(uses) / len(uses)) ** 2
+        (count, total, squares), size = self._sums, cluster.gpus * GPU or 1
+        before, added = cluster.held / size, entry.shape.request.gpus / size
+        variance = (squares + added * (2 * before + added)) / count - ((total + added) / count) ** 2
         return (1 - self.weight) * node_score + self.weight * self.scale * variance
 
 

@@ -1,0 +1,84 @@
+"""The docs' examples run, and their tables agree with the code."""
+
+import re
+import runpy
+import shlex
+from importlib.metadata import EntryPoint
+from pathlib import Path
+
+import pytest
+
+from gpufleet import simulate
+from gpufleet.model.reason import Cause
+from gpufleet.policy import registry
+from gpufleet.policy.presets import PRESETS
+from gpufleet.study.inputs import as_recipes
+
+from support.build import column, command, fleet_of, trace_of, write
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def text_of(page):
+    return (ROOT / "docs" / page).read_text(encoding="utf-8")
+
+
+def stages_of(policy, pairs=""):
+    return registry.describe(as_recipes([policy], dict(pair.split("=") for pair in pairs.split()))[0])
+
+
+@pytest.mark.parametrize("page", ["getting-started.md", "inputs.md", "python.md"])
+def test_the_examples_run(page, capsys):
+    blocks = re.findall(r'```(\w+)(?: title="(.+?)")?\n(.*?)```', text_of(page), re.DOTALL)
+    assert blocks
+    for language, title, body in blocks:
+        if title:
+            write(title, body)
+        elif language == "python":
+            runpy.run_path(write("example.py", body))
+        else:
+            for line in body.splitlines():
+                result = command(capsys, shlex.split(line)[1:])
+                assert result.code == 0, result.err
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_table_of_presets_is_right():
+    listed = dict(re.findall(r"^\| `([\w-]+)` \| (?:`(.*?)` )?\|", text_of("policies.md"), re.MULTILINE))
+    assert {name: stages_of("fifo", pairs) for name, pairs in listed.items()} == {
+        name: stages_of(name) for name in PRESETS
+    }
+
+
+def test_the_table_of_stages_has_every_setting_with_its_default():
+    listed = dict(re.findall(r"^\| `(\w+=[\w-]+)` \| (?:`(.*?)` )?\|", text_of("policies.md"), re.MULTILINE))
+    assert set(listed) == {f"{step}={name}" for step, all_ in registry.BUILT_IN.items() for name in all_ if all_[name]}
+    for stage, pairs in listed.items():
+        step = stage.partition("=")[0]
+        defaults = stages_of("fifo", stage)[step]
+        assert len(defaults) == 1 + len(pairs.split())
+        assert stages_of("fifo", " ".join([stage, *(f"{step}.{pair}" for pair in pairs.split())]))[step] == defaults
+
+
+def test_every_cause_is_explained():
+    assert [cause for cause in Cause if f"`{cause}`" not in text_of("concepts.md")] == []
+
+
+def test_the_example_stage_works_through_an_entry_point(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples" / "small-first")
+    point = EntryPoint("order.small-first", "small_first:SmallFirst", "gpufleet.stages")
+    monkeypatch.setattr(registry, "entry_points", lambda group: [point])
+    trace = trace_of([("busy", 0, 100, 8), ("large", 1, 10, 8), ("small", 50, 10, 1)])
+    for patience, first in ((1000, "small"), (60, "large")):
+        run = simulate(trace, fleet_of([8]), "fifo", settings={"order": "small-first", "order.patience": patience})
+        assert column(run, "start_time")[first] == 100
