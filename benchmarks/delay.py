@@ -1,7 +1,11 @@
 """How long jobs wait under each policy. Every figure but the known answers is the median of five repeats."""
 
+from operator import lt
+from statistics import quantiles
+
 from benchmarks.data import KNOWN_DELAYS, VENUS_TARGETS, submit_repeats
 from benchmarks.output import table, target
+from gpufleet.study.compare import REPEAT_JITTER
 
 KEYS = ["mean_delay", "p99_delay", "max_delay", "large_job_mean_delay", "restarts"]
 HEADER = ["Mean", "p99", "Worst", "32+ GPUs", "Restarts"]
@@ -29,6 +33,19 @@ def venus(data, pool):
             )
     _against_greedy(found, "venus", "any", "none")
     _estimates(found)
+
+
+def spread(data, pool):
+    """Without checkpoints, five repeats are too few to rank two policies on Venus. These seeds were never tuned on."""
+    options = {"routing": "home", "checkpointable": "none", "jitter": REPEAT_JITTER}
+    runs = {
+        policy: [pool.submit(data.replay, "venus", policy, seed=seed, **options) for seed in range(100, 125)]
+        for policy in ("greedy", "auto")
+    }
+    means = {policy: [run.result()["mean_delay"] for run in each] for policy, each in runs.items()}
+    rows = [[f"`{policy}`", *quantiles(each, n=4)] for policy, each in means.items()]
+    table("Mean delay on Venus over 25 more seeds", ["Policy", "Lower quartile", "Median", "Upper quartile"], rows)
+    print(f"auto has the lower mean for {sum(map(lt, means['auto'], means['greedy']))} of the seeds")
 
 
 def other_traces(data, pool):

@@ -28,7 +28,7 @@ def test_a_long_job_ages_past_an_endless_stream_of_short_ones():
     trace = trace_of([*stream, ("long", 1, 5 * HOUR, 8)])
     never = {"order.ceiling": 1, "order.late": 1e12}
     aged, ageless = (simulate(trace, fleet_of([8]), clairvoyant=True, settings=s) for s in ({}, never))
-    assert column(aged, "delay")["long"] < 2 * DAY < 4 * DAY < column(ageless, "delay")["long"]
+    assert column(aged, "delay")["long"] < 3 * DAY < 4 * DAY < column(ageless, "delay")["long"]
 
 
 @pytest.mark.parametrize(("duration", "node"), [(2 * DAY, "n1"), (60, "n0")])

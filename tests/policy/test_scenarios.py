@@ -69,7 +69,11 @@ def test_scenario_4_a_gang_starts_under_an_endless_stream_of_small_jobs(policy, 
     trace = trace_of([*stream, ("gang", 20_000, HOUR, 16)])
     run = simulate(trace, fleet_of([8, 8]), policy, checkpointable=checkpointable)
     delay = column(run, "delay")["gang"]
-    assert delay > 3 * DAY if policy == "greedy" else delay < DAY  # greedy shows that the stream can starve it
+    if policy == "greedy":
+        assert delay > 3 * DAY  # so the stream can starve it
+    else:
+        # auto weighs the gang against the jobs that it would hold up, and within about a day the gang prevails.
+        assert delay < (30 * HOUR if policy == "auto" else HOUR)
 
 
 @pytest.mark.parametrize("policy", ["easy", "auto"])

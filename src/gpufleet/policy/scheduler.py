@@ -155,7 +155,7 @@ class Scheduler:
         room, reserve = self._stages.room, self._stages.reserve
         assert room
         plan = room.plan(entry, {})
-        # Reservations are dear to work out, so they are consulted only once there is a plan.
+        # Reservations are costly to work out, so they are consulted only once there is a plan.
         if plan and reserve and (held := reserve.barred(entry)):
             nodes = (self.state.ledger.nodes[slot.node] for slot in plan.starts[entry])
             if any(node.bit & held[0].get(node.cluster, 0) for node in nodes):

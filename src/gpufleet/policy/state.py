@@ -83,7 +83,7 @@ class State:
         return work + self.restart_cost if entry.runs else work
 
     def notes(self, entry: Entry) -> dict[str, float]:
-        """A place for dear estimates about a job. It is wiped when the job starts, stops or grows a quarter older."""
+        """A place for costly estimates about a job. It is wiped when the job starts, stops or grows a quarter older."""
         if self.now >= entry.notes_until:
             entry.notes, entry.notes_until = {}, self.now + max(30.0, (self.now - entry.since) / 4)
         return entry.notes
