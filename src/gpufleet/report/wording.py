@@ -108,7 +108,7 @@ def _caveats(best: Summary, others: list[Summary]) -> list[str]:
 
 def about_repeats(comparison: Summary) -> str:
     if comparison["repeats"] == 1:
-        return "One replay of each. Queues are chaotic: use --repeats 5 before trusting a small gap."
+        return "One replay of each. Queues are chaotic: run compare with --repeats 5 before trusting a small gap."
     return f"Medians of {comparison['repeats']} jittered repeats, with {comparison['confidence']:.0%} intervals."
 
 
