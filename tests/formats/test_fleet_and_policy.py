@@ -66,6 +66,16 @@ def test_a_wrong_fleet_is_refused_with_its_line(text, message):
     assert message in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("b,n/a,1024,8,T4", "line 3: cpu_milli is 'n/a'. Write a number."), ("Total,1000,1024,8,", "That is no node.")],
+)
+def test_a_wrong_node_list_is_refused_with_its_line(row, message):
+    with pytest.raises(InputError) as refusal:
+        read_fleet(write("nodes.csv", f"sn,cpu_milli,memory_mib,gpu,model\na,1000,1024,8,T4\n{row}"))
+    assert message in str(refusal.value)
+
+
 def replay(policy, **settings):
     return simulate(trace_of([("a", 0, 5, 1)]), fleet_of([8]), policy, settings=settings).summary
 

@@ -28,10 +28,14 @@ def read_node_list(path: Path) -> Fleet:
             f"{path}, header: there is no '{missing[0]}' column. A node list has {', '.join(_NODE_COLUMNS)}, "
             "and a fleet file is YAML."
         )
-    for name in _NODE_COLUMNS[:-1]:
-        table.refuse(name, table.cells[name].is_null(), "Fill it in.")
+    table.refuse("sn", table.cells["sn"].is_null(), "Give the node a name.")
+    table.refuse(
+        "sn", table.cells["sn"].str.contains(r"(?i)^(grand )?(total|sum):?$"), "That is no node. Remove the row."
+    )
     table.refuse("sn", ~table.cells["sn"].is_first_distinct(), "An earlier node has the same name. Rename one.")
     cpus, mebibytes, gpus = (columns.whole_numbers(table, name) for name in _NODE_COLUMNS[1:-1])
+    for name, values in zip(_NODE_COLUMNS[1:-1], (cpus, mebibytes, gpus), strict=True):
+        table.refuse(name, values.is_null(), "Write a number.")
     table.refuse("gpu", gpus > MOST_GPUS_IN_A_NODE, "That is too many for one node. Check the column.")
     if not gpus.sum():
         raise InputError(f"{path}: no node has a GPU. Check the gpu column.")
