@@ -7,7 +7,7 @@ demo: .venv/.product
 	$(BIN)/gpufleet demo
 
 test: .venv/.tools
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
