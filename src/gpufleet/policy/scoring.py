@@ -33,7 +33,7 @@ class Group:
     def spot(self, score: float, part: int, nodes: NodeSet) -> Spot:
         """The first of `nodes` in this group, and its GPU that has `part` left."""
         turn, node = next(member for member in self.members if member[1].bit & nodes)
-        return score + turn * _TIE, node, node.used.index(GPU - part) if part else None
+        return score + turn * _TIE, node, device_with(node, part)
 
 
 class Groups:
@@ -153,6 +153,11 @@ class ScoredPlace(GroupedPlace):
         if len(ranking.rows) > 4 * len(groups) + 16:
             ranking.rows = [row for row in ranking.rows if row[4].nodes and row[4].born == row[2]]
         return ranking.rows
+
+
+def device_with(node: NodeState, part: int) -> int | None:
+    """The GPU that has `part` left, as `ScoredPlace.score` names it. None for whole GPUs."""
+    return node.used.index(GPU - part) if part else None
 
 
 def best_way(scores: list[tuple[float, int]], piece: Piece) -> tuple[float, int] | None:

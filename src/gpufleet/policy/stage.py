@@ -40,7 +40,7 @@ STARTED, PASSED_OVER, BLOCKED, SET_ASIDE = Outcome
 
 
 class Stage:
-    """Override a hook to hear of each job that arrives, starts or leaves its nodes."""
+    """Override a hook to hear of each job that starts or leaves its nodes."""
 
     uses_estimates: ClassVar[bool] = False  # `state.estimator` learns only if some stage says so
     uses_demand: ClassVar[bool] = False  # and likewise `state.demand` counts
@@ -49,8 +49,6 @@ class Stage:
     def attach(self, state: "State") -> None:
         """Called once, before the first pass."""
         self.state = state
-
-    def on_submit(self, entry: Entry) -> None: ...
 
     def on_start(self, entry: Entry) -> None: ...
 

@@ -48,7 +48,7 @@ class State:
         self.learns = any(stage.uses_estimates for stage in stages.all())
         self._counts_demand = any(stage.uses_demand for stage in stages.all())
         self._reviewed = type(stages.order).review_at is not Order.review_at
-        self._on_submit, self._on_start, self._on_leave = map(stages.overriding, ("on_submit", "on_start", "on_leave"))
+        self._on_start, self._on_leave = map(stages.overriding, ("on_start", "on_leave"))
         for stage in stages.all():
             stage.attach(self)
 
@@ -111,8 +111,6 @@ class State:
         self._arrivals += 1
         if self._counts_demand:
             self.demand.count(line.shape)
-        for stage in self._on_submit:
-            stage.on_submit(entry)
         return entry
 
     def enqueue(self, entry: Entry) -> None:

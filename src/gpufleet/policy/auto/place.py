@@ -10,11 +10,11 @@ from annotated_types import Ge, Gt
 
 from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
 from gpufleet.model.placement import Piece
-from gpufleet.model.units import DAY, GPU
+from gpufleet.model.units import DAY
 from gpufleet.policy.auto.waste import Waste
 from gpufleet.policy.demand import Leftover
 from gpufleet.policy.queue import Entry
-from gpufleet.policy.scoring import ScoredPlace, best_way
+from gpufleet.policy.scoring import ScoredPlace, best_way, device_with
 from gpufleet.policy.shape import Shape
 from gpufleet.policy.stage import ChooseCluster, Spot
 from gpufleet.policy.state import State
@@ -68,7 +68,7 @@ class LeastWaste(ScoredPlace):
         for score, part, group in self.ranked(cluster, nodes, piece):
             for _, node in group.members:
                 if node.bit & nodes:
-                    yield score, node, node.used.index(GPU - part) if part else None
+                    yield score, node, device_with(node, part)
                     if not node.slots:  # empty nodes are all alike
                         break
 
