@@ -1,5 +1,6 @@
 """The live driver on clusters in memory, with no threads and a clock that the test moves."""
 
+import math
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +35,7 @@ class Thing:
     cloud: str = ""
     starts: int = 0
     ended: float | None = None
+    deadline: float = math.inf
 
 
 class Memory(Backend):
@@ -84,7 +86,12 @@ class Memory(Backend):
         self._answer("start", launch.job)
         if (job := self.jobs[launch.job]).phase is Phase.WAITING:
             job.phase, job.seats, job.cloud, job.starts = Phase.RUNNING, launch.seats, launch.cloud, job.starts + 1
+            job.deadline = launch.deadline
         self.after("start", launch.job)
+
+    def extend(self, job, deadline):
+        self._answer("extend", job)
+        self.jobs[job].deadline = deadline
 
     def check_stop(self, job):
         self._answer("check", job)

@@ -9,6 +9,7 @@ and calls `deliver`, which leaves the job there held. Only when a report has sho
 on disk, does the driver call `start`. After a crash or a silence, either may be called again.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpufleet.formats.backends.base import BackendSection, PoolSection
+from gpufleet.live.errors import RefusedError
 from gpufleet.model.fleet import Node
 from gpufleet.model.job import Job
 
@@ -71,6 +73,7 @@ class JobReport:
 
     Seats on nodes that are not reported, such as a cloud's, are ignored. Times are Unix times.
     A start that is `unfinished` has a next step to take, so `start` is called again.
+    For a job that waits again, `ended` is when it left its seats, if that is known.
     """
 
     ask: Ask
@@ -116,12 +119,17 @@ class Submission:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Run the job on these seats, which are in order of ranks; or with none, in this cloud. `run` counts from 0."""
+    """Run the job on these seats, which are in order of ranks; or with none, in this cloud. `run` counts from 0.
+
+    The job must have left by `deadline`, a Unix time, even if the service is down then. If it can restart,
+    it then waits again.
+    """
 
     job: str
     seats: tuple[Seat, ...]
     cloud: str = ""
     run: int = 0
+    deadline: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -177,6 +185,14 @@ class Backend(ABC):
     @abstractmethod
     def start(self, launch: Launch) -> None:
         """Start a waiting job, or finish starting it. If this is refused, the job must be left holding nothing."""
+
+    def extend(self, job: str, deadline: float) -> None:
+        """Give a rented job a later deadline. If this is refused, the job is stopped before the present one.
+
+        After a restart it is called again with the deadline that the job has, or for a job that has none yet.
+        Neither may be refused.
+        """
+        raise RefusedError("its deadline cannot be extended")
 
     def check_stop(self, job: str) -> None:  # noqa: B027
         """Raise `RefusedError` if `stop` would. Nobody is stopped for a plan until all its victims have passed."""

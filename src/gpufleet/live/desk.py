@@ -21,6 +21,7 @@ from gpufleet.model.recipe import Recipe
 from gpufleet.policy.scheduler import Scheduler
 
 _Nodes = frozenset[Place] | None
+_RENEWAL_NOTICE = 30.0  # seconds for a renewal or a stop to reach the cluster before its own deadline acts
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,8 @@ class Desk:
         # No clusters would mean any, so a job with nowhere to go is given a name that no cluster has.
         request = job.request._replace(clusters=tuple(places) or only or ("",), nodes=nodes)
         stoppable = job.checkpointable and record.managed and not (record.run and self.now < record.stays_until)
-        return replace(job, request=request, checkpointable=stoppable, may_burst=job.may_burst and record.managed)
+        may_burst, grace = job.may_burst and record.managed, job.grace + _RENEWAL_NOTICE
+        return replace(job, request=request, checkpointable=stoppable, may_burst=may_burst, grace=grace)
 
     def _places(self, site: str, ask: Ask) -> list[str]:
         clouds = [

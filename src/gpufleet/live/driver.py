@@ -25,7 +25,7 @@ from gpufleet.live.runs import Runs
 from gpufleet.live.shadow import Shadow
 from gpufleet.live.site import Site
 from gpufleet.live.stops import Stops
-from gpufleet.model.decisions import Blocked, Burst, Decision, Move, Preempt, Queued, Reject, Start, WakeAt
+from gpufleet.model.decisions import Blocked, Burst, Decision, Move, Preempt, Queued, Reject, Renew, Start, WakeAt
 from gpufleet.model.events import Cancelled, CloudChanged, Finished, Found, Stopped
 from gpufleet.model.units import DAY
 from gpufleet.policy import registry
@@ -155,13 +155,18 @@ class Driver:
                 record.avoids.clear()
             if run and run.deadline == math.inf and record.site in desk.sites:
                 self._runs.set_deadline(record, run)
-        desk.money.restore(state.ledger.accounts, desk.rentals(), desk.now)
-        desk.due = dict.fromkeys(desk.records.values())
         self.ready, self._built_at, self._stale_since, self._wake_at = True, desk.now, math.inf, math.inf
         self._lines.clear()
         for site in desk.sites.values():
             self._review_nodes(site)
             desk.events += [CloudChanged(cloud, False) for cloud in site.backend.setup.clouds if site.trouble]
+        # Rented jobs that have left are billed first, so that only the others are charged until now.
+        desk.due = {}
+        for record in [record for record in desk.records.values() if record.run and record.run.rental]:
+            self._follower.follow(record)
+        desk.found.clear()
+        desk.money.restore(state.ledger.accounts, desk.rentals(), desk.now)
+        desk.due = dict.fromkeys(desk.records.values())
         if atlas.fleet.gpus:
             desk.journal.set("fleet", fleet_as_yaml(atlas.fleet))
 
@@ -203,6 +208,9 @@ class Driver:
                 self._runs.begin(record, decision.placement if isinstance(decision, Start) else ())
                 if desk.settings.shadow:
                     self.shadow.would_start(record)
+            case Renew():
+                desk.journal.save(desk.records[decision.job])
+                desk.due[desk.records[decision.job]] = None
             case Preempt() | Move():
                 self._stop(desk.records[decision.job], decision)
             case Reject():

@@ -4,6 +4,7 @@ Nothing here depends on how that state came about, so the same code serves a fre
 and a cluster that has come back.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -129,7 +130,7 @@ class Follower:
         if run.failed:
             self._runs.fail(record, record.trouble)
         elif run.confirmed or run.leaving:
-            self._runs.leave(record, run.leaving or f"{record.site} took it off its nodes")
+            self._runs.leave(record, run.leaving or f"{record.site} took it off its nodes", report.ended)
         elif run.ordered:
             self._runs.fail(record, report.note or f"{record.site} put it back in the queue")
         elif record.cancelled_by:
@@ -149,6 +150,9 @@ class Follower:
         elif (seats := _grown(run.seats, report.seats)) != run.seats:
             run.seats = seats
             desk.withdraw(record)
+        run.seen_at = desk.now
+        if run.rental and desk.now < run.rental.paid_until:
+            desk.remind(record, run.rental.paid_until)  # to see whether it outstays its deadline
         if report.phase is Phase.RUNNING and not run.confirmed:
             run.maybe_ordered = run.ordered = True
             self._runs.confirm(record, run, report)
@@ -159,8 +163,12 @@ class Follower:
                 self._starting(record, run, report)
             elif record.job.checkpointable and (drained := self._drained_under(record, run)):
                 run.leaving = f"node {drained} is drained"
-        if run.leaving and record.run is run and not record.orders:
+        if record.run is not run or record.orders:
+            return
+        if run.leaving:
             self._stops.pursue(record, run)
+        elif run.rental and run.ordered and max(run.sent_deadline, desk.now) < run.rental.paid_until < math.inf:
+            self._runs.extend(record, run, run.rental.paid_until)
 
     def _starting(self, record: Record, run: Run, report: JobReport) -> None:
         """A run that was whole is starting again when one of its workers has been replaced."""

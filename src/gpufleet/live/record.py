@@ -30,6 +30,8 @@ class Run:
     maybe_ordered: bool = False
     imagined: bool = False  # in shadow mode
     deadline: float = math.inf  # for starting, or for leaving
+    sent_deadline: float = 0.0  # of its rental, as the cluster last accepted it
+    seen_at: float = 0.0  # when the cluster last reported it on its seats or machines
     resume_at: float = 0.0  # an unfinished start
     leaving: str = ""  # why it has to
     fellows: list["Record"] = field(default_factory=list)  # the victims of the same plan

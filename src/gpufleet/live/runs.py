@@ -1,5 +1,6 @@
 """The changes in a job's life: it starts, is found running, leaves, fails to start or ends."""
 
+import math
 from functools import partial
 
 from gpufleet.formats.wiring import cells_of
@@ -10,13 +11,13 @@ from gpufleet.live.desk import Desk
 from gpufleet.live.errors import RefusedError
 from gpufleet.live.record import Record, Run
 from gpufleet.live.site import Fault, Order
+from gpufleet.model.cloud import START_TIMEOUT
 from gpufleet.model.errors import InputError
 from gpufleet.model.events import Finished, Stopped
 from gpufleet.model.placement import Placement
 from gpufleet.model.wiring import Wired
 
 _LONGEST_BACK_OFF = 300.0
-_CLOUD_PATIENCE = 1800.0  # beyond a cloud's start-up time, for its autoscaler to bring machines
 
 
 class Runs:
@@ -47,7 +48,7 @@ class Runs:
     def set_deadline(self, record: Record, run: Run) -> None:
         patience = self._desk.sites[record.site].backend.patience
         run.deadline = self._desk.now + (
-            run.rental.quote.cloud.startup_time + _CLOUD_PATIENCE if run.rental else patience
+            run.rental.quote.cloud.startup_time + START_TIMEOUT if run.rental else patience
         )
 
     def launch(self, record: Record, run: Run) -> None:
@@ -69,7 +70,8 @@ class Runs:
     ) -> None:
         """If the `first` order of a run is refused, the job has not run."""
         backend = self._desk.sites[record.site].backend
-        launch = Launch(record.name, run.seats, run.rental.quote.cloud.name if run.rental else "", record.runs - 1)
+        cloud, deadline = (run.rental.quote.cloud.name, run.rental.paid_until) if run.rental else ("", math.inf)
+        launch = Launch(record.name, run.seats, cloud, record.runs - 1, deadline)
 
         def act() -> None:
             if wiring and (command := backend.setup.settings.routes_command):
@@ -83,8 +85,22 @@ class Runs:
                 self.fail(record, str(fault), never_ran=first)
             elif fault:
                 run.ordered = False
+            elif first:
+                run.sent_deadline = deadline
 
         self._desk.order(record, act, then)
+
+    def extend(self, record: Record, run: Run, deadline: float) -> None:
+        """Tell the cluster how long the job's machines are paid for."""
+        desk = self._desk
+
+        def then(fault: Fault | None) -> None:
+            if isinstance(fault, RefusedError):
+                run.leaving = f"its lease ends, and {fault}"
+            elif not fault:
+                run.sent_deadline = deadline
+
+        desk.order(record, partial(desk.sites[record.site].backend.extend, record.name, deadline), then)
 
     def confirm(self, record: Record, run: Run, report: JobReport) -> None:
         run.confirmed, record.failures, record.trouble = True, 0, ""
@@ -108,16 +124,17 @@ class Runs:
         desk.journal.save(record)
         return run
 
-    def leave(self, record: Record, why: str) -> None:
+    def leave(self, record: Record, why: str, time: float | None = None) -> None:
         """The job has left its seats unfinished, and waits again."""
         desk, run = self._desk, record.run
         assert run
-        worked = self._worked(record, desk.now)
+        end = self._end_of(run, time)
+        worked = self._worked(record, end)
         kept = record.job.checkpointable
         record.progress += worked * kept
         if record.known_as:
             desk.events.append(Stopped(record.id, 0.0 if kept else desk.now - run.since))
-        self._close(record, desk.now)
+        self._close(record, end)
         desk.journal.note(desk.now, record, "stopped", f"stopped: {why}")
 
     def fail(self, record: Record, why: str, never_ran: bool = False) -> None:
@@ -134,7 +151,7 @@ class Runs:
 
     def end(self, record: Record, phase: Phase, why: str, time: float | None = None) -> None:
         desk, run = self._desk, record.run
-        end = min(time or desk.now, desk.now)
+        end = self._end_of(run, time)
         ran = (
             run is not None
             and not run.imagined
@@ -157,6 +174,15 @@ class Runs:
         desk.journal.archive(record, view, duration, finished)
         if record.managed:
             desk.journal.note(desk.now, record, phase.value, f"{phase.value}: {why}" if why else phase.value)
+
+    def _end_of(self, run: Run | None, reported: float | None) -> float:
+        """A rented job that left unseen did so by the deadline that its cluster keeps."""
+        now = self._desk.now
+        if reported and (not run or not run.rental or reported >= run.rental.start):
+            return min(reported, now)
+        if run and run.rental and run.seen_at < run.rental.paid_until:
+            return min(now, run.rental.paid_until)
+        return now
 
     def _worked(self, record: Record, until: float) -> float:
         """Seconds of work in the present run. What a restart costs is not seen, so it is taken as configured."""

@@ -88,5 +88,6 @@ def _run_from(content: Json, clouds: Mapping[str, Cloud]) -> Run:
         run.wiring = wiring[0], Cells(*wiring[1])
     if quote := content.get("quote"):
         cloud = clouds.get(quote["cloud"]) or Cloud(quote["cloud"])
-        run.rental = Rental(Quote(**quote | {"cloud": cloud}), *content["rented"])
+        start, paid_until = content["rented"]
+        run.rental = Rental(Quote(**quote | {"cloud": cloud}), start, paid_until if paid_until > start else math.inf)
     return run

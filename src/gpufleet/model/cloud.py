@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from gpufleet.model.units import HOUR, UNLIMITED
 
+START_TIMEOUT = 1800.0
+"""Seconds beyond a cloud's start-up time for which a job waits for its machines."""
+
 BUDGET_TOLERANCE = 1.1
 """A policy keeps its delay budget if its delay is at most this many times that."""
 

@@ -24,6 +24,14 @@ class Burst:
 
 
 @dataclass(slots=True)
+class Renew:
+    """The job's rented machines are now paid for until this time."""
+
+    job: str
+    until: float
+
+
+@dataclass(slots=True)
 class Preempt:
     """Stop the job and report `Stopped`. It then waits again, with its progress if it can checkpoint."""
 
@@ -88,4 +96,4 @@ class WakeAt:
     time: float
 
 
-Decision = Start | Burst | Preempt | Move | Repartition | Speed | Reject | Queued | Blocked | WakeAt
+Decision = Start | Burst | Renew | Preempt | Move | Repartition | Speed | Reject | Queued | Blocked | WakeAt

@@ -48,7 +48,10 @@ class Job:
     profile: str = ""  # the name of the workload that says how it runs on part of a GPU
     may_burst: bool = True
     data: int = 0  # bytes that go with it to a cloud
-    may_preempt: bool = True  # only a live cluster says otherwise
+    # Only a live cluster sets these.
+    may_preempt: bool = True
+    restartable: bool = True  # whether it can be stopped at the end of a lease and run again later
+    grace: float = 0.0  # the most seconds from being told to stop until it has left
 
     @property
     def owner(self) -> str:

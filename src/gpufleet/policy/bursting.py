@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
 from gpufleet.model.accounts import Rental
-from gpufleet.model.decisions import Burst
+from gpufleet.model.decisions import Burst, Renew
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU, MINUTE
 from gpufleet.policy.market import Market
@@ -153,9 +153,13 @@ class Bursting:
     def _review(self, entry: Entry) -> None:
         state, rental, cap = self._state, entry.rental, self._accounts.cap
         assert rental
-        reason = self._stage.recall(entry) if entry.shape.options and entry.since < state.now else None
-        if not reason and cap and rental.paid_until <= state.now and not self._accounts.renew(rental, cap.lease):
-            reason = Reason(Cause.LEASE_ENDED)
+        may_recall = entry.job.restartable and entry.shape.options and entry.since < state.now
+        reason = self._stage.recall(entry) if may_recall else None
+        if not reason and cap and rental.paid_until - entry.job.grace <= state.now:
+            if self._accounts.renew(rental, cap.lease):
+                state.decisions.append(Renew(entry.job.id, rental.paid_until))
+            else:
+                reason = Reason(Cause.LEASE_ENDED)
         if reason:
             state.promises.commit(Plan({entry: reason}, {}))
         else:
@@ -173,7 +177,8 @@ class Bursting:
     def _arm(self, entry: Entry) -> None:
         assert entry.rental
         recall_at = self._stage.recall_at(entry)
-        self._set_alarm(entry, min(entry.rental.paid_until, recall_at if recall_at > self._state.now else math.inf))
+        renew_at = entry.rental.paid_until - entry.job.grace
+        self._set_alarm(entry, min(renew_at, recall_at if recall_at > self._state.now else math.inf))
 
     def _set_alarm(self, entry: Entry, time: float) -> None:
         if self._alarm_of.get(entry) != time:

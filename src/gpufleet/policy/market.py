@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpufleet.model.cloud import Cloud, Instance, Quote
+from gpufleet.model.cloud import START_TIMEOUT, Cloud, Instance, Quote
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job, Request
 from gpufleet.model.reason import Cause, Reason
@@ -16,7 +16,7 @@ class Market:
 
     def quotes(self, job: Job) -> list[Quote]:
         """Whether or not the clouds have room and there is money left."""
-        if not job.may_burst:
+        if not job.may_burst or (self._cap and not job.restartable and not job.time_limit):
             return []
         request = job.request
         if request not in self._known:
@@ -28,9 +28,10 @@ class Market:
         return quotes
 
     def commitment(self, job: Job, quote: Quote, done: float, restart_cost: float) -> float:
-        """The seconds to pay for in advance: until the job's time limit, or else for one lease."""
+        """The seconds to pay for in advance: until the job's time limit, or else for one lease, and then its stop."""
         left = (job.time_limit or 0.0) - done
-        return quote.cloud.startup_time + restart_cost + (left if left > 0 or not self._cap else self._cap.lease)
+        start = quote.cloud.startup_time + restart_cost + (0.0 if job.restartable else START_TIMEOUT)
+        return start + (left if left > 0 or not self._cap else self._cap.lease) + job.grace
 
     def can_finish(self, job: Job, refusal: Reason, restart_cost: float) -> bool:
         """Whether a job that no owned cluster can take is sure to finish in a cloud, in time."""
@@ -40,7 +41,7 @@ class Market:
         if cap is None:
             return bool(quotes)
         # Stopped at the cap, any other job would begin anew in every period, for ever.
-        return job.checkpointable and any(
+        return (job.checkpointable or not job.restartable) and any(
             quote.cost(max(self.commitment(job, quote, done, restart_cost) for done in (0, job.time_limit or 0)))
             <= cap.amount
             for quote in quotes
