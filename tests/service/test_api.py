@@ -15,10 +15,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import gpufleet
 from gpufleet import Client, InputError, ServiceError
+from gpufleet.live.local.account import own_name
 
 from support.build import command
 from support.manual import follow, text_of
-from support.serving import WAIT, Process, until
+from support.serving import WAIT, Process, backend_of, saved, until
 from support.watching import reaches
 
 pytestmark = pytest.mark.usefixtures("no_job_outlives_the_test")
@@ -191,3 +192,39 @@ def test_the_guide_for_one_machine(capsys):
     printed = follow(text_of("service.md"), capsys)
     assert "has a higher priority" in printed
     assert "Under fifo" in printed
+
+
+def test_a_token_with_no_team_cannot_claim_one(serve):
+    serve()
+    owner = Client()
+    user = Client(token=owner.create_token(own_name())["secret"])
+    with pytest.raises(ServiceError, match="not for the team 'vision'") as refusal:
+        user.submit(["true"], team="vision")
+    assert refusal.value.status == 403
+    assert user.submit(["true"], dry_run=True)["job"]["team"] == ""
+    assert owner.submit(["true"], team="vision", dry_run=True)["job"]["team"] == "vision"
+
+
+@pytest.mark.live
+def test_a_manifest_cannot_claim_a_team_either(serve, kube):
+    cluster = {"name": "k", "backend": backend_of(kube)}
+    teams = [{"name": "vision", "quota": 8}, {"name": "default", "quota": 1}]
+    serve(fleet=saved({"clusters": [cluster], "teams": teams}), gpus=None)
+    user = Client(token=Client().create_token("ada")["secret"])
+    pod = {"restartPolicy": "Never", "containers": [{"name": "c", "image": "i"}]}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": pod}}}
+    with pytest.raises(ServiceError, match="can never fit"):  # its granted namespace is a team that it may use
+        user.submit(saved(job, "job.yaml"))
+    with pytest.raises(ServiceError, match="not for the team 'vision'"):
+        user.submit(saved(job | {"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "vision"}}}, "job.yaml"))
+
+
+def test_logs_shows_the_newest_output_of_a_rotated_log_once(serve):
+    backend = {"kind": "local", "log_limit": "1Mi"}
+    serve(fleet=saved({"clusters": [{"name": "m", "nodes": [{"count": 1, "gpus": 1}], "backend": backend}]}), gpus=None)
+    job = Client().submit(["seq", "1000000"])["job"]["id"]
+    Client().wait(job, 60)
+    _, notice, _, *lines = b"".join(Client().logs(job)).decode().splitlines()
+    assert "older output were dropped" in notice
+    assert len(lines) > 100_000
+    assert lines == [str(number) for number in range(1_000_001 - len(lines), 1_000_001)]

@@ -13,7 +13,7 @@ import pytest
 from gpufleet import InputError
 from gpufleet.formats.backends.local import LocalSection
 from gpufleet.live.backend import Launch, Phase, Seat, Setup, Submission
-from gpufleet.live.errors import ForbiddenError
+from gpufleet.live.errors import ForbiddenError, RefusedError
 from gpufleet.live.local import LocalBackend
 from gpufleet.live.local.account import own_name
 from gpufleet.live.local.machine import Card, find_machine
@@ -41,7 +41,7 @@ def once(backend, name, phase):
 
 
 def log_of(backend, name):
-    return backend.log(name, 0, 2**20).decode()
+    return backend.log(name, 0, 2**20)[0].decode()
 
 
 def variables_of(backend, name):
@@ -169,6 +169,28 @@ def test_nvml_leaves_out_split_broken_and_unwanted_gpus(monkeypatch):
     node, cards = find_machine((), ["0", "1", "2", "GPU-4"])
     assert (node.gpus, node.gpu_type) == (2, "NVIDIA-H100-80GB-HBM3")
     assert [(card.id, card.memory) for card in cards] == [("GPU-0f", 80 * GIB), ("GPU-4f", 80 * GIB)]
+    assert find_machine((), ())[0].gpus == 3
+    for visible, ids in {"": [], " ": [], "-1": [], "NoDevFiles": [], "3,-1,4": ["GPU-3f"], "0,": ["GPU-0f"]}.items():
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        assert [card.id for card in find_machine((), ())[1]] == ids
+
+
+@pytest.mark.parametrize("visible", ["", "-1"])
+def test_declared_gpus_that_the_environment_hides_are_refused(visible, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with pytest.raises(InputError, match="allows none"):
+        find_machine([Node("n", 1)], ())
+
+
+def test_a_job_states_its_grace_time():
+    start(backend := backend_of(grace=7), "a", "true")
+    assert once(backend, "a", Phase.SUCCEEDED).ask.job.grace == 7
+
+
+def test_a_gpu_in_use_is_not_given_again_when_the_devices_are_reordered():
+    start(backend_of(devices=["0", "1"]), "a", WAIT, devices=(1,))
+    with pytest.raises(RefusedError, match="GPU 1 is in use"):
+        start(backend_of(devices=["1", "0"]), "b", WAIT, devices=(0,))
 
 
 def test_nvml_finds_a_real_gpu(real_gpu):

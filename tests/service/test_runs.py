@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gpufleet.live.local.logs import read_log
 from gpufleet.live.local.run import MARK, Order, Outcome, Run
 
 from support.needs import missing
@@ -39,7 +40,7 @@ def run(tmp_path):
 
 
 def log_of(run):
-    return run.log.read_text() if run.log.exists() else ""
+    return read_log(run.folder.parent, 0, 2**20)[0].decode()
 
 
 def up(run, script=WAIT, **changes):
@@ -120,10 +121,13 @@ def test_a_killed_keeper_loses_its_run_and_no_other_process_is_touched(run, tmp_
     assert processes_of(other) != []
 
 
-def test_the_log_has_a_limit(run):
-    run.start(order_of("yes | head -c 1000000", log_limit=1000))
-    assert until(run.ending).code == 0
-    assert log_of(run) == "y\n" * 500 + "\n[gpufleet: the log is full, and the rest of the output is dropped]\n"
+def test_the_log_keeps_the_newest_output_within_its_limit_across_runs(run):
+    for each in (run, Run(run.folder.with_name("1"))):
+        each.start(order_of("seq 10000 19999", log_limit=1200))
+        assert until(each.ending).code == 0
+    assert sum(path.stat().st_size for path in run.folder.parent.glob("log*")) == 1200
+    assert log_of(run).startswith("\n[gpufleet: 118,800 bytes of older output were dropped]\n19800\n")
+    assert read_log(run.folder.parent, 119_994, 100) == (b"19999\n", 120_000)
 
 
 def test_a_command_has_only_the_rights_of_its_account(run, tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 from gpufleet.model.errors import InputError
 
 VERSION = 1
+_RESERVED = 512
 
 
 def read(path: Path) -> Any:
@@ -24,12 +25,17 @@ def read(path: Path) -> Any:
     return content
 
 
+def reserve(path: Path) -> None:
+    """Set space aside, so that a later `write` of a small record succeeds on a full disk."""
+    path.with_suffix(".partial").write_bytes(b" " * _RESERVED)
+
+
 def write(path: Path, content: dict[str, Any]) -> None:
     """The folders are flushed too: after a power cut, a command that began must not look as if it had not."""
     partial = path.with_suffix(".partial")
-    with partial.open("w", encoding="utf-8") as file:
+    with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o600), "w", encoding="utf-8") as file:
         json.dump({"version": VERSION, "content": content}, file)
-        file.flush()
+        file.truncate()  # only now, or the reserved space would be given up
         os.fsync(file.fileno())
     partial.replace(path)
     for folder in path.parents[:2]:

@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -16,7 +16,7 @@ from urllib.parse import quote
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.formats.backends.reach import LiveFleet
 from gpufleet.live import queries
-from gpufleet.live.admission import asks_of
+from gpufleet.live.admission import asks_of, job_from
 from gpufleet.live.backend import Backend, Phase, Setup, Submission
 from gpufleet.live.describe import job_view
 from gpufleet.live.desk import Settings
@@ -29,6 +29,7 @@ from gpufleet.live.site import Site
 from gpufleet.live.store import Store
 from gpufleet.live.views import Health, JobView, Snapshot, Why
 from gpufleet.model.errors import InputError, suggest
+from gpufleet.model.job import Job
 from gpufleet.model.recipe import Recipe
 from gpufleet.policy import registry
 
@@ -120,8 +121,14 @@ class Live:
 
     # What users do.
 
-    def submit(self, submission: Submission, dry_run: bool = False) -> Why:
-        """The job is on disk when this returns. Only a dry run has an expected start; for a real job, ask `why`."""
+    def submit(
+        self, submission: Submission, dry_run: bool = False, check: Callable[[Job, set[str]], None] | None = None
+    ) -> Why:
+        """The job is on disk when this returns. Only a dry run has an expected start; for a real job, ask `why`.
+
+        `check` may refuse the job as each cluster reads it. It is also given the fleet's teams that the cluster
+        does not grant to this user as a namespace or an account.
+        """
         if self._settings.shadow and not dry_run:
             raise InputError(
                 "This service runs in shadow mode, and starts nothing. Use --dry-run, or submit as before."
@@ -130,6 +137,11 @@ class Live:
             if first := self._submitted_before(driver, submission, dry_run):
                 return first
         asks = asks_of(submission, self._sites, vet=True)
+        if check:
+            teams = {team.name for team in self._settings.fleet.fleet.teams}
+            for site, ask in asks.items():
+                granted = self.backend(site).setup.settings.teams_granted(submission.user)
+                check(job_from(ask, "", 0.0, submission), teams.difference(granted))
         with self._driving() as driver:
             if first := self._submitted_before(driver, submission, dry_run):
                 return first

@@ -42,7 +42,7 @@ def create_token(
     user: Annotated[str, Argument(metavar="USER", help="Its holder, and the Unix account that their jobs run as.")],
     admin: Annotated[bool, Option("--admin", help="May do anything.")] = False,
     read_only: Annotated[bool, Option("--read-only", help="May only look, as Prometheus does.")] = False,
-    team: Annotated[list[str] | None, Option(metavar="NAME", help="A team that it may use.  [default: any]")] = None,
+    team: Annotated[list[str] | None, Option(metavar="NAME", help="A team that it may use.  [default: none]")] = None,
     max_priority: Annotated[int, Option(metavar="N", help="The highest --priority that it may give.")] = 0,
     expires_in: Annotated[str | None, Option(metavar="TIME", help="Such as 90d.  [default: never]")] = None,
     json: o.Json = False,
@@ -75,7 +75,8 @@ def _token_row(token: dict[str, Any]) -> list[str]:
 
     role = ("administrator" if token["admin"] else "user") + ", read only" * token["read_only"]
     ends = "revoked" if token["revoked"] else clock(token["expires"]) if token["expires"] else "never"
-    return [token["id"], token["user"], role, ", ".join(token["teams"]) or "any", clock(token["created"]), ends]
+    teams = "any" if token["admin"] else ", ".join(token["teams"]) or "none"
+    return [token["id"], token["user"], role, teams, clock(token["created"]), ends]
 
 
 @token.command("revoke")

@@ -22,6 +22,11 @@ class BackendSection(Section):
     routes_format: Literal["json", "frr", "ip"] = "json"
     routes_addresses: Path | None = None
 
+    def teams_granted(self, user: str) -> list[str]:
+        """A job's namespace or account is also its team."""
+        fields = dict(self)
+        return granted(fields.get("namespaces") or fields.get("accounts") or {}, user)
+
 
 class PoolSection(Section):
     """Which of a backend's nodes are a cloud's: by labels on Kubernetes, by partition on Slurm, or else all."""

@@ -1,10 +1,8 @@
 """The driver's orders, carried out on this machine."""
 
 import secrets
-import shutil
 import signal
 import time
-from contextlib import suppress
 from subprocess import CalledProcessError
 
 from gpufleet.formats.backends.local import LocalSection
@@ -12,6 +10,7 @@ from gpufleet.live.backend import Ask, Backend, Launch, NodeReport, Phase, Repor
 from gpufleet.live.errors import RefusedError
 from gpufleet.live.local.account import account_to_switch_to, login_variables
 from gpufleet.live.local.job import LocalJob, job_of
+from gpufleet.live.local.logs import is_nearly_full, prune_logs, read_log
 from gpufleet.live.local.machine import find_machine
 from gpufleet.live.local.run import MARK, Order
 from gpufleet.live.local.shares import VARIABLES, gpu_variables
@@ -33,40 +32,41 @@ class LocalBackend(Backend):
         self.settings = setup.settings
         self.node, self.cards = find_machine(setup.nodes, self.settings.devices)
         self._found: dict[str, LocalJob] | None = None
-        self._next_pruning = 0.0
+        self._pruned_at = self._pruning_took = 0.0
 
     @property
     def jobs(self) -> dict[str, LocalJob]:
         """Read on first use, since a standby must leave the state alone."""
         if self._found is None:
             self.setup.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._found = {path.parent.name: LocalJob(path.parent) for path in self.setup.folder.glob("*/job.json")}
+            folders = (path.parent for path in self.setup.folder.glob("*/job.json"))
+            self._found = {folder.name: LocalJob(folder, self.settings.grace) for folder in folders}
         return self._found
 
     def look(self) -> Report:
-        cards = [card.id for card in self.cards]
-        reports = {name: job.report(self.node.name, cards) for name, job in self.jobs.items()}
-        if time.time() >= self._next_pruning:
-            self._next_pruning = time.time() + HOUR
-            self._prune_logs()
+        reports = {name: job.report(self.node.name, self.cards) for name, job in self.jobs.items()}
+        self._prune_logs()
         return Report((NodeReport(self.node),), reports)
 
     def read(self, submission: Submission) -> Ask:
         if ours := sorted(set(submission.body.get("env", ())) & set(VARIABLES)):
             raise InputError(f"gpufleet sets {ours[0]} itself, to the GPUs that the job is given. Leave it out.")
         account_to_switch_to(submission.user)
-        return Ask(job_of(submission))
+        return Ask(job_of(submission, self.settings.grace))
 
     def deliver(self, name: str, submission: Submission) -> None:
         if name not in self.jobs:
             try:
-                self.jobs[name] = LocalJob.create(self.setup.folder / name, submission, time.time())
+                self.jobs[name] = LocalJob.create(
+                    self.setup.folder / name, submission, time.time(), self.settings.grace
+                )
             except OSError as error:
                 raise RefusedError(f"the job cannot be recorded: {error.strerror}") from None
 
     def start(self, launch: Launch) -> None:
         if (job := self.jobs.get(launch.job)) and job.phase() is Phase.WAITING:
             try:
+                self._check_free(launch)
                 job.run.start(self._order(job, launch))
             except (OSError, CalledProcessError, InputError) as error:
                 raise RefusedError(f"the command cannot be started: {error}") from None
@@ -84,13 +84,22 @@ class LocalBackend(Backend):
         if job in self.jobs:
             self.jobs.pop(job).forget()
 
-    def log(self, job: str, offset: int, limit: int) -> bytes:
-        """For any thread. A job that has not begun has an empty log."""
-        with suppress(FileNotFoundError), (self.setup.folder / job / "log").open("rb") as file:
-            if offset < file.seek(0, 2):
-                file.seek(offset)
-                return file.read(limit)
-        return b""
+    def log(self, job: str, offset: int, limit: int) -> tuple[bytes, int]:
+        """For any thread. Some output, and the next offset. A job that has not begun has an empty log."""
+        return read_log(self.setup.folder / job, offset, limit)
+
+    def _check_free(self, launch: Launch) -> None:
+        """A start that was decided before the last restart may name GPUs by positions that have changed since."""
+        (seat,) = launch.seats
+        if seat.node != self.node.name or max(seat.devices, default=-1) >= len(self.cards):
+            raise RefusedError("the machine's name or GPUs have changed")
+        running = [job for job in self.jobs.values() if job.phase() in (Phase.RUNNING, Phase.STOPPING)]
+        for card in (self.cards[device] for device in seat.devices):
+            held = sum(
+                min(job.job.request.gpus, GPU) for job in running if any(map(card.is_named, job.run.order.cards))
+            )
+            if held + min(seat.gpus, GPU) > GPU:
+                raise RefusedError(f"GPU {card.id} is in use")
 
     def _order(self, job: LocalJob, launch: Launch) -> Order:
         (seat,), user, body = launch.seats, job.submission.user, job.submission.body
@@ -120,7 +129,8 @@ class LocalBackend(Backend):
         )
 
     def _prune_logs(self) -> None:
-        """A folder last changed when its job was forgotten."""
-        for folder in self.setup.folder.iterdir():
-            if folder.name not in self.jobs and folder.stat().st_mtime < time.time() - self.settings.keep_logs:
-                shutil.rmtree(folder, ignore_errors=True)
+        """Hourly, or when space is short as often as takes a twentieth of the time."""
+        pause = 20 * self._pruning_took if is_nearly_full(self.setup.folder) else HOUR
+        if (began := time.time()) >= self._pruned_at + pause:
+            prune_logs(self.setup.folder, self.jobs, self.settings.keep_logs)
+            self._pruned_at, self._pruning_took = began, time.time() - began

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from gpufleet.live import durable
 from gpufleet.live.backend import Ask, JobReport, Phase, Seat, Submission
+from gpufleet.live.local.machine import Card
 from gpufleet.live.local.run import Ending, Outcome, Run
 from gpufleet.model.job import Job, Request
 from gpufleet.model.units import CPU, GPU
@@ -14,7 +15,7 @@ from gpufleet.model.units import CPU, GPU
 _MEANINGS = {126: "a command could not be run; see the log", 127: "a command or folder was not found; see the log"}
 
 
-def job_of(submission: Submission) -> Job:
+def job_of(submission: Submission, grace: float) -> Job:
     """The body has `command`, and may have `cwd`, `env`, `gpus`, `gpu_types`, `cpus` and `memory`."""
     body = submission.body
     gpus = body.get("gpus", 1)
@@ -35,38 +36,43 @@ def job_of(submission: Submission) -> Job:
         time_limit=submission.time_limit,
         checkpointable=bool(submission.checkpointable),
         may_burst=False,
+        grace=grace,
     )
 
 
 class LocalJob:
-    """The folder holds `job.json`, `log`, and a numbered folder for each run."""
+    """The folder holds `job.json`, the log, a numbered folder for each run, and perhaps `cancelled`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, grace: float) -> None:
         self.folder = folder
         stored = durable.read(folder / "job.json")
         self.submission = Submission(**stored["submission"] | {"clusters": ()})
-        self.job = replace(job_of(self.submission), id=folder.name, submit_time=stored["time"])
-        self.cancelled: float | None = stored.get("cancelled")
+        self.job = replace(job_of(self.submission, grace), id=folder.name, submit_time=stored["time"])
+        self._cancelled_file = folder / "cancelled"  # empty, so that a job can be cancelled on a full disk
+        self.cancelled: float | None = (
+            self._cancelled_file.stat().st_mtime if self._cancelled_file.exists() else stored.get("cancelled")
+        )
         self.stopping = False
         self.endings: list[Ending] = []  # of the runs before `run`
         self.run = Run(folder / "0")
         self._still_running()
 
     @classmethod
-    def create(cls, folder: Path, submission: Submission, time: float) -> "LocalJob":
+    def create(cls, folder: Path, submission: Submission, time: float, grace: float) -> "LocalJob":
         folder.mkdir(mode=0o700, exist_ok=True)
         durable.write(folder / "job.json", {"submission": asdict(submission), "time": time})
-        return cls(folder)
+        return cls(folder, grace)
 
     def cancel(self, time: float) -> None:
         if self.cancelled is None and not self.phase().ended:
-            durable.write(self.folder / "job.json", durable.read(self.folder / "job.json") | {"cancelled": time})
+            self._cancelled_file.touch(0o600)
             self.cancelled = time
         self.run.stop()
 
     def forget(self) -> None:
         """Only the log is kept. Without `job.json` the folder is no job, so that goes first."""
         (self.folder / "job.json").unlink()
+        self._cancelled_file.unlink(missing_ok=True)
         for run in self.folder.glob("[0-9]*"):
             shutil.rmtree(run)
 
@@ -90,13 +96,13 @@ class LocalJob:
             return Phase.WAITING
         return Phase.FAILED
 
-    def report(self, node: str, cards: list[str]) -> JobReport:
+    def report(self, node: str, cards: list[Card]) -> JobReport:
         phase, ask, request = self.phase(), Ask(self.job), self.job.request
         if phase is Phase.WAITING:
             return JobReport(ask, phase)
         if not phase.ended:
             held = self.run.order.cards
-            devices = tuple(map(cards.index, held)) if set(held) <= set(cards) else ()
+            devices = tuple(index for index, card in enumerate(cards) if any(map(card.is_named, held)))
             seat = Seat(node, request.gpus, request.cpus, request.memory, devices)
             return JobReport(ask, phase, (seat,), started=self.run.started_at())
         if not self.endings:

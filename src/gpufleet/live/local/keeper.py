@@ -17,6 +17,7 @@ from typing import NoReturn
 
 import psutil
 
+from gpufleet.live.local.logs import LogWriter
 from gpufleet.live.local.run import Ending, Order, Outcome, Run
 
 _CONTROL = 0  # the run's named pipe is our standard input
@@ -28,7 +29,7 @@ _CHUNK = 2**16
 class Keeper:
     def __init__(self, run: Run) -> None:
         self.run, self.order = run, run.order
-        self.log = os.open(run.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self.log = LogWriter(run.folder.parent, self.order.log_limit)
         self.outcome = Outcome.EXITED
         self.code: int | None = None
         self.deadline = time.monotonic() + (math.inf if self.order.time_limit is None else self.order.time_limit)
@@ -49,7 +50,7 @@ class Keeper:
             ready = select.select([self.output, _CONTROL, signals], [], [], patience)[0]
             self.run.show_life()
             if self.output in ready:
-                self._write(os.read(self.output, _CHUNK))
+                self.log.write(os.read(self.output, _CHUNK))
             if _CONTROL in ready and os.read(_CONTROL, _CHUNK):
                 self._stop(Outcome.STOPPED)
             if signals in ready and signal.SIGTERM in os.read(signals, _CHUNK):  # the machine is shutting down
@@ -60,7 +61,15 @@ class Keeper:
                     break
                 self._stop(Outcome.TIMED_OUT)
         self._clear_up()
-        self.run.record(Ending(self.outcome, self.code, started, time.time()))
+        self._record(Ending(self.outcome, self.code, started, time.time()))
+
+    def _record(self, ending: Ending) -> None:
+        """Space was set aside for this, but a copy-on-write file system needs more: then wait for room."""
+        while self.run.folder.exists():
+            with suppress(OSError):
+                self.run.record(ending)
+                return
+            time.sleep(1)
 
     def _is_over(self) -> bool:
         """After the signal all processes get the grace time: a shell dies at once while its child saves its work."""
@@ -94,19 +103,10 @@ class Keeper:
         os.set_blocking(self.output, False)
         with suppress(BlockingIOError):
             while True:
-                self._write(os.read(self.output, _CHUNK))
-
-    def _write(self, data: bytes) -> None:
-        room = self.order.log_limit - os.fstat(self.log).st_size
-        if room > 0:
-            with suppress(OSError):  # a full disk costs the log, not the job
-                os.write(self.log, data[:room])
-            if len(data) >= room:
-                self._note("the log is full, and the rest of the output is dropped")
+                self.log.write(os.read(self.output, _CHUNK))
 
     def _note(self, text: str) -> None:
-        with suppress(OSError):
-            os.write(self.log, f"\n[gpufleet: {text}]\n".encode())
+        self.log.write(f"\n[gpufleet: {text}]\n".encode())
 
 
 def _become(order: Order, output: int) -> NoReturn:

@@ -6,6 +6,7 @@ import socket
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import psutil
 import pynvml
@@ -25,19 +26,30 @@ class Card:
     id: str
     type: str
     memory: int = 0
+    aliases: tuple[str, ...] = ()  # its index and its UUID, where NVML knows them
+
+    def is_named(self, name: str) -> bool:
+        """A UUID may be shortened."""
+        return any(
+            own == name or (name.startswith("GPU-") and own.startswith(name)) for own in (self.id, *self.aliases)
+        )
 
 
 def find_machine(declared: Sequence[Node], devices: Sequence[str]) -> tuple[Node, list[Card]]:
     """A declared node is taken at its word, so the backend can be tried where there is no GPU."""
     if len(declared) > 1:
         raise InputError(f"A local cluster is one machine, and {len(declared)} are listed. Give it a count of 1.")
-    devices = devices or [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each.strip()]
+    allowed = [each.strip() for each in devices] or _visible_devices()
+    found = _discovered_cards()
     if declared:
-        return declared[0], _declared_cards(declared[0], [each.strip() for each in devices])
-    cards = _discovered_cards([each.strip() for each in devices])
+        return declared[0], _declared_cards(declared[0], allowed, found)
+    cards = [card for card in found if allowed is None or any(map(card.is_named, allowed))]
     node = bare_node()
     if not cards:
-        log.warning("NVML finds no GPU, so only jobs that need none can run. To declare some, give --gpus N.")
+        why = (
+            "`devices` or CUDA_VISIBLE_DEVICES allows no GPU" if found else "NVML finds no GPU (--gpus N declares some)"
+        )
+        log.warning("%s, so only jobs that need none can run.", why)
         return node, []
     [(commonest, _), *others] = Counter(card.type for card in cards).most_common()
     if others:
@@ -51,18 +63,28 @@ def bare_node() -> Node:
     return Node(name, 0, "", (os.cpu_count() or 1) * CPU, psutil.virtual_memory().total)
 
 
-def _declared_cards(node: Node, devices: Sequence[str]) -> list[Card]:
-    if devices and len(set(devices)) < node.gpus:
+def _visible_devices() -> list[str] | None:
+    """None for all. As in CUDA, an empty list hides every GPU, and an invalid entry such as -1 ends the list."""
+    if (value := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    entries = (each.strip() for each in value.split(","))
+    return list(takewhile(lambda each: each.isdecimal() or each.startswith(("GPU-", "MIG-")), entries))
+
+
+def _declared_cards(node: Node, devices: Sequence[str] | None, found: Sequence[Card]) -> list[Card]:
+    if devices is not None and len(set(devices)) < node.gpus:
+        allowed = f"only {', '.join(devices)}" if devices else "none"
         raise InputError(
-            f"{node.gpus} GPUs are declared, but `devices` or CUDA_VISIBLE_DEVICES allows only {', '.join(devices)}. "
+            f"{node.gpus} GPUs are declared, but `devices` or CUDA_VISIBLE_DEVICES allows {allowed}. "
             "Declare fewer, or allow more."
         )
     ids = list(dict.fromkeys(devices or map(str, range(node.gpus))))[: node.gpus]
     preset = preset_for(node.gpu_type)
-    return [Card(each, node.gpu_type, preset.memory if preset else 0) for each in ids]
+    aliases = {each: card.aliases for each in ids for card in found if card.is_named(each)}
+    return [Card(each, node.gpu_type, preset.memory if preset else 0, aliases.get(each, ())) for each in ids]
 
 
-def _discovered_cards(devices: Sequence[str]) -> list[Card]:
+def _discovered_cards() -> list[Card]:
     """All that NVML lists, but for those in MIG mode, which cannot be used whole."""
     try:
         pynvml.nvmlInit()
@@ -74,9 +96,9 @@ def _discovered_cards(devices: Sequence[str]) -> list[Card]:
             try:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 uuid = pynvml.nvmlDeviceGetUUID(handle)
-                wanted = not devices or str(index) in devices or uuid.startswith(tuple(devices))
-                if wanted and not _is_split(handle):
-                    cards.append(Card(uuid, pynvml.nvmlDeviceGetName(handle).replace(" ", "-"), _memory(handle)))
+                if not _is_split(handle):
+                    gpu_type = pynvml.nvmlDeviceGetName(handle).replace(" ", "-")
+                    cards.append(Card(uuid, gpu_type, _memory(handle), (str(index), uuid)))
             except pynvml.NVMLError as error:
                 log.warning("A GPU does not answer, and is left out.", extra={"index": index, "error": str(error)})
         return cards

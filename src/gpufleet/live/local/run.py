@@ -61,7 +61,6 @@ class Run:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.log = folder.parent / "log"
         self._pipe = folder / "control"
         self._started, self._ended = folder / "started.json", folder / "ended.json"
 
@@ -116,6 +115,7 @@ class Run:
     # What the keeper does
 
     def begin(self, time: float) -> None:
+        durable.reserve(self._ended)
         durable.write(self._started, {"time": time})
 
     def show_life(self) -> None:

@@ -15,7 +15,7 @@ _SCHEMA = [["CREATE TABLE tokens (hash TEXT PRIMARY KEY, token TEXT NOT NULL)"]]
 
 @dataclass(frozen=True)
 class Token:
-    """With no `teams` its holder may name any. An administrator is bound by neither them nor `max_priority`."""
+    """Its holder may name only its `teams`. An administrator is bound by neither them nor `max_priority`."""
 
     user: str
     admin: bool = False

@@ -2,15 +2,16 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from gpufleet.live.errors import ForbiddenError
 from gpufleet.live.live import Live
 from gpufleet.live.local import LocalBackend
 from gpufleet.live.views import JobView, Snapshot, Why
 from gpufleet.model.errors import InputError
+from gpufleet.service.access.rights import check_job, check_priority, team_for
 from gpufleet.service.access.tokens import Token
 from gpufleet.service.api.bodies import JobBody
 from gpufleet.service.api.reception import User
@@ -30,12 +31,12 @@ class Jobs:
 def submit(call: User, body: JobBody) -> Why:
     """Accept a job, which is on the disk by the time of the answer; or with `dry_run` only say what would happen."""
     token = call.token
-    if not token.admin and body.priority is not None and body.priority > token.max_priority:
-        raise ForbiddenError(f"This token allows a priority of at most {token.max_priority}.")
-    if not token.admin and token.teams and body.team and body.team not in token.teams:
-        raise ForbiddenError(f"This token is not for the team '{body.team}'. Choose from: {', '.join(token.teams)}.")
-    team = body.team or next(iter(token.teams), "")
-    answer = call.live.submit(body.submission(token.user, team), body.dry_run)
+    submission = body.submission(token.user, team_for(token, body.team))
+    if submission.priority is None and token.max_priority < 0:
+        submission = replace(submission, priority=token.max_priority)
+    if submission.priority is not None:
+        check_priority(token, submission.priority)
+    answer = call.live.submit(submission, body.dry_run, partial(check_job, token))
     if not body.dry_run:
         # The program alone: arguments and variables often hold secrets.
         what = body.command[0] if body.command else body.path
@@ -76,11 +77,13 @@ def why(call: User, job: str) -> Why:
 
 @router.get("/logs/{job:path}", response_class=Response)
 def logs(call: User, job: str, offset: Annotated[int, Query(ge=0, lt=2**62)] = 0) -> Response:
-    """The next MiB of its output. The header Gpufleet-Ended says whether more can come."""
+    """Up to a MiB of its output. Gpufleet-Offset is the next offset, and Gpufleet-Ended says if more can come."""
     found = call.own(call.live.job(job))
-    piece = _keeper_of_log(call.live, found).log(found.local_name, offset, _LOG_PIECE) if found.cluster else b""
-    ended = {"Gpufleet-Ended": str(found.phase.ended).lower()}
-    return Response(piece, headers=ended, media_type="application/octet-stream")
+    piece = b""
+    if found.cluster:
+        piece, offset = _keeper_of_log(call.live, found).log(found.local_name, offset, _LOG_PIECE)
+    headers = {"Gpufleet-Ended": str(found.phase.ended).lower(), "Gpufleet-Offset": str(offset)}
+    return Response(piece, headers=headers, media_type="application/octet-stream")
 
 
 def _keeper_of_log(live: Live, job: JobView) -> LocalBackend:

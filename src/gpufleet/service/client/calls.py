@@ -121,17 +121,17 @@ class Client:
 
     def logs(self, job: str, *, follow: bool = False) -> Iterator[bytes]:
         """The job's output so far, or with `follow` until it ends."""
-        watch, offset = Watch(), 0
-        piece, ended = self._log(job, offset)
+        watch = Watch()
+        piece, offset, ended = self._log(job, 0)
         while piece or (follow and not ended):
             if piece:
                 yield piece
-                watch, offset = Watch(), offset + len(piece)
+                watch = Watch()
             else:
                 watch.pause()
             piece, ended = b"", False
             with watch.through_outages() if follow else nullcontext():
-                piece, ended = self._log(job, offset)
+                piece, offset, ended = self._log(job, offset)
 
     def fleet(self, *, estimates: bool = False) -> Json:
         return self._call("GET", "/fleet?" + urlencode({"estimates": estimates}))
@@ -185,9 +185,11 @@ class Client:
                     export_history(store, scratch / trace.name, scratch / fleet.name)
         return trace, fleet
 
-    def _log(self, job: str, offset: int) -> tuple[bytes, bool]:
+    def _log(self, job: str, offset: int) -> tuple[bytes, int, bool]:
         with self._request("GET", f"{_at('/logs', job)}?offset={offset}") as response:
-            return response.read(), response.getheader("Gpufleet-Ended") == "true"
+            piece = response.read()
+            offset = int(response.getheader("Gpufleet-Offset") or offset + len(piece))
+            return piece, offset, response.getheader("Gpufleet-Ended") == "true"
 
     def _kinds(self) -> set[str]:
         return {cluster["kind"] for cluster in self.fleet()["clusters"]}
