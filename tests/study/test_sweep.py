@@ -51,7 +51,7 @@ def test_an_interrupted_sweep_replays_only_what_is_left(monkeypatch):
     assert sweep("out", progress=shares.append).equals(whole)
     assert len(calls) == len(whole) + 1
     assert (min(shares), max(shares)) == (pytest.approx(5 / 12, abs=0.09), 1)
-    assert [path.name for path in Path("out").iterdir()] == ["sweep.csv"]
+    assert {path.name for path in Path("out").iterdir()} == {"sweep.csv", ".gpufleet-checksums"}
 
 
 def test_the_table_is_the_same_on_local_cores_and_on_dask_even_if_a_worker_is_killed():

@@ -1,6 +1,6 @@
 """YAML files checked against a Pydantic model, with errors that name the line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, TypeVar, get_args
 
@@ -9,13 +9,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic_core import ErrorDetails
 
 from gpufleet.formats.files import decode, read_bytes
-from gpufleet.formats.hosts import expand_hosts
-from gpufleet.formats.limits import DEEPEST
+from gpufleet.formats.hosts import HostCounter, expand_hosts
+from gpufleet.formats.limits import DEEPEST, MOST_YAML_VALUES
 from gpufleet.formats.objects import check_yaml_size, too_deep
 from gpufleet.formats.quantities import parse_bytes
 from gpufleet.model.errors import InputError, suggest
-
-_MOST_VALUES = 2_000_000  # aliases can make a small file expand without bound
 
 Where = tuple[str | int, ...]
 
@@ -44,11 +42,12 @@ class Document:
     path: Path
     content: Any
     lines: dict[Where, int]
+    hosts: HostCounter = field(default_factory=HostCounter, init=False)
 
     def fail(self, where: Where, message: str) -> NoReturn:
         line = next(self.lines[where[:depth]] for depth in range(len(where), -1, -1) if where[:depth] in self.lines)
-        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).lstrip(".")
-        raise InputError(f"{self.path}, line {line}: {field + ': ' if field else ''}{message}")
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).lstrip(".")
+        raise InputError(f"{self.path}, line {line}: {key + ': ' if key else ''}{message}")
 
     def as_model(self, model: type[SectionT], version: int) -> SectionT:
         if isinstance(self.content, dict) and self.content.get("version", str(version)) != str(version):
@@ -77,7 +76,7 @@ def read_document(path: Path) -> Document:
 
 
 def document_in(path: Path, text: str) -> Document:
-    check_yaml_size(path, text)
+    check_yaml_size(path, text, MOST_YAML_VALUES)
     document = Document(path, None, {(): 1})
     try:
         root = yaml.compose(text, yaml.SafeLoader)
@@ -96,11 +95,13 @@ def _plain(node: yaml.Node, where: Where, document: Document) -> Any:
     if len(where) > DEEPEST:
         raise too_deep(document.path)
     document.lines.setdefault(where, node.start_mark.line + 1)
-    if len(document.lines) > _MOST_VALUES:
-        document.fail((), f"the file expands to over {_MOST_VALUES:,} values. Use fewer aliases.")
+    if len(document.lines) > MOST_YAML_VALUES:
+        document.fail((), f"the file expands to over {MOST_YAML_VALUES:,} values. Use fewer aliases.")
     if isinstance(node, yaml.SequenceNode):
         return [_plain(item, (*where, index), document) for index, item in enumerate(node.value)]
     if not isinstance(node, yaml.MappingNode):
+        if "[" in node.value and (advice := document.hosts.add(node.value)):
+            document.fail(where, advice)
         return None if node.tag.endswith(":null") else node.value.strip()
     own: dict[str, Any] = {}
     merged: dict[str, Any] = {}

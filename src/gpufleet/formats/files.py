@@ -1,49 +1,88 @@
-"""Reads files however they were saved, and writes them whole or not at all."""
+"""Reads files however they were saved."""
 
 import codecs
 import gzip
 import io
-import json
 import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from gpufleet.formats.limits import LONGEST_LINE, MOST_BYTES
+from gpufleet.formats.limits import ALWAYS_UNPACKED_BYTES, LONGEST_LINE, MOST_BYTES, MOST_EXPANSION
 from gpufleet.model.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_CHUNK = 2**20
+_reads: ContextVar[list[str] | None] = ContextVar("reads", default=None)
 
 
 def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     return [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
+@contextmanager
+def recording_reads() -> Iterator[list[str]]:
+    """Yields the absolute paths of the files that are read in the block, also of those that other files name."""
+    token = _reads.set(paths := list[str]())
+    try:
+        yield paths
+    finally:
+        _reads.reset(token)
+
+
 def read_bytes(path: Path) -> bytes:
     """The content, unzipped if it is gzip."""
+    if (paths := _reads.get()) is not None:
+        paths.append(str(path.absolute()))
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe
             if size > MOST_BYTES:
                 raise _too_large(path)
-            data = file.read() if size else _bounded(file, path)
-        return _bounded(gzip.GzipFile(fileobj=io.BytesIO(data)), path) if data.startswith(b"\x1f\x8b") else data
+            data = file.read() if size else _read_pipe(file, path)
+        return _gunzip(data, path) if data.startswith(b"\x1f\x8b") else data
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: the gzip file is damaged ({error}). Copy or compress it again.") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
 
 
-def _bounded(stream: io.BufferedIOBase, path: Path) -> bytes:
+def _read_pipe(stream: io.BufferedIOBase, path: Path) -> bytes:
     content = io.BytesIO()
-    while chunk := stream.read(2**24):
+    while chunk := stream.read(_CHUNK):
         if content.write(chunk) and content.tell() > MOST_BYTES:
             raise _too_large(path)
     return content.getvalue()
+
+
+def _gunzip(data: bytes, path: Path) -> bytes:
+    """A large content is measured before it is kept, so that a refusal takes little memory."""
+    packed = io.BytesIO(data)
+    with gzip.GzipFile(fileobj=packed) as stream:
+        start = stream.read(ALWAYS_UNPACKED_BYTES)
+        while True:
+            check_unpacked_size(path, packed.tell(), stream.tell())
+            if not stream.read(_CHUNK):
+                break
+        if (size := stream.tell()) == len(start):
+            return start
+        stream.seek(0)
+        return stream.read(size)
+
+
+def check_unpacked_size(path: Path, packed: int, unpacked: int) -> None:
+    """For every compressed format. Real tables stay far below the ratio, so a small file cannot take much memory."""
+    if unpacked > MOST_BYTES:
+        raise _too_large(path)
+    if unpacked > max(ALWAYS_UNPACKED_BYTES, packed * MOST_EXPANSION):
+        raise InputError(
+            f"{path}: it expands to over {MOST_EXPANSION} times its size. A compressed file can expand that much, "
+            f"and hold at most {MOST_BYTES // 2**30} GiB, unzipped. Check the file, or give it as plain text."
+        )
 
 
 def _too_large(path: Path) -> InputError:
@@ -89,29 +128,3 @@ def _encoding(data: bytes) -> str:
     if len(data) >= 4 and (data[1] == data[3] == 0 or data[0] == data[2] == 0):
         return "utf-16-le" if data[0] else "utf-16-be"
     return "utf-8-sig"
-
-
-def write_json(content: object, path: Path) -> None:
-    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
-
-
-@contextmanager
-def staged(folder: Path, keep: Iterable[Path] = ()) -> Iterator[Path]:
-    """Yield a scratch folder whose files move into `folder` once the block has succeeded.
-
-    Nothing moves if that would replace one of `keep`, the inputs of the command.
-    """
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
-            yield Path(scratch)
-            moves = {file: folder / file.relative_to(scratch) for file in Path(scratch).rglob("*") if file.is_file()}
-            inputs = {path.resolve() for path in keep}
-            for target in moves.values():
-                if target.resolve() in inputs or target.is_dir():
-                    raise InputError(f"{target}: writing the results would replace this. Choose another --out.")
-                target.parent.mkdir(parents=True, exist_ok=True)
-            for file, target in moves.items():
-                file.replace(target)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write there ({error.strerror or error}). Choose another --out.") from None

@@ -1,15 +1,17 @@
 """JSON and YAML that a program wrote, such as what `kubectl get` prints."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 
-from gpufleet.formats.limits import DEEPEST, MOST_ROWS, MOST_YAML_BYTES
+from gpufleet.formats.limits import DEEPEST, MOST_ROWS, MOST_YAML_BYTES, MOST_YAML_VALUES
 from gpufleet.model.errors import InputError
 
 ResultT = TypeVar("ResultT")
@@ -50,9 +52,36 @@ def too_deep(path: Path) -> InputError:
     return InputError(f"{path}: it nests more than {DEEPEST} levels deep. Check that it is the right file.")
 
 
-def check_yaml_size(path: Path, text: str) -> None:
+def check_yaml_size(path: Path, text: str, most_values: float = math.inf) -> None:
+    """Measures YAML as it would be with its aliases written out, without building any of it."""
+    too_long = InputError(f"{path}: YAML can have at most {MOST_YAML_BYTES // 2**20} MiB. Shorten it, or export JSON.")
     if len(text) > MOST_YAML_BYTES:
-        raise InputError(f"{path}: YAML can have at most {MOST_YAML_BYTES // 2**20} MiB. Shorten it, or export JSON.")
+        raise too_long
+    values = characters = aliased = 0
+    opened: list[tuple[str | None, int, int]] = []
+    anchors: dict[str | None, tuple[int, int]] = {}
+    with suppress(yaml.YAMLError):  # the loader that follows reports it
+        for event in yaml.parse(text, _Loader):
+            if isinstance(event, yaml.ScalarEvent):
+                anchors[event.anchor] = 1, len(event.value)
+                values, characters = values + 1, characters + len(event.value)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, values, characters))
+                values += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, values_before, characters_before = opened.pop()
+                anchors[anchor] = values - values_before, characters - characters_before
+            elif isinstance(event, yaml.AliasEvent):
+                if any(anchor == event.anchor for anchor, _, _ in opened):  # it contains itself
+                    raise too_deep(path)
+                its_values, its_characters = anchors.get(event.anchor, (0, 0))
+                values, aliased, characters = values + its_values, aliased + its_values, characters + its_characters
+            if len(opened) > DEEPEST:  # libyaml's loader would overflow the stack
+                raise too_deep(path)
+            if characters > MOST_YAML_BYTES:
+                raise too_long
+            if values > most_values or aliased > MOST_YAML_VALUES:
+                raise InputError(f"{path}: the file expands to over {MOST_YAML_VALUES:,} values. Use fewer aliases.")
 
 
 def _json(path: Path, text: str) -> Iterator[Any]:
@@ -64,11 +93,6 @@ def _json(path: Path, text: str) -> Iterator[Any]:
 
 def _yaml(path: Path, text: str) -> list[Any]:
     check_yaml_size(path, text)
-    depth = 0
-    for event in yaml.parse(text, _Loader):  # libyaml would overflow the stack, where Python raises
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > DEEPEST:
-            raise too_deep(path)
     return list(yaml.load_all(text, _Loader))
 
 

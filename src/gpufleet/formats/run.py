@@ -7,8 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from gpufleet.formats.files import PathLike, read_bytes, write_json
+from gpufleet.formats.files import PathLike, read_bytes
 from gpufleet.formats.fleet import fleet_as_yaml, read_fleet
+from gpufleet.formats.output import write_json
 from gpufleet.formats.table import unguarded, write_table
 from gpufleet.formats.wiring import Cells
 from gpufleet.model.errors import InputError
@@ -70,6 +71,7 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
         **dict.fromkeys(["mean_up", "mean_down", "peak"], _REAL),
     },
 }
+RUN_FILES = [*(f"{name}.csv" for name in SCHEMAS), "replayed-fleet.yaml", "summary.json"]
 _OPTIONAL_TABLES = {"speeds", "shares", "routes", "links", "rentals"}
 _OPTIONAL_COLUMNS = {"comm_share": 0.0, "collective": "ring", "network": "", "may_burst": True, "data_bytes": 0}
 

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import polars as pl
 
-from gpufleet.formats.files import staged
 from gpufleet.formats.table import write_table
 from gpufleet.live.journal import Journal
 from gpufleet.live.store import Store
@@ -15,7 +14,7 @@ from gpufleet.model.units import CPU, GPU
 
 
 def export_history(store: Store, trace: Path, fleet: Path | None = None) -> int:
-    """Write every job that has ended, and the fleet as last discovered. Returns the number of jobs."""
+    """Write every job that has ended, and the fleet as last discovered, to scratch files. Returns the job count."""
     journal = Journal(store)
     past = sorted(journal.history(), key=lambda each: each[0].submit_time)
     if not past:
@@ -26,11 +25,9 @@ def export_history(store: Store, trace: Path, fleet: Path | None = None) -> int:
     for job, view, duration in past:
         repeats[job.id] = number = repeats.get(job.id, 0) + 1  # a cluster may use a name again
         rows.append({"job_id": job.id if number == 1 else f"{job.id}#{number}"} | _row(job, view, duration))
-    with staged(trace.parent, [store.path]) as scratch:
-        write_table(pl.DataFrame(rows, infer_schema_length=None), scratch / trace.name)
+    write_table(pl.DataFrame(rows, infer_schema_length=None), trace)
     if fleet:
-        with staged(fleet.parent, [store.path, trace]) as scratch:
-            (scratch / fleet.name).write_text(journal.get("fleet", ""), encoding="utf-8")
+        fleet.write_text(journal.get("fleet", ""), encoding="utf-8")
     return len(rows)
 
 

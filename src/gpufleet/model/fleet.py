@@ -1,6 +1,6 @@
 """The hardware that is owned, what can be rented, and the teams that share it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.units import UNLIMITED
@@ -66,6 +66,7 @@ class Fleet:
     teams: tuple[Team, ...] = ()
     clouds: tuple[Cloud, ...] = ()
     spending_cap: SpendingCap | None = None
+    files: tuple[str, ...] = field(default=(), compare=False, repr=False)  # its sources, which no output may replace
 
     @property
     def places(self) -> list[tuple[str, str]]:

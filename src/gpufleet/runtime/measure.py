@@ -7,7 +7,8 @@ from statistics import median
 from time import perf_counter
 
 from gpufleet.chip.workload import Curve
-from gpufleet.formats.files import PathLike, staged
+from gpufleet.formats.files import PathLike
+from gpufleet.formats.output import Output
 from gpufleet.formats.profiles import write_profiles
 from gpufleet.model.errors import InputError
 from gpufleet.runtime.driver import Context, Device
@@ -25,12 +26,13 @@ def measure_curve(
     """
     if steps < 1:
         raise InputError(f"steps cannot be {steps}. Give 1 or more.")
+    output = Output(Path(out).parent, [Path(out).name])
     with closing(Device(device)) as gpu:
         sizes = sorted({max(1, round(share * gpu.groups)) for share in _SHARES})
         contexts = [gpu.context(groups) for groups in (*map(range, sizes), gpu.whole)]
         speeds = {context.sms: _speed(context, step, steps) for context in contexts}
     curve = Curve(name, tuple(sms / gpu.sms for sms in speeds), tuple(speeds.values()), memory)
-    with staged(Path(out).parent) as scratch:
+    with output.writing() as scratch:
         write_profiles([curve], scratch / Path(out).name)
     return speeds
 

@@ -21,12 +21,12 @@ from gpufleet.study.inputs import (
     as_recipes,
     as_trace,
     check_names,
+    input_files,
     listed,
-    paths_of,
 )
 from gpufleet.study.repeats import interval_rank, medians, repetitions
 from gpufleet.study.runner.replays import Case, replayed, run_of, runner_for
-from gpufleet.study.saving import save_comparison
+from gpufleet.study.saving import comparison_output, save_comparison
 
 _PATIENCE = (0.25, 0.5, 2.0, 4.0)
 _ON_THE_CURVE = ("delay_share", "cloud_cost", "cloud_gpu_hours")
@@ -68,6 +68,8 @@ def compare(
 
     if curve and not hardware.clouds:
         raise InputError("--curve plots cloud cost, but the fleet has no cloud. Add `clouds` to the fleet file.")
+    inputs = input_files(jobs, hardware, named, repeated[0])
+    output = None if out is None else comparison_output(out, [each.name for each in recipes], report, inputs)
     cases = []
     for recipe in recipes:
         cases += [Case(hardware, recipe, each) for each in repeated]
@@ -89,8 +91,8 @@ def compare(
         "synthetic": jobs.synthetic,
         "policies": {name: outcomes[name][1] for name in due},
     }
-    if out is not None:
-        save_comparison(summary, runs, out, report, paths_of(jobs, fleet, *named, *repeated[0].files))
+    if output:
+        save_comparison(summary, runs, output, report)
     return Comparison(summary, runs)
 
 

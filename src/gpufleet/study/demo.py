@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from gpufleet.formats.files import PathLike, staged
+from gpufleet.formats.files import PathLike
 from gpufleet.formats.fleet import read_fleet
+from gpufleet.formats.output import Output
 from gpufleet.formats.profiles import profile_files, read_profiles
 from gpufleet.formats.table import write_table
 from gpufleet.formats.trace import read_trace
@@ -15,9 +17,10 @@ from gpufleet.model.units import DAY
 from gpufleet.replay.driver import Progress
 from gpufleet.replay.synthetic import synthesize
 from gpufleet.study.compare import Comparison, compare
-from gpufleet.study.saving import save_comparison
+from gpufleet.study.saving import comparison_output, save_comparison
 
 _POLICIES = ("fifo", "easy", "no-wait", "star-wait", "auto")
+_INPUTS = ("demo-trace.csv", "demo-fleet.yaml", "demo-profiles.csv")
 _CONDITIONS: dict[str, Any] = {"comm_share": 0.2, "collective": "mix", "node_mtbf": 30 * DAY}
 _FLEET = """\
 version: 1
@@ -61,15 +64,27 @@ def generate(
     With `profiles`, each experiment of one GPU is given one of those workloads.
     """
     names = list(read_profiles(profiles)) if profiles else []
-    table, path = synthesize(jobs, gpus, load, seed, clusters, names), Path(out)
-    with staged(path.parent, list(profile_files(profiles or ()))) as scratch:
+    path = Path(out)
+    # A generated trace with no checksum may be the very one that is asked for, which only shows once it is made.
+    output = Output(path.parent, [] if _looks_generated(path) else [path.name], profile_files(profiles or ()))
+    table = synthesize(jobs, gpus, load, seed, clusters, names)
+    with output.writing() as scratch:
         write_table(table, scratch / path.name)
+
+
+def _looks_generated(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return b",experiment-" in file.read(1000)
+    return False
 
 
 def demo(out: PathLike | None = None, *, progress: Progress | None = None) -> Comparison:
     """Compare policies on a synthetic workload, with every feature in play. With `out`, its inputs are written too."""
+    output = None if out is None else comparison_output(out, _POLICIES, True, [], _INPUTS)
     with TemporaryDirectory() as scratch:
-        trace, fleet, profiles = (Path(scratch, f"demo-{name}") for name in ("trace.csv", "fleet.yaml", "profiles.csv"))
+        trace, fleet, profiles = (Path(scratch, name) for name in _INPUTS)
         fleet.write_text(_FLEET, encoding="utf-8")
         profiles.write_text(_PROFILES, encoding="utf-8")
         table = synthesize(3500, read_fleet(fleet).gpus, load=0.9, profiles=list(read_profiles(profiles)))
@@ -80,6 +95,6 @@ def demo(out: PathLike | None = None, *, progress: Progress | None = None) -> Co
         result = compare(jobs, fleet, _POLICIES, profiles=profiles, progress=progress, **_CONDITIONS)
     for summary in (*result.summary["policies"].values(), *(run.summary for run in result.runs.values())):
         summary["profiles"] = [profiles.name]
-    if out is not None:
-        save_comparison(result.summary, result.runs, out, report=True, inputs=[], extra_files=inputs)
+    if output:
+        save_comparison(result.summary, result.runs, output, report=True, extra_files=inputs)
     return result

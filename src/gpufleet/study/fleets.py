@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpufleet.formats.files import PathLike, staged
+from gpufleet.formats.files import PathLike
 from gpufleet.formats.fleet import fleet_as_yaml
 from gpufleet.formats.fleet.sources import find_fleet
+from gpufleet.formats.output import Output
 from gpufleet.formats.run import VERSION
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Cluster, Fleet
@@ -16,7 +17,7 @@ from gpufleet.study.inputs import listed
 
 
 def import_fleet(sources: PathLike | Iterable[PathLike], out: PathLike | None = None) -> dict[str, Any]:
-    """Join the clusters of whatever `read_fleet` reads. With `out`, write them as a fleet file, which must be new."""
+    """Join the clusters of whatever `read_fleet` reads. With `out`, write them as a fleet file."""
     named = listed(sources)
     found = [find_fleet(source) for source in named]
     if not found:
@@ -29,9 +30,7 @@ def import_fleet(sources: PathLike | Iterable[PathLike], out: PathLike | None = 
     text = fleet_as_yaml(replace(found[0].fleet, clusters=clusters))
     if out is not None:
         path = Path(out)
-        if path.is_file() and path.read_bytes() != text.encode():
-            raise InputError(f"{path} exists, and may hold your edits. Remove it, or choose another --out.")
-        with staged(path.parent) as scratch:
+        with Output(path.parent, [], (file for each in found for file in each.fleet.files)).writing() as scratch:
             (scratch / path.name).write_bytes(text.encode())
     return {
         "version": VERSION,

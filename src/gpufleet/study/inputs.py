@@ -16,6 +16,7 @@ from gpufleet.model.fleet import Fleet
 from gpufleet.model.recipe import Recipe
 from gpufleet.policy import registry
 from gpufleet.policy.presets import preset
+from gpufleet.replay.options import Options
 
 TraceLike = Trace | PathLike | Iterable[PathLike]
 FleetLike = Fleet | PathLike
@@ -39,9 +40,13 @@ def listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def paths_of(trace: Trace, *others: object) -> list[Path]:
-    """The files that a command read, and must not write over."""
-    return [source.path for source in trace.sources] + [Path(path) for path in others if isinstance(path, str | Path)]
+def input_files(trace: Trace, fleet: Fleet, policies: Iterable[PathLike], options: Options) -> list[PathLike]:
+    """The files that a replay reads, which its output must not replace."""
+    return [*trace.files, *fleet.files, *filter(is_policy_file, policies), *options.files]
+
+
+def is_policy_file(policy: PathLike) -> bool:
+    return Path(policy).suffix.casefold() in (".yaml", ".yml")
 
 
 def as_recipes(policies: Sequence[PathLike], settings: Settings | None) -> list[Recipe]:
@@ -71,7 +76,7 @@ def check_names(recipes: list[Recipe]) -> None:
 
 
 def _recipe(policy: PathLike) -> Recipe:
-    if Path(policy).suffix.casefold() not in (".yaml", ".yml"):
+    if not is_policy_file(policy):
         return preset(str(policy))
     file = read_policy(Path(policy))
     where: tuple[str | int, ...] = ("base",)

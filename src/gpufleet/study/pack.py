@@ -4,7 +4,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from gpufleet.formats.files import PathLike, staged, write_json
+from gpufleet.formats.files import PathLike
+from gpufleet.formats.output import Output, write_json
 from gpufleet.formats.pods import read_pods
 from gpufleet.formats.run import VERSION
 from gpufleet.model.errors import InputError
@@ -13,7 +14,7 @@ from gpufleet.replay.options import checked_options
 from gpufleet.replay.packing import pack_pods
 from gpufleet.replay.workload import requests_in
 from gpufleet.report.page import render_packing
-from gpufleet.study.inputs import FleetLike, Settings, as_fleet, as_recipes
+from gpufleet.study.inputs import FleetLike, Settings, as_fleet, as_recipes, is_policy_file
 
 _POINTS = 130
 
@@ -36,6 +37,8 @@ def pack(
         raise InputError(f"--demand cannot be {demand}. Give a multiple of the fleet's GPUs, such as 1.3.")
     seed, (recipe,) = checked_options({"seed": seed}).seed, as_recipes([policy], settings)
     hardware = as_fleet(fleet)
+    inputs = [pods, *hardware.files, *filter(is_policy_file, [policy])]
+    output = None if out is None else Output(out, ["pack.json", "pack.html"], inputs)
     packing = pack_pods(list(requests_in(read_pods(Path(pods)))), hardware, recipe, demand, seed)
 
     capacity = hardware.gpus * GPU
@@ -56,8 +59,8 @@ def pack(
             "allocation": [given[at] / capacity for at in points],
         },
     }
-    if out is not None:
-        with staged(Path(out)) as scratch:
+    if output:
+        with output.writing() as scratch:
             write_json(summary, scratch / "pack.json")
             (scratch / "pack.html").write_text(render_packing(summary), encoding="utf-8")
     return summary

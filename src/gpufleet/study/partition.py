@@ -13,8 +13,9 @@ from gpufleet.chip.mechanisms import Mechanism, best_shares
 from gpufleet.chip.rehearsal import rehearse
 from gpufleet.chip.settings import settings_for
 from gpufleet.chip.workload import Curve, Workload
-from gpufleet.formats.files import PathLike, staged, write_json
+from gpufleet.formats.files import PathLike, recording_reads
 from gpufleet.formats.gpu import read_gpu
+from gpufleet.formats.output import Output, write_json
 from gpufleet.formats.profiles import read_profiles
 from gpufleet.model.errors import InputError, suggest
 
@@ -38,11 +39,14 @@ def partition(
 
     `floors` promises a workload a share of the SMs. With `out`, write `partition.json` and `partition.html` there.
     """
-    hardware, aim = _as_gpu(gpu), _choice(Goal, goal, "--goal")
+    with recording_reads() as inputs:
+        hardware = _as_gpu(gpu)
+        chosen = _choose([workloads] if isinstance(workloads, str) else workloads, profiles)
+    aim = _choice(Goal, goal, "--goal")
     usual = Mechanism.CU_MASK if hardware.vendor == "amd" else Mechanism.MPS
     means = _choice(Mechanism, mechanism or usual, "--mechanism")
-    chosen = _choose([workloads] if isinstance(workloads, str) else workloads, profiles)
     promised = _floors(floors or {}, chosen)
+    output = None if out is None else Output(out, ["partition.json", "partition.html"], inputs)
 
     shares = best_shares(hardware, chosen, promised, means, aim)
     measured = means is Mechanism.MIG and all(isinstance(each, Curve) and each.on_mig for each in chosen.values())
@@ -58,11 +62,11 @@ def partition(
         "speeds": {name: share.speed for name, share in shares.items()},
         "settings": settings_for(hardware, means, shares),
     }
-    if out is not None:
+    if output:
         from gpufleet.report.partition import render_partition
 
         page = render_partition(summary, rehearse(hardware, chosen, promised, means.step(hardware), aim))
-        with staged(Path(out)) as scratch:
+        with output.writing() as scratch:
             write_json(summary, scratch / "partition.json")
             (scratch / "partition.html").write_text(page, encoding="utf-8")
     return summary

@@ -1,35 +1,51 @@
-"""Writes results to a folder, all of them or none."""
+"""The files that a replay or a comparison writes."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
-from gpufleet.formats.files import PathLike, staged, write_json
-from gpufleet.formats.run import Run, write_run
+from gpufleet.formats.files import PathLike
+from gpufleet.formats.output import Output, write_json
+from gpufleet.formats.run import RUN_FILES, Run, write_run
 from gpufleet.report.digest import digest
 from gpufleet.report.page import render
 
 REPORT = "report.html"
 
 
-def save_run(run: Run, out: PathLike, report: bool, inputs: Iterable[Path]) -> None:
-    with staged(Path(out), inputs) as scratch:
+def run_output(out: PathLike, report: bool, inputs: Iterable[PathLike]) -> Output:
+    return _output(out, RUN_FILES, [REPORT], report, inputs)
+
+
+def comparison_output(
+    out: PathLike, policies: Iterable[str], report: bool, inputs: Iterable[PathLike], extra_files: Iterable[str] = ()
+) -> Output:
+    names, reports = ["comparison.json", *extra_files], [REPORT]
+    for policy in policies:
+        names += [f"{policy}/{name}" for name in RUN_FILES]
+        reports.append(f"{policy}/{REPORT}")
+    return _output(out, names, reports, report, inputs)
+
+
+def _output(out: PathLike, names: list[str], reports: list[str], report: bool, inputs: Iterable[PathLike]) -> Output:
+    """Without a new report, an earlier one would contradict the tables beside it."""
+    return Output(out, [*names, *reports], inputs) if report else Output(out, names, inputs, obsolete=reports)
+
+
+def save_run(run: Run, output: Output, report: bool) -> None:
+    with output.writing() as scratch:
         write_run(run, scratch)
         if report:
             (scratch / REPORT).write_text(render([digest(run)]), encoding="utf-8")
-    if not report:
-        _drop_stale_reports([Path(out)])
 
 
 def save_comparison(
     summary: dict[str, Any],
     runs: Mapping[str, Run],
-    out: PathLike,
+    output: Output,
     report: bool,
-    inputs: Iterable[Path],
     extra_files: Mapping[str, str] | None = None,
 ) -> None:
-    with staged(Path(out), inputs) as scratch:
+    with output.writing() as scratch:
         write_json(summary, scratch / "comparison.json")
         for name, text in (extra_files or {}).items():
             (scratch / name).write_text(text, encoding="utf-8")
@@ -40,11 +56,3 @@ def save_comparison(
             (scratch / REPORT).write_text(render(list(digests.values()), summary), encoding="utf-8")
             for name, one in digests.items():
                 (scratch / name / REPORT).write_text(render([one]), encoding="utf-8")
-    if not report:
-        _drop_stale_reports([Path(out), *(Path(out) / name for name in runs)])
-
-
-def _drop_stale_reports(folders: list[Path]) -> None:
-    """An earlier report would contradict the tables that now lie beside it."""
-    for folder in folders:
-        (folder / REPORT).unlink(missing_ok=True)

@@ -7,8 +7,8 @@ from gpufleet.formats.run import Run
 from gpufleet.replay.driver import Progress
 from gpufleet.replay.options import checked_options
 from gpufleet.replay.replay import replay
-from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace, paths_of
-from gpufleet.study.saving import save_run
+from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace, input_files
+from gpufleet.study.saving import run_output, save_run
 
 
 def simulate(
@@ -29,7 +29,8 @@ def simulate(
     """
     checked, (recipe,) = checked_options(options), as_recipes([policy], settings)
     hardware, jobs = as_fleet(fleet), as_trace(trace)
+    output = None if out is None else run_output(out, report, input_files(jobs, hardware, [policy], checked))
     run = replay(jobs, hardware, recipe, checked, progress)
-    if out is not None:
-        save_run(run, out, report, paths_of(jobs, fleet, policy, *checked.files))
+    if output:
+        save_run(run, output, report)
     return run

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from gpufleet.formats.files import PathLike, staged
+from gpufleet.formats.files import PathLike
+from gpufleet.formats.output import Output
 from gpufleet.formats.run import Summary
 from gpufleet.formats.table import write_table
 from gpufleet.formats.trace import Trace
@@ -18,7 +18,7 @@ from gpufleet.policy import registry
 from gpufleet.replay.driver import Progress
 from gpufleet.replay.options import Options
 from gpufleet.replay.replay import FIGURES
-from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace, listed, paths_of
+from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace, input_files, listed
 from gpufleet.study.inspect import inspect
 from gpufleet.study.repeats import repetitions
 from gpufleet.study.runner.journal import Journal
@@ -60,13 +60,16 @@ def sweep(
         for point in points
         for labels, case in _cases(jobs, fleets[point.get("fleet", fleet)], policies, point, settings, options, repeats)
     }
-    cases, journal = [case for _, case in rows.values()], Journal(jobs, None if out is None else Path(out))
+    cases = [case for _, case in rows.values()]
+    inputs = {file for case in cases for file in input_files(jobs, case.fleet, listed(policies), case.options)}
+    output = None if out is None else Output(out, ["sweep.csv"], inputs)
+    journal = Journal(jobs, output.folder if output else None)
     with runner_for(jobs, len(cases), workers, dask) as runner:
         summaries = journal.summaries(runner, cases, progress)
     records = [labels | _figures(each) for (labels, _), each in zip(rows.values(), summaries, strict=True)]
     table = pl.DataFrame(records, infer_schema_length=None, strict=False)
-    if out is not None:
-        with staged(Path(out), paths_of(jobs, *fleets, *listed(policies), *cases[0].options.files)) as scratch:
+    if output:
+        with output.writing() as scratch:
             write_table(table, scratch / "sweep.csv")
         journal.discard()
     return table

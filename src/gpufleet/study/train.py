@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gpufleet.formats.files import PathLike, staged
+from gpufleet.formats.files import PathLike
+from gpufleet.formats.output import Output
 from gpufleet.formats.policy import policy_as_yaml
 from gpufleet.formats.run import VERSION
 from gpufleet.formats.trace import Trace
@@ -22,7 +23,7 @@ from gpufleet.replay.driver import Progress
 from gpufleet.replay.options import Options, checked_options
 from gpufleet.replay.replay import replay
 from gpufleet.replay.training import episode, score
-from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace, paths_of
+from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace, input_files
 from gpufleet.study.repeats import REPEAT_JITTER
 from gpufleet.study.runner import open_runner
 
@@ -49,6 +50,7 @@ def train(
     (rule,), (recipe,) = as_recipes(["lhrs"], settings), as_recipes(["lhrs"], {**(settings or {}), **_LEARNED})
     hardware, jobs = as_fleet(fleet), as_trace(trace)
     _check(hardware, path, rounds)
+    output = Output(path.parent, [path.name], input_files(jobs, hardware, [], how))
     earlier, later = _split(jobs, holdout)
 
     random = np.random.default_rng(how.seed)
@@ -68,7 +70,7 @@ def train(
             for name, each in (("rule", rule), ("learned", recipe))
         }
 
-    with staged(path.parent, paths_of(jobs, fleet)) as scratch:
+    with output.writing() as scratch:
         text = policy_as_yaml("lhrs", registry.describe(recipe), how.clairvoyant)
         (scratch / path.name).write_text(text, encoding="utf-8")
     return {

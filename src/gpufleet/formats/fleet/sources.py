@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpufleet.formats import kubernetes, slurm, slurm_conf
-from gpufleet.formats.files import PathLike, decode
+from gpufleet.formats.files import PathLike, decode, recording_reads
 from gpufleet.formats.fleet import file, tables
 from gpufleet.formats.grid.cells import Vocabulary
 from gpufleet.formats.grid.text import Header, find_header, read_text
@@ -37,6 +37,12 @@ def read_fleet(source: PathLike) -> Fleet:
 
 
 def find_fleet(source: PathLike) -> Found:
+    with recording_reads() as files:
+        found = _find(source)
+    return found._replace(fleet=replace(found.fleet, files=tuple(files)))
+
+
+def _find(source: PathLike) -> Found:
     path = Path(source)
     if (quick := _QUICK.fullmatch(str(source))) and not path.is_file():
         return Found(_quick(int(quick[1]), int(quick[2]), quick[3] or ANY_GPU), "size", [])

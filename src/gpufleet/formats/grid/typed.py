@@ -3,23 +3,52 @@
 import io
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from gpufleet.formats.files import check_lines
+from gpufleet.formats.files import check_lines, check_unpacked_size
 from gpufleet.formats.grid.cells import Grid, check_size, grid_of
 from gpufleet.model.errors import InputError
 
 
 def read_parquet(path: Path, data: bytes) -> Grid:
+    import duckdb
+
     try:
         scan = pl.scan_parquet(io.BytesIO(data))
         check_size(path, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
+        check_unpacked_size(path, len(data), _stored_size(data))
         frame = scan.collect()
+        check_unpacked_size(path, len(data), sum(map(_text_size, frame)))
         cells = pl.DataFrame([_as_text(column).alias(str(index)) for index, column in enumerate(frame)])
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, duckdb.Error, OSError) as error:
         raise InputError(f"{path}: the Parquet file is damaged ({error}). Export it again.") from None
     return Grid(frame.columns, cells, pl.int_range(1, len(frame) + 1, eager=True))
+
+
+def _stored_size(data: bytes) -> int:
+    """What the footer says the pages unpack to, with a delimiter for each value. Polars does not tell it."""
+    import duckdb
+
+    with TemporaryDirectory() as folder, duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        file = Path(folder, "table.parquet")
+        file.write_bytes(data)
+        query = "SELECT total_uncompressed_size + 2 * num_values FROM parquet_metadata(?)"
+        return sum(size for (size,) in database.execute(query, [str(file)]).fetchall())
+
+
+def _text_size(column: pl.Series) -> int:
+    """A text that repeats is stored once, and takes its room only when the cells are converted."""
+    if isinstance(column.dtype, pl.Struct):
+        return sum(map(_text_size, column.struct.unnest()))
+    if isinstance(column.dtype, pl.List | pl.Array):
+        return _text_size(column.explode())
+    if isinstance(column.dtype, pl.Categorical | pl.Enum):
+        return int(column.cat.len_bytes().cast(pl.Int64).sum())
+    if isinstance(column.dtype, pl.String | pl.Binary):
+        return int(column.cast(pl.Binary).bin.size().cast(pl.Int64).sum())
+    return 0
 
 
 def _as_text(column: pl.Series) -> pl.Series:

@@ -3,18 +3,20 @@
 import io
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from gpufleet.formats.files import check_unpacked_size
 from gpufleet.formats.grid.cells import HEADER_WITHIN_ROWS, Grid, Vocabulary, check_size, grid_of
 from gpufleet.formats.hints import Hints
-from gpufleet.formats.limits import MOST_BYTES, MOST_COLUMNS
+from gpufleet.formats.limits import MOST_COLUMNS
 from gpufleet.model.errors import InputError, suggest
 
 _ROWS_IN_A_SHEET = 2**20
+_BYTES_IN_A_CELL = 8
 
 
 def read_workbook(path: Path, data: bytes, vocabulary: Vocabulary, hints: Hints | None) -> Grid:
@@ -26,16 +28,18 @@ def read_workbook(path: Path, data: bytes, vocabulary: Vocabulary, hints: Hints 
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
             sheets = {sheet.title: sheet for sheet in book.worksheets}
-            rows = list(_rows(sheets[_choose(path, sheets, vocabulary, hints)]))
+            rows = _filled_rows(path, len(data), sheets[_choose(path, sheets, vocabulary, hints)])
     except InputError:
         raise
     except Exception as error:  # openpyxl lets through whatever a damaged part makes its parsers raise
         raise InputError(f"{path}: the workbook is damaged ({error!s:.80}). Save it again, or as CSV.") from None
-    top = max(range(min(len(rows), HEADER_WITHIN_ROWS)), key=lambda at: vocabulary.score(rows[at]), default=0)
-    width = max(map(len, rows), default=0)
+    top = max(islice(rows, HEADER_WITHIN_ROWS), key=lambda number: vocabulary.score(rows[number]), default=0)
+    width = max(map(len, rows.values()), default=0)
     check_size(path, len(rows), width)
-    header, *body = [row + [""] * (width - len(row)) for row in rows[top:]] or [[]]
-    return grid_of(header, body, range(top + 2, len(rows) + 1))
+    check_unpacked_size(path, len(data), len(rows) * width * _BYTES_IN_A_CELL)
+    numbers = [number for number in rows if number >= top]
+    header, *body = [rows[number] + [""] * (width - len(rows[number])) for number in numbers] or [[]]
+    return grid_of(header, body, numbers[1:])
 
 
 def _check_archive(path: Path, data: bytes) -> None:
@@ -45,8 +49,7 @@ def _check_archive(path: Path, data: bytes) -> None:
         raise InputError(
             f"{path}: this zip archive is no .xlsx workbook. Unpack it, or save the table as .xlsx or CSV."
         )
-    if sum(part.file_size for part in parts) > MOST_BYTES:
-        raise InputError(f"{path}: it unpacks to over {MOST_BYTES // 2**30} GiB. Export a part of it.")
+    check_unpacked_size(path, len(data), sum(part.file_size for part in parts))
 
 
 def _choose(path: Path, sheets: dict[str, Any], vocabulary: Vocabulary, hints: Hints | None) -> str:
@@ -55,7 +58,7 @@ def _choose(path: Path, sheets: dict[str, Any], vocabulary: Vocabulary, hints: H
             raise InputError(f"{path}: there is no sheet '{hints.sheet}'. {suggest(hints.sheet, sheets)}")
         return hints.sheet
     scores = {
-        title: max(map(vocabulary.score, islice(_rows(sheet), HEADER_WITHIN_ROWS)), default=0)
+        title: max((vocabulary.score(_cells(row)) for row in islice(_rows(sheet), HEADER_WITHIN_ROWS)), default=0)
         for title, sheet in sheets.items()
     }
     best = max(scores, key=scores.__getitem__)
@@ -65,13 +68,27 @@ def _choose(path: Path, sheets: dict[str, Any], vocabulary: Vocabulary, hints: H
     return best
 
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
+def _filled_rows(path: Path, packed: int, sheet: Any) -> dict[int, list[str]]:
+    """By their numbers. A sheet stores no blank cells and each text once, so its size is counted as it is read."""
+    rows, size = {}, 0
+    for number, values in enumerate(_rows(sheet), 1):
+        if cells := _cells(values):
+            rows[number] = cells
+        size += len(cells) * _BYTES_IN_A_CELL + sum(map(len, cells))
+        check_unpacked_size(path, packed, size)
+    return rows
+
+
+def _rows(sheet: Any) -> Iterator[Sequence[object]]:
     sheet.reset_dimensions()  # many writers state them wrongly
-    for row in islice(sheet.iter_rows(values_only=True), _ROWS_IN_A_SHEET):
-        cells = [_text(value) for value in row[: MOST_COLUMNS + 1]]
-        while cells and not cells[-1]:
-            cells.pop()
-        yield cells
+    return islice(sheet.iter_rows(values_only=True), _ROWS_IN_A_SHEET)
+
+
+def _cells(values: Sequence[object]) -> list[str]:
+    cells = [_text(value) for value in values[: MOST_COLUMNS + 1]]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def _text(value: object) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpufleet.formats.document import Document, Where, read_document
-from gpufleet.formats.hosts import expand_hosts
+from gpufleet.formats.hosts import HostCounter, expand_hosts
 from gpufleet.formats.slurm_conf import statements
 from gpufleet.formats.topology.leaves import Fail, Listing
 from gpufleet.model.errors import InputError, suggest
@@ -33,8 +33,11 @@ class _Switch(NamedTuple):
 
 
 def read_slurm_conf(path: Path) -> list[Listing]:
-    switches = []
-    for text, fail in statements(path):
+    switches, hosts, lines = [], HostCounter(), list(statements(path))
+    for text, fail in lines:
+        if advice := hosts.add(text):
+            fail(advice)
+    for text, fail in lines:
         values = _values(text, fail)
         if name := values.get("SwitchName") or values.get("BlockName"):
             switches.append(

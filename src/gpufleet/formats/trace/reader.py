@@ -46,6 +46,7 @@ class Trace:
     jobs: pl.DataFrame
     sources: tuple[Source, ...] = ()
     synthetic: bool = False
+    files: tuple[Path, ...] = ()  # absolute, since no output may replace them from any working directory
 
     @property
     def warnings(self) -> list[str]:
@@ -78,7 +79,8 @@ def read_trace(
     if _has_repeats(jobs["job_id"]):
         _check_ids(jobs["job_id"], files)
         jobs = _with_unique_ids(_listed_once(jobs, files))
-    return Trace(jobs, tuple(source for file in files for source in _sources(file)))
+    sources = tuple(source for file in files for source in _sources(file))
+    return Trace(jobs, sources, files=tuple(path.absolute() for path in named))
 
 
 def _sources(file: Jobs) -> list[Source]:

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from gpufleet.formats.files import PathLike, staged
+from gpufleet.formats.files import PathLike
+from gpufleet.formats.output import Output
 from gpufleet.formats.quantities import parse_bytes, parse_seconds
 from gpufleet.live.store import FILE, Store
 from gpufleet.model.errors import InputError, suggest
@@ -165,16 +166,22 @@ class Client:
 
     def backup(self, out: PathLike) -> None:
         """With no service running, it is taken from the state folder."""
-        try:
-            self._download("/backup", Path(out))
-        except NotRunningError:
-            with closing(Store(state_folder(self._state), create=False)) as store:
-                store.backup(Path(out))
+        path = Path(out)
+        if Path(f"{path}-wal").exists():  # SQLite keeps the latest changes there, and the file itself looks unchanged
+            raise InputError(f"{path}: this database is in use, so it is kept. Choose another --out.")
+        with Output(path.parent, [path.name], [state_folder(self._state) / FILE]).writing() as scratch:
+            try:
+                self._download("/backup", scratch / path.name)
+            except NotRunningError:
+                with closing(Store(state_folder(self._state), create=False)) as store:
+                    store.backup(scratch / path.name)
 
     def export(self, out: PathLike) -> tuple[Path, Path]:
         """Write the history as a trace, and the fleet to replay it on. It too works with no service running."""
         trace, fleet = Path(out, "trace.csv"), Path(out, "fleet.yaml")
-        with staged(Path(out)) as scratch:
+        with Output(out, [trace.name, fleet.name]).writing() as scratch:
+            for name in (trace.name, fleet.name):
+                (scratch / name).touch(0o600)  # the history names every user's jobs
             try:
                 self._download("/history/trace", scratch / trace.name)
                 self._download("/history/fleet", scratch / fleet.name)
@@ -205,9 +212,9 @@ class Client:
                 raise ServiceError("The server's answer is not gpufleet's. Check its address.", 502) from None
 
     def _download(self, path: str, out: Path) -> None:
-        with self._request("GET", path) as response, staged(out.parent, [state_folder(self._state) / FILE]) as scratch:
-            (scratch / out.name).touch(0o600)
-            with (scratch / out.name).open("wb") as file:
+        out.touch(0o600)
+        with self._request("GET", path) as response:
+            with out.open("wb") as file:
                 shutil.copyfileobj(response, file)
             if response.length:
                 raise IncompleteRead(b"", response.length)

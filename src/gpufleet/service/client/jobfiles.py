@@ -12,12 +12,13 @@ from typing import Any
 import yaml
 
 from gpufleet.formats.files import decode, read_bytes
+from gpufleet.formats.limits import MOST_YAML_VALUES
+from gpufleet.formats.objects import check_yaml_size
 from gpufleet.model.errors import InputError
 
 KINDS = ("command", "kubernetes", "slurm")
 # Enough for `python` to mean the same in the job as in the shell. The rest may be secrets, and would be stored.
 _INHERITED = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL")
-_MOST_VALUES = 1_000_000
 
 
 def kind_of(words: Sequence[str], only_slurm_runs_scripts: Callable[[], bool]) -> str:
@@ -62,6 +63,7 @@ def _manifest(path: Path) -> dict[str, Any]:
     try:
         documents = [json.loads(text)]  # JSON that is indented with tabs is no YAML
     except (ValueError, RecursionError):
+        check_yaml_size(path, text, MOST_YAML_VALUES)
         try:
             documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
         except yaml.MarkedYAMLError as error:
@@ -77,7 +79,6 @@ def _manifest(path: Path) -> dict[str, Any]:
 
 
 def _is_json(content: object) -> bool:
-    """Aliases can make a small file endless, so the encoding is given up at a limit."""
     with suppress(TypeError, ValueError, RecursionError):
-        return all(count < _MOST_VALUES for count, _ in enumerate(json.JSONEncoder().iterencode(content)))
+        return bool(json.dumps(content))
     return False

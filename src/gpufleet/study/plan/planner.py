@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import polars as pl
 
-from gpufleet.formats.files import PathLike, staged, write_json
+from gpufleet.formats.files import PathLike
 from gpufleet.formats.fleet import fleet_as_yaml
 from gpufleet.formats.limits import MOST_NODES
+from gpufleet.formats.output import Output, write_json
 from gpufleet.formats.run import VERSION
 from gpufleet.formats.trace import Trace
 from gpufleet.model.cloud import BUDGET_TOLERANCE
@@ -32,8 +32,8 @@ from gpufleet.study.inputs import (
     as_recipes,
     as_trace,
     check_names,
+    input_files,
     listed,
-    paths_of,
 )
 from gpufleet.study.inspect import inspect
 from gpufleet.study.plan.goals import LUCKY, UNLUCKY, Goals
@@ -73,9 +73,11 @@ def plan(
     jobs, given, growths = as_trace(trace), as_fleet(fleet), sorted({1.0, *map(float, listed(growth))})
     check_names(recipes)
     _check(how[0], growths, gpu_price)
+    files = ["plan.json", "plan.html", *(f"fleet-for-{recipe.name}.yaml" for recipe in recipes)]
+    output = None if out is None else Output(out, files, input_files(jobs, given, listed(policies), how[0]))
     owned = replace(given, clouds=(), spending_cap=None)
     sizes = [search for x in growths for search in _searches(jobs, owned, recipes, how, goals, x)]
-    journal = Journal(jobs, None if out is None else Path(out))
+    journal = Journal(jobs, output.folder if output else None)
     with runner_for(jobs, _USUAL_ROUNDS * len(sizes) * len(how), workers, dask) as runner:
         rounds = count()
         _run(sizes, journal, runner, progress, rounds)
@@ -98,8 +100,8 @@ def plan(
         "mixes": [_mix_found(each, jobs) for each in mixes],
         "warnings": list(dict.fromkeys(warnings)),
     }
-    if out is not None:
-        with staged(Path(out), paths_of(jobs, fleet, *listed(policies), *how[0].files)) as scratch:
+    if output:
+        with output.writing() as scratch:
             write_json(found, scratch / "plan.json")
             (scratch / "plan.html").write_text(render_plan(found), encoding="utf-8")
             for each in sizes:

@@ -8,9 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from gpufleet.formats.files import read_bytes
+from gpufleet.formats.output import append_line
 from gpufleet.formats.run import Summary
 from gpufleet.formats.trace import Trace
-from gpufleet.model.errors import InputError
 from gpufleet.replay.driver import Progress
 from gpufleet.study.runner.calls import Runner
 from gpufleet.study.runner.replays import Case, replayed, summary_of
@@ -25,14 +25,14 @@ class Journal:
         self._inputs = hashlib.sha256(version("gpufleet").encode() + trace.jobs.hash_rows().to_numpy().tobytes())
         if self._path and self._path.is_file():
             for line in self._path.read_bytes().splitlines():
-                with suppress(ValueError, TypeError):  # a line that the interruption cut short
+                with suppress(ValueError, TypeError):  # the header, or a line that the interruption cut short
                     key, summary = json.loads(line)
                     self._summaries[key] = summary
 
     def summaries(self, runner: Runner, cases: Sequence[Case], progress: Progress | None = None) -> list[Summary]:
         keys = [self._key(case) for case in cases]
         due = {key: case for key, case in zip(keys, cases, strict=True) if key not in self._summaries}
-        self._append("")  # a folder that cannot be written is refused before any replay is spent
+        self._append("")  # a file that is not ours, or cannot be written, is refused before any replay is spent
 
         def tell(share: float) -> None:
             if progress:
@@ -41,7 +41,7 @@ class Journal:
         order = list(due)
         for position, summary in replayed(runner, summary_of, self._trace, list(due.values()), tell):
             self._summaries[order[position]] = summary
-            self._append("\n" + json.dumps([order[position], summary]))
+            self._append(json.dumps([order[position], summary]))
         return [self._summaries[key] for key in keys]
 
     def discard(self) -> None:
@@ -56,13 +56,6 @@ class Journal:
             digest.update(read_bytes(path))
         return digest.hexdigest()
 
-    def _append(self, text: str) -> None:
+    def _append(self, line: str) -> None:
         if self._path:
-            try:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                with self._path.open("a", encoding="utf-8") as file:
-                    file.write(text)
-            except OSError as error:
-                raise InputError(
-                    f"{self._path.parent}: cannot write there ({error.strerror}). Choose another --out."
-                ) from None
+            append_line(self._path, line)

@@ -1,0 +1,164 @@
+"""Writes a command's results, and decides which files they may replace.
+
+Each folder that gpufleet writes to has a checksum list of what it wrote there. A file is gpufleet's while its
+content matches that list, so a file that the user has edited since is the user's.
+"""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NoReturn
+
+from gpufleet.formats.files import PathLike
+from gpufleet.model.errors import InputError
+
+CHECKSUMS = ".gpufleet-checksums"
+_LOG_HEADER = "# Written by gpufleet, which reads it when it next writes to this folder."
+_ADVICE = "Move or delete it, or choose another --out."
+
+
+class Output:
+    """The files that one command will write to a folder. Make it before the work, so that a refusal comes early.
+
+    `names` are paths within the folder. Each is written, or else removed if an earlier run left it.
+    `obsolete` are not written: each is removed if it is gpufleet's, and left alone if not.
+    """
+
+    def __init__(
+        self, folder: PathLike, names: Iterable[str], inputs: Iterable[PathLike] = (), obsolete: Iterable[str] = ()
+    ) -> None:
+        self.folder = Path(folder)
+        self._inputs = [Path(path).absolute() for path in inputs]
+        targets = [self.folder / name for name in names]
+        self._stale = [*targets, *(self.folder / name for name in obsolete)]
+        with _write_errors(self.folder):
+            for parent in dict.fromkeys([self.folder, *(target.parent for target in targets)]):
+                _check_folder(parent)
+            for target in targets:
+                self._check(target)
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yields a scratch folder. Its files replace those of the same names once the block has succeeded."""
+        with _write_errors(self.folder):
+            with staged(self.folder) as scratch:
+                yield scratch
+                written = {self.folder / file.relative_to(scratch): _checksum(file) for file in _files_in(scratch)}
+                for target, checksum in written.items():  # again, since the work may have taken hours
+                    self._check(target, checksum)
+                stale = [path for path in self._stale if path not in written and self._is_replaceable(path)]
+                # Listed before they move, so that a crash in between leaves every file recognisable.
+                for target, checksum in written.items():
+                    if checksum not in _listed_checksums(target):
+                        append_line(target.with_name(CHECKSUMS), f"{checksum}  {json.dumps(target.name)}")
+            for path in stale:
+                path.unlink(missing_ok=True)
+
+    def _is_replaceable(self, path: Path) -> bool:
+        return os.path.lexists(path) and self._objection(path) is None
+
+    def _check(self, target: Path, new_checksum: str = "") -> None:
+        if os.path.lexists(target) and (objection := self._objection(target, new_checksum)):
+            raise InputError(f"{target}: {objection}")
+
+    def _objection(self, path: Path, new_checksum: str = "") -> str | None:
+        """Why an existing file may not be replaced or removed."""
+        if path.exists() and any(each.exists() and each.samefile(path) for each in self._inputs):
+            return "writing the results would replace this input. Choose another --out."
+        if path.is_symlink() or not path.is_file():
+            return f"this is a {'link' if path.is_symlink() else 'folder or a device'}, so it is kept. {_ADVICE}"
+        listed = _listed_checksums(path)
+        if (listed or new_checksum) and _checksum(path) in {*listed, new_checksum}:
+            return None
+        if listed:
+            return f"this file has changed since gpufleet wrote it, and may hold your edits. {_ADVICE}"
+        from gpufleet.formats.output.unlisted import is_earlier_output  # which loads Polars
+
+        if is_earlier_output(path):
+            return None
+        return f"gpufleet does not recognise this file as its own unchanged output, so it is kept. {_ADVICE}"
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yields a scratch folder whose files move into `folder`, each whole and on disk, once the block has succeeded.
+
+    It replaces whatever is there, so it is for gpufleet's private folders. Users' folders go through `Output`.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
+        yield Path(scratch)
+        moves = {file: folder / file.relative_to(scratch) for file in _files_in(Path(scratch))}
+        for file, target in moves.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("rb+") as opened:
+                os.fsync(opened.fileno())
+        for file, target in moves.items():
+            file.replace(target)
+
+
+def write_json(content: object, path: Path) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def append_line(log: Path, line: str) -> None:
+    """Adds to one of gpufleet's hidden logs. Appending needs no lock, so commands can share a folder."""
+    with _write_errors(log.parent):
+        _check_log(log)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("a", encoding="utf-8") as file:
+            # The line break comes first, in case an interruption cut the previous line short.
+            file.write(("" if file.tell() else _LOG_HEADER) + "\n" + line)
+
+
+def _check_log(log: Path) -> None:
+    if log.is_file() and not log.is_symlink():
+        with log.open(encoding="utf-8", errors="replace") as file:
+            start = file.read(len(_LOG_HEADER))
+        if _LOG_HEADER.startswith(start) or re.match(r'\n\["[0-9a-f]{64}"', start):  # 0.1.0 wrote no header
+            return
+    if os.path.lexists(log):
+        raise InputError(f"{log}: gpufleet needs this name, and did not write this file. {_ADVICE}")
+
+
+def _check_folder(folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not existing.is_dir():
+        _cannot_write(folder, f"{existing} is not a folder")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        _cannot_write(folder, "Permission denied")
+    _check_log(folder / CHECKSUMS)
+
+
+def _listed_checksums(path: Path) -> set[str]:
+    """Of every version of this file that gpufleet has written."""
+    log = path.with_name(CHECKSUMS)
+    lines = log.read_text(encoding="utf-8", errors="replace").splitlines() if log.is_file() else []
+    suffix = f"  {json.dumps(path.name)}"
+    return {line.removesuffix(suffix) for line in lines if line.endswith(suffix)}
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+@contextmanager
+def _write_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        _cannot_write(folder, error.strerror or str(error))
+
+
+def _cannot_write(folder: Path, why: str) -> NoReturn:
+    raise InputError(f"{folder}: cannot write there ({why}). Choose another --out.") from None

@@ -1,0 +1,121 @@
+"""A small file that stands for a huge one is refused in bounded memory."""
+
+import gzip
+import io
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import openpyxl
+import polars as pl
+import pytest
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+
+from gpufleet import read_trace
+
+MOST_MIB = 400
+# A reader that does not stop is ended at twice the bound, so that a failure cannot exhaust the machine.
+READER = f"""
+import os, sys, threading, time, psutil
+import gpufleet
+from gpufleet.service.client.jobfiles import fields_of
+
+def watch():
+    global peak
+    while (peak := max(peak, psutil.Process().memory_info().rss >> 20)) < {2 * MOST_MIB}:
+        time.sleep(0.005)
+    os._exit(os.write(1, b"%d still reading" % peak))
+
+peak = 0
+threading.Thread(target=watch, daemon=True).start()
+readers = dict(trace=gpufleet.read_trace, fleet=gpufleet.read_fleet)
+try:
+    readers.get(sys.argv[1], lambda name: fields_of([name], "kubernetes", None, dict()))("file.yaml")
+    print(peak, "read")
+except gpufleet.InputError as error:
+    print(peak, error)
+"""
+SHARED_STRINGS_TYPE = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{SHARED_STRINGS}"/>'.encode()
+HEADER = ["submit_time", "duration", "gpus", "name"]
+
+
+def gzip_members(start, piece, mebibytes):
+    return gzip.compress(start) + gzip.compress(piece * (2**24 // len(piece))) * (mebibytes // 16)
+
+
+def workbook(rows, count, shared_text="x"):
+    """An ordinary workbook, with `rows` repeated `count` times under its header."""
+    book, plain, packed = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
+    book.active.append(HEADER)
+    book.save(plain)
+    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as target:
+        strings = f'<sst xmlns="{SHEET_MAIN_NS}"><si><t>{shared_text}</t></si></sst>'
+        target.writestr("xl/sharedStrings.xml", strings)
+        for name in source.namelist():
+            before, mark, after = source.read(name).partition(b"</sheetData>")
+            with target.open(name, "w") as part:
+                part.write(before.replace(b"</Types>", SHARED_STRINGS_TYPE + b"</Types>"))
+                for _ in range(count if mark else 0):
+                    part.write(rows)
+                part.write(mark + after)
+    return packed.getvalue()
+
+
+def parquet(names):
+    data = io.BytesIO()
+    pl.select(submit_time=0, duration=1, gpus=1, name=names).write_parquet(data)
+    return data.getvalue()
+
+
+def aliases(first, use="[{0}, {0}, {0}, {0}]"):
+    return (f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {use.format(f'*a{n}')}\n" for n in range(20))).encode()
+
+
+POOLS = b"  - {gpus: 8, names: 'n[1-999]-[1-999]'}\n" * 100
+CASES = {
+    "gzip": ("trace", lambda: gzip_members(b"submit_time,duration,gpus\n", b"0,1,1\n", 3072), "unzipped"),
+    "gzip-fleet": ("fleet", lambda: gzip_members(b"clusters:\n", b"# x\n", 1024), "unzipped"),
+    "gzip-yaml-values": ("fleet", lambda: gzip_members(b"clusters:\n", b"- a\n", 32), "2,000,000 values"),
+    "xlsx-parts": ("trace", lambda: workbook(b"<row><c><v>%s</v></c></row>" % (b"x" * 2**22), 40), "expands"),
+    "xlsx-blank-cells": ("trace", lambda: workbook(b'<row><c r="BXX1"><v>1</v></c></row>', 200_000), "expands"),
+    "xlsx-shared-text": (
+        "trace",
+        lambda: workbook(b'<row><c t="s"><v>0</v></c></row>', 90_000, "x" * 30_000),
+        "expands",
+    ),
+    "parquet-pages": ("trace", lambda: parquet(pl.format("{}" + "x" * 2**20, pl.int_range(200))), "expands"),
+    "parquet-rows": ("trace", lambda: parquet(pl.repeat(None, 15_000_000, dtype=pl.Int8)), "expands"),
+    "parquet-dictionary": ("trace", lambda: parquet(pl.repeat("x" * 20_000, 100_000, dtype=pl.Categorical)), "expands"),
+    "parquet-repeated-text": ("trace", lambda: parquet(pl.repeat("x" * 20_000, 100_000)), "expands"),
+    "aliases-in-a-fleet": ("fleet", lambda: aliases("x"), "aliases"),
+    "aliases-in-a-trace": ("trace", lambda: b"apiVersion: v1\n" + aliases("x"), "aliases"),
+    "merges-in-a-manifest": ("manifest", lambda: aliases("{k: v}", "{{<<: [{0}, {0}, {0}, {0}]}}"), "aliases"),
+    "aliases-of-long-text": ("manifest", lambda: aliases("x" * 100_000), "64 MiB"),
+    "host-lists": (
+        "fleet",
+        lambda: b"clusters:\n- name: a\n  nodes:\n" + POOLS,
+        "hosts",
+    ),
+    "long-host-names": ("fleet", lambda: b"NodeName=%s[1-999]-[1-999] Gres=gpu:8" % (b"n" * 900), "64 MiB"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_expanding_file_is_refused_in_bounded_memory(case):
+    reader, content, message = CASES[case]
+    name = "nodes.conf" if case == "long-host-names" else "file.yaml"
+    assert Path(name).write_bytes(content()) < 2**23
+    done = subprocess.run(
+        [sys.executable, "-c", READER.replace("file.yaml", name), reader], capture_output=True, text=True
+    )
+    peak, _, answer = done.stdout.partition(" ")
+    assert message in answer, done.stderr
+    assert int(peak) < MOST_MIB
+
+
+def test_a_large_gzip_file_at_an_ordinary_ratio_is_read_whole():
+    rows = "".join(f"{n},1,1,{(f'{n * 7919:x}' * 200)[:900]}\n" for n in range(80_000))
+    assert len(rows) > 64 * 2**20
+    Path("jobs.gz").write_bytes(gzip.compress(f"submit_time,duration,gpus,note\n{rows}".encode(), 1))
+    assert read_trace("jobs.gz").jobs["submit_time"].to_list() == list(range(80_000))
