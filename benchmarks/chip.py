@@ -21,7 +21,7 @@ from gpufleet.chip.simulator import simulate
 from gpufleet.chip.slices import PROFILES
 from gpufleet.chip.steady import HANDOVER_SECONDS
 from gpufleet.chip.workload import Kernel, Series
-from gpufleet.formats.profiles import read_profiles
+from gpufleet.formats.chip.profiles import read_profiles
 
 SECONDS = 0.4
 STEP = 8

@@ -9,7 +9,7 @@ import polars as pl
 import gpufleet
 from benchmarks.data import submit_repeats
 from benchmarks.output import table, target
-from gpufleet.formats.profiles import read_profiles
+from gpufleet.formats.chip.profiles import read_profiles
 
 COMPRESSIONS = {"low": 0.5, "high": 1.1}
 

@@ -22,7 +22,7 @@ import numpy as np
 import gpufleet
 from benchmarks.output import MISSES, table, target
 from gpufleet.fabric.contention import crowding, flows_of
-from gpufleet.formats.export.addresses import MadeUpAddresses
+from gpufleet.formats.routes.addresses import MadeUpAddresses
 from gpufleet.model.links import Links
 from gpufleet.model.wiring import Routed, Wiring
 from gpufleet.replay.network import crossings

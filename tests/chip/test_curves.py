@@ -13,7 +13,7 @@ from gpufleet.chip.gpu import PRESETS
 from gpufleet.chip.mechanisms import Mechanism, best_shares
 from gpufleet.chip.timing import timing_of
 from gpufleet.chip.workload import Curve
-from gpufleet.formats.profiles import read_profiles
+from gpufleet.formats.chip.profiles import read_profiles
 
 from support.build import command
 

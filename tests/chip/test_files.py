@@ -8,8 +8,8 @@ from gpufleet import InputError
 from gpufleet.chip.gpu import Gpu
 from gpufleet.chip.slices import PROFILES
 from gpufleet.chip.workload import Curve, Kernel, Series
-from gpufleet.formats.gpu import read_gpu
-from gpufleet.formats.profiles import read_profiles, write_profiles
+from gpufleet.formats.chip.gpu import read_gpu
+from gpufleet.formats.chip.profiles import read_profiles, write_profiles
 from gpufleet.model.units import GIB
 
 from support.build import write

@@ -24,7 +24,7 @@ from gpufleet.chip.running import Tenant
 from gpufleet.chip.simulator import simulate
 from gpufleet.chip.timing import timing_of
 from gpufleet.chip.workload import Kernel, Series
-from gpufleet.formats.profiles import read_profiles
+from gpufleet.formats.chip.profiles import read_profiles
 from gpufleet.model.units import GIB
 
 from support.chips import MCM, any_gpu, any_workload, steady

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import gpufleet
-from gpufleet.formats.profiles import read_profiles
+from gpufleet.formats.chip.profiles import read_profiles
 from gpufleet.runtime import CudaError, SharedGpu, driver, measure, measure_curve
 
 

@@ -15,7 +15,7 @@ import typer
 
 from gpufleet import InputError, simulate
 from gpufleet.cli.routes import routes as routes_command
-from gpufleet.formats.export.addresses import ListedAddresses, MadeUpAddresses
+from gpufleet.formats.routes.addresses import ListedAddresses, MadeUpAddresses
 from gpufleet.replay.network import crossings
 from gpufleet.study.routes import routes
 

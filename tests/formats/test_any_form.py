@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from gpufleet import InputError, read_fleet, read_trace
 from gpufleet.formats import files
-from gpufleet.formats.grid import cells
+from gpufleet.formats.table import cells
 
 from support.build import write
 from support.samples import FLEETS, TRACES

@@ -10,8 +10,8 @@ import polars as pl
 from gpufleet.formats.files import PathLike, read_bytes
 from gpufleet.formats.fleet import fleet_as_yaml, read_fleet
 from gpufleet.formats.output import write_json
+from gpufleet.formats.routes.stored import Cells
 from gpufleet.formats.table import unguarded, write_table
-from gpufleet.formats.wiring import Cells
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpufleet.fabric.traffic import layout_of, traffic_of
 from gpufleet.formats.backends.reach import LiveFleet
-from gpufleet.formats.wiring import StoredWiring
+from gpufleet.formats.routes.stored import StoredWiring
 from gpufleet.live.backend import NodeReport, Seat
 from gpufleet.live.record import Run
 from gpufleet.model.events import Event, NodeChanged, Overhead

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpufleet.formats.wiring import Cells
+from gpufleet.formats.routes.stored import Cells
 from gpufleet.live.backend import Ask, JobReport, Phase, Seat, Submission
 from gpufleet.model.accounts import Rental
 from gpufleet.model.job import Job

@@ -7,11 +7,11 @@ from typing import Any
 
 from gpufleet.fabric.traffic import layout_of, traffic_of
 from gpufleet.formats.backends.base import BackendSection
-from gpufleet.formats.export.addresses import ListedAddresses, MadeUpAddresses
-from gpufleet.formats.export.commands import DIALECTS
-from gpufleet.formats.export.routes import JobRoutes, Rank, as_json, job_routes, patches_of
-from gpufleet.formats.export.rules import switches_of
-from gpufleet.formats.wiring import StoredWiring, cells_of
+from gpufleet.formats.routes.addresses import ListedAddresses, MadeUpAddresses
+from gpufleet.formats.routes.commands import DIALECTS
+from gpufleet.formats.routes.job import JobRoutes, Rank, as_json, job_routes, patches_of
+from gpufleet.formats.routes.rules import switches_of
+from gpufleet.formats.routes.stored import StoredWiring, cells_of
 from gpufleet.live.errors import RefusedError
 from gpufleet.model.fleet import Cluster
 from gpufleet.model.job import Job

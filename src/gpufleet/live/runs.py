@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from gpufleet.formats.wiring import cells_of
+from gpufleet.formats.routes.stored import cells_of
 from gpufleet.live import routes
 from gpufleet.live.backend import JobReport, Launch, Phase
 from gpufleet.live.describe import job_view, where

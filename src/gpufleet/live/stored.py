@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from gpufleet.formats.wiring import Cells
+from gpufleet.formats.routes.stored import Cells
 from gpufleet.live.backend import Phase, Seat, Submission
 from gpufleet.live.record import Record, Run
 from gpufleet.live.views import JobView, SeatView

@@ -9,7 +9,7 @@ from heapq import heappop, heappush
 from itertools import count
 from random import Random
 
-from gpufleet.formats.wiring import Cells, cells_of
+from gpufleet.formats.routes.stored import Cells, cells_of
 from gpufleet.model.cloud import Quote
 from gpufleet.model.decisions import (
     Blocked,

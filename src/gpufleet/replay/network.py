@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from gpufleet.fabric.traffic import layout_of, traffic_of
+from gpufleet.formats.routes.stored import Cells, StoredWiring
 from gpufleet.formats.run import SCHEMAS
-from gpufleet.formats.wiring import Cells, StoredWiring
 from gpufleet.model.fleet import Fabric, Fleet
 from gpufleet.model.placement import Slot
 from gpufleet.model.units import GPU

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from gpufleet.formats.profiles import profile_files
+from gpufleet.formats.chip.profiles import profile_files
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.policy.catalog import Routing
 

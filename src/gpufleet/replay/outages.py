@@ -2,8 +2,8 @@
 
 from random import Random
 
-from gpufleet.formats.failures import read_failures
 from gpufleet.formats.trace import Trace
+from gpufleet.formats.trace.failures import read_failures
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
 from gpufleet.replay.options import Options

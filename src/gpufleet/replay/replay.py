@@ -10,7 +10,7 @@ import polars as pl
 
 from gpufleet.chip.workload import Workload
 from gpufleet.estimate.clairvoyant import Clairvoyant
-from gpufleet.formats.profiles import read_profiles
+from gpufleet.formats.chip.profiles import read_profiles
 from gpufleet.formats.run import VERSION, Run
 from gpufleet.formats.trace import Trace
 from gpufleet.model.errors import InputError, suggest

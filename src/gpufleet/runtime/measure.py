@@ -7,9 +7,9 @@ from statistics import median
 from time import perf_counter
 
 from gpufleet.chip.workload import Curve
+from gpufleet.formats.chip.profiles import write_profiles
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.output import Output
-from gpufleet.formats.profiles import write_profiles
 from gpufleet.model.errors import InputError
 from gpufleet.runtime.driver import Context, Device
 

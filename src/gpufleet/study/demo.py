@@ -7,10 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from gpufleet.formats.chip.profiles import profile_files, read_profiles
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.fleet import read_fleet
 from gpufleet.formats.output import Output
-from gpufleet.formats.profiles import profile_files, read_profiles
 from gpufleet.formats.table import write_table
 from gpufleet.formats.trace import read_trace
 from gpufleet.model.units import DAY

@@ -6,8 +6,8 @@ from typing import Any
 
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.output import Output, write_json
-from gpufleet.formats.pods import read_pods
 from gpufleet.formats.run import VERSION
+from gpufleet.formats.trace.packing import read_pods
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import GPU
 from gpufleet.replay.options import checked_options

@@ -13,10 +13,10 @@ from gpufleet.chip.mechanisms import Mechanism, best_shares
 from gpufleet.chip.rehearsal import rehearse
 from gpufleet.chip.settings import settings_for
 from gpufleet.chip.workload import Curve, Workload
+from gpufleet.formats.chip.gpu import read_gpu
+from gpufleet.formats.chip.profiles import read_profiles
 from gpufleet.formats.files import PathLike, recording_reads
-from gpufleet.formats.gpu import read_gpu
 from gpufleet.formats.output import Output, write_json
-from gpufleet.formats.profiles import read_profiles
 from gpufleet.model.errors import InputError, suggest
 
 VERSION = 1

@@ -6,11 +6,11 @@ from typing import Any
 
 import polars as pl
 
-from gpufleet.formats.export.addresses import ListedAddresses, MadeUpAddresses
-from gpufleet.formats.export.commands import DIALECTS
-from gpufleet.formats.export.routes import JobRoutes, Rank, as_json, job_routes, patches_of
-from gpufleet.formats.export.rules import switches_of
 from gpufleet.formats.files import PathLike
+from gpufleet.formats.routes.addresses import ListedAddresses, MadeUpAddresses
+from gpufleet.formats.routes.commands import DIALECTS
+from gpufleet.formats.routes.job import JobRoutes, Rank, as_json, job_routes, patches_of
+from gpufleet.formats.routes.rules import switches_of
 from gpufleet.formats.run import Run
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.fleet import Cluster

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gpufleet.formats.document import Document, Where
-from gpufleet.formats.fabric import MOST_UPLINKS, FabricSection, fabric_from
+from gpufleet.formats.topology.fabric import MOST_UPLINKS, FabricSection, fabric_from
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fabric, Node
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from gpufleet.formats.backends.base import BackendSection, Grants, Words
-from gpufleet.formats.clouds import Seconds
+from gpufleet.formats.clouds.section import Seconds
 from gpufleet.formats.document import Name
 
 

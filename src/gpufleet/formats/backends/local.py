@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from gpufleet.formats.backends.base import BackendSection, Words
-from gpufleet.formats.clouds import Seconds
+from gpufleet.formats.clouds.section import Seconds
 from gpufleet.formats.document import Memory
 from gpufleet.model.units import DAY, GIB
 

@@ -10,11 +10,11 @@ from pydantic import Field
 
 from gpufleet.formats.backends.fabric import FabricGiven
 from gpufleet.formats.backends.reach import LiveFleet, Reach, reach_cloud, settings_from
-from gpufleet.formats.clouds import CapSection, CloudSection, cloud_as_content, cloud_from, machine_as_content
+from gpufleet.formats.clouds.section import CapSection, CloudSection, cloud_as_content, cloud_from, machine_as_content
 from gpufleet.formats.document import Cpus, Document, Memory, Name, Names, Section, Where, document_in, read_document
-from gpufleet.formats.fabric import FabricSection, fabric_as_content, fabric_from
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.limits import MOST_GPUS_IN_A_NODE, MOST_NODES
+from gpufleet.formats.topology.fabric import FabricSection, fabric_as_content, fabric_from
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.fleet import Cluster, Fleet, Node, Team
 from gpufleet.model.units import CPU, GPU, UNLIMITED

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from gpufleet.formats import kubernetes, slurm, slurm_conf
 from gpufleet.formats.files import PathLike, decode, recording_reads
 from gpufleet.formats.fleet import file, tables
-from gpufleet.formats.grid.cells import Vocabulary
-from gpufleet.formats.grid.text import Header, find_header, read_text
 from gpufleet.formats.limits import MOST_GPUS_IN_A_NODE, MOST_NODES
 from gpufleet.formats.objects import items_of, looks_like_objects, read_each, read_objects
-from gpufleet.formats.table import is_binary, read_content, table_in, tidy
+from gpufleet.formats.table.cells import Vocabulary
+from gpufleet.formats.table.reader import is_binary, read_content, table_in, tidy
+from gpufleet.formats.table.text import Header, find_header, read_text
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import ANY_GPU, Cluster, Fleet, Node
 from gpufleet.model.units import UNLIMITED

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from gpufleet.formats import columns, slurm
+from gpufleet.formats import slurm
 from gpufleet.formats.hosts import expand_hosts
 from gpufleet.formats.limits import MOST_GPUS_IN_A_NODE, MOST_NODES
 from gpufleet.formats.quantities import BYTES_IN
-from gpufleet.formats.table import Table
+from gpufleet.formats.table import Table, columns
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Cluster, Node
 from gpufleet.model.units import CPU, UNLIMITED

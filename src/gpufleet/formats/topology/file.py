@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from gpufleet.formats.document import Document, Name, Section, Where
 from gpufleet.formats.files import decode, read_bytes
-from gpufleet.formats.table import is_binary
+from gpufleet.formats.table.reader import is_binary
 from gpufleet.formats.topology.labels import read_node_labels
 from gpufleet.formats.topology.leaves import Listing, leaves_of
 from gpufleet.formats.topology.slurm import read_slurm_conf, read_slurm_yaml

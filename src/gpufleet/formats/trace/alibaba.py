@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from gpufleet.formats import columns
-from gpufleet.formats.table import Table
+from gpufleet.formats.table import Table, columns
 from gpufleet.formats.trace.fields import Jobs, converted, counted
 from gpufleet.formats.trace.gangs import as_gang
 from gpufleet.model.errors import InputError

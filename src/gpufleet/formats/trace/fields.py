@@ -7,10 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from gpufleet.formats.grid.cells import Vocabulary, normalise
-from gpufleet.formats.hints import Hints
 from gpufleet.formats.quantities import BYTES_IN, SECONDS_IN
 from gpufleet.formats.table import Table
+from gpufleet.formats.table.cells import Vocabulary, normalise
+from gpufleet.formats.table.hints import Hints
 from gpufleet.model.errors import InputError, suggest
 
 # A field, and the names that its column may have. The first one present is used.

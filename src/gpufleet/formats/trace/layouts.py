@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpufleet.formats.grid.cells import Vocabulary, normalise
-from gpufleet.formats.grid.text import Header, find_header, read_text
-from gpufleet.formats.grid.typed import from_records
-from gpufleet.formats.hints import Hints
 from gpufleet.formats.objects import items_of, looks_like_objects, read_objects
-from gpufleet.formats.table import Table, is_binary, read_content, table_in, tidy
+from gpufleet.formats.table.cells import Vocabulary, normalise
+from gpufleet.formats.table.hints import Hints
+from gpufleet.formats.table.reader import Table, is_binary, read_content, table_in, tidy
+from gpufleet.formats.table.text import Header, find_header, read_text
+from gpufleet.formats.table.typed import from_records
 from gpufleet.formats.trace import alibaba, public, sacct, sacct_rows
 from gpufleet.formats.trace.fields import KNOWN, Jobs, by_headings, check_hints, check_hints_were_used, with_hints
 from gpufleet.formats.trace.pods import read_pod_list

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from gpufleet.formats import kubernetes
-from gpufleet.formats.hints import Hints
 from gpufleet.formats.objects import read_each
 from gpufleet.formats.table import Table
+from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.trace.fields import STILL_RUNNING, Jobs, converted, counted
 from gpufleet.formats.trace.gangs import as_gang
 from gpufleet.model.units import CPU, GPU

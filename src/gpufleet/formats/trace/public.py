@@ -8,13 +8,13 @@ from typing import Any
 
 import polars as pl
 
-from gpufleet.formats import columns
-from gpufleet.formats.grid.cells import Grid, Vocabulary, text_schema
-from gpufleet.formats.grid.text import SPACES, Header, count_lines
-from gpufleet.formats.grid.typed import from_records
-from gpufleet.formats.hints import Hints
 from gpufleet.formats.objects import read_each
-from gpufleet.formats.table import Table, tidy
+from gpufleet.formats.table import columns
+from gpufleet.formats.table.cells import Grid, Vocabulary, text_schema
+from gpufleet.formats.table.hints import Hints
+from gpufleet.formats.table.reader import Table, tidy
+from gpufleet.formats.table.text import SPACES, Header, count_lines
+from gpufleet.formats.table.typed import from_records
 from gpufleet.formats.trace.fields import Jobs, by_headings, converted, counted
 from gpufleet.model.errors import InputError
 

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from gpufleet.formats import columns
 from gpufleet.formats.files import PathLike, as_paths
-from gpufleet.formats.hints import Hints
-from gpufleet.formats.table import Table
+from gpufleet.formats.table import Table, columns
+from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.trace.fields import Jobs, counted, require
 from gpufleet.formats.trace.layouts import recognise
 from gpufleet.model.errors import InputError

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from gpufleet.formats import columns, slurm
+from gpufleet.formats import slurm
 from gpufleet.formats.quantities import parse_number, parse_seconds
-from gpufleet.formats.table import Table
+from gpufleet.formats.table import Table, columns
 from gpufleet.formats.trace.fields import STILL_RUNNING, Jobs, converted, counted
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import MINUTE

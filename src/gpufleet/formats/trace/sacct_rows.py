@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from gpufleet.formats.grid.cells import Grid, Vocabulary, text_schema
-from gpufleet.formats.grid.text import Header, count_lines
-from gpufleet.formats.grid.typed import from_records
 from gpufleet.formats.objects import read_each
+from gpufleet.formats.table.cells import Grid, Vocabulary, text_schema
+from gpufleet.formats.table.text import Header, count_lines
+from gpufleet.formats.table.typed import from_records
 from gpufleet.formats.trace.sacct import EXPORT
 from gpufleet.model.errors import InputError
 

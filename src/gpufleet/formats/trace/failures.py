@@ -4,8 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from gpufleet.formats import columns
-from gpufleet.formats.table import read_table
+from gpufleet.formats.table import columns, read_table
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
 

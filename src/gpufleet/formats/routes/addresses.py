@@ -7,8 +7,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_interface
 from pathlib import Path
 from typing import NamedTuple
 
-from gpufleet.formats import columns
-from gpufleet.formats.table import Table, read_table
+from gpufleet.formats.table import Table, columns, read_table
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Cluster, Fabric
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from gpufleet.formats.export.rules import Switch, inert
+from gpufleet.formats.routes.rules import Switch, inert
 from gpufleet.model.errors import InputError
 
 _PRIORITY = 1000  # after the kernel's own addresses and FRR's rules, and before the main table

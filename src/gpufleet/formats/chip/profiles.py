@@ -9,9 +9,8 @@ import polars as pl
 
 from gpufleet.chip.slices import MEMORY_SLICES, PROFILES
 from gpufleet.chip.workload import BANDWIDTH_OF_KIND, Curve, Kernel, Series, Workload
-from gpufleet.formats import columns
 from gpufleet.formats.files import PathLike, as_paths
-from gpufleet.formats.table import Table, read_table, write_table
+from gpufleet.formats.table import Table, columns, read_table, write_table
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import GIB
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import polars as pl
 
 from gpufleet.formats.files import check_lines
-from gpufleet.formats.grid.cells import HEADER_WITHIN_ROWS, Grid, Vocabulary, check_size, grid_of, text_schema
 from gpufleet.formats.limits import LONGEST_LINE, MOST_COLUMNS
+from gpufleet.formats.table.cells import HEADER_WITHIN_ROWS, Grid, Vocabulary, check_size, grid_of, text_schema
 from gpufleet.model.errors import InputError
 
 SPACES = " "

@@ -10,8 +10,6 @@ from itertools import chain
 
 import polars as pl
 
-from gpufleet.formats.dates import dates, looks_like_dates
-from gpufleet.formats.hints import DECIMAL_MARKS
 from gpufleet.formats.quantities import (
     BYTES_IN,
     DECIMAL_OPTION,
@@ -22,7 +20,9 @@ from gpufleet.formats.quantities import (
     parse_number,
     parse_seconds,
 )
-from gpufleet.formats.table import Table
+from gpufleet.formats.table.dates import dates, looks_like_dates
+from gpufleet.formats.table.hints import DECIMAL_MARKS
+from gpufleet.formats.table.reader import Table
 from gpufleet.model.units import DAY
 
 _ABSENT = ["none", "null", "n/a", "na", "#n/a", "-", "unknown", "unlimited", "nat", "\\n"]

@@ -9,12 +9,11 @@ from typing import NoReturn
 import polars as pl
 
 from gpufleet.formats.files import as_utf8, read_bytes
-from gpufleet.formats.grid.cells import Grid, Vocabulary
-from gpufleet.formats.grid.cells import normalise as normalise
-from gpufleet.formats.grid.text import find_header, read_text
-from gpufleet.formats.grid.typed import read_json_lines, read_parquet
-from gpufleet.formats.grid.workbook import read_workbook
-from gpufleet.formats.hints import Hints
+from gpufleet.formats.table.cells import Grid, Vocabulary
+from gpufleet.formats.table.hints import Hints
+from gpufleet.formats.table.text import find_header, read_text
+from gpufleet.formats.table.typed import read_json_lines, read_parquet
+from gpufleet.formats.table.workbook import read_workbook
 from gpufleet.model.errors import InputError
 
 # What a spreadsheet would run as a formula, behind any apostrophes that earlier guarding added.

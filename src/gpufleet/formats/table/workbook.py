@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from gpufleet.formats.files import check_unpacked_size
-from gpufleet.formats.grid.cells import HEADER_WITHIN_ROWS, Grid, Vocabulary, check_size, grid_of
-from gpufleet.formats.hints import Hints
 from gpufleet.formats.limits import MOST_COLUMNS
+from gpufleet.formats.table.cells import HEADER_WITHIN_ROWS, Grid, Vocabulary, check_size, grid_of
+from gpufleet.formats.table.hints import Hints
 from gpufleet.model.errors import InputError, suggest
 
 _ROWS_IN_A_SHEET = 2**20

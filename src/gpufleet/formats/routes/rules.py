@@ -9,8 +9,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from gpufleet.formats.export.addresses import Address, Addresses, Port, Seat
-from gpufleet.formats.export.routes import JobRoutes
+from gpufleet.formats.routes.addresses import Address, Addresses, Port, Seat
+from gpufleet.formats.routes.job import JobRoutes
 from gpufleet.model.errors import InputError
 
 Network = IPv4Network | IPv6Network

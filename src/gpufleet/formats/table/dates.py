@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from gpufleet.formats.hints import DAY_FIRST, MONTH_FIRST
 from gpufleet.formats.limits import LONGEST_VALUE
-from gpufleet.formats.table import Table
+from gpufleet.formats.table.hints import DAY_FIRST, MONTH_FIRST
+from gpufleet.formats.table.reader import Table
 
 _SIGNS = r"\d[-/]\d|\d\.\s?\d+\.\s?\d+ |\d\.\d+\.\d{4}$|^\d{4}\.\d\d?\.\d\d?$|^\d\d\.\d\d\.\d\d$|\dT\d|^(19|20)\d{12}$"
 _MONTH_NAME = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"

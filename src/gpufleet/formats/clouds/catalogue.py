@@ -7,8 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from gpufleet.formats import columns
-from gpufleet.formats.table import Table, read_table
+from gpufleet.formats.table import Table, columns, read_table
 from gpufleet.model.cloud import Instance
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.units import CPU, GIB, UNLIMITED

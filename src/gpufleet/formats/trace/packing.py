@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from gpufleet.formats.hints import Hints
+from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.trace.fields import require
 from gpufleet.formats.trace.layouts import recognise
 from gpufleet.formats.trace.reader import requests_of

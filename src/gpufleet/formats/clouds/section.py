@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from gpufleet.formats.catalogue import read_catalogue
+from gpufleet.formats.clouds.catalogue import read_catalogue
 from gpufleet.formats.document import Cpus, Document, Memory, Name, Section, Where
 from gpufleet.formats.quantities import parse_seconds
 from gpufleet.model.cloud import Cloud, Instance

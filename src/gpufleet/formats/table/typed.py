@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from gpufleet.formats.files import check_lines, check_unpacked_size
-from gpufleet.formats.grid.cells import Grid, check_size, grid_of
+from gpufleet.formats.table.cells import Grid, check_size, grid_of
 from gpufleet.model.errors import InputError
 
 

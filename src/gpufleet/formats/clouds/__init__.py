@@ -1,0 +1,1 @@
+"""Clouds and their prices: the section of a fleet file, and price catalogues."""

@@ -1,1 +1,0 @@
-"""Cuts text, workbooks, Parquet and JSON Lines into rows and columns."""
