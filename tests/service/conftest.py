@@ -7,7 +7,8 @@ from support.serving import until
 
 @pytest.fixture(autouse=True)
 def _no_gpus_from_outside(monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for vendor in ("CUDA", "HIP", "ROCR"):
+        monkeypatch.delenv(f"{vendor}_VISIBLE_DEVICES", raising=False)
 
 
 @pytest.fixture

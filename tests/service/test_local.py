@@ -182,6 +182,14 @@ def test_declared_gpus_that_the_environment_hides_are_refused(visible, monkeypat
         find_machine([Node("n", 1)], ())
 
 
+def test_amd_gpus_are_hidden_by_their_own_variable(monkeypatch):
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "3")
+    assert [card.id for card in find_machine([Node("n", 1, "MI300X")], ())[1]] == ["3"]
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")
+    with pytest.raises(InputError, match="allows none"):
+        find_machine([Node("n", 1, "MI300X")], ())
+
+
 def test_a_job_states_its_grace_time():
     start(backend := backend_of(grace=7), "a", "true")
     assert once(backend, "a", Phase.SUCCEEDED).ask.job.grace == 7

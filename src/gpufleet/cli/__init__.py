@@ -45,6 +45,7 @@ for command in (
     admin.drain,
     admin.audit,
     admin.backup,
+    admin.release,
     admin.export,
     slurm.hand_back,
 ):

@@ -28,6 +28,10 @@ def serve(
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's key.")] = None,
     rate_limit: Annotated[float, Option(metavar="N", help="Requests a second for each user.")] = 50,
     max_stops: Annotated[int, Option(metavar="N", help="The most jobs being stopped or moved at one time.")] = 8,
+    keep_history: Annotated[str, Option(metavar="TIME", help="Until ended jobs are archived.")] = "90d",
+    forget_cluster: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Give up the jobs of a cluster that is gone for good.")
+    ] = None,
     restart_cost: o.RestartCost = 60,
     delay_budget: o.DelayBudget = 0.05,
     settings: o.Set = None,
@@ -68,6 +72,8 @@ def serve(
         max_stops=max_stops,
         rate_limit=rate_limit,
         seed=seed,
+        keep_history=keep_history,
+        forget_clusters=forget_cluster or (),
     )
     while not signals and not service.wait(0.2):
         pass

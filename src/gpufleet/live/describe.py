@@ -36,6 +36,13 @@ def reason_of(desk: Desk, record: Record) -> tuple[str, str]:
         return "shadow", f"gpufleet would start it {where(record, run)}"
     if run:
         return "", run.leaving or (report.note if report else "")
+    if record.held:
+        return "held", (
+            "the state was restored from a backup, and the job may have run since. "
+            f"If it has not, an administrator can run: gpufleet release {record.id}"
+        )
+    if desk.disk_full:
+        return "held", "the service's disk is full, so no job is started"
     if report and report.phase is Phase.HELD:
         return "held", report.note
     if record.rejected:

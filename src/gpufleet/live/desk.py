@@ -13,6 +13,7 @@ from gpufleet.live.backend import Ask
 from gpufleet.live.journal import Journal
 from gpufleet.live.money import Money
 from gpufleet.live.record import Record
+from gpufleet.live.recovery import RENTING_HELD
 from gpufleet.live.site import Fault, Order, Site
 from gpufleet.model.accounts import Rental
 from gpufleet.model.events import Cancelled, Event
@@ -33,6 +34,7 @@ class Settings:
     delay_budget: float = 0.05
     seed: int = 0
     max_stops: int = 8
+    forget_clusters: tuple[str, ...] = ()
 
 
 class Desk:
@@ -42,6 +44,7 @@ class Desk:
     def __init__(self, settings: Settings, journal: Journal, sites: Mapping[str, Site]) -> None:
         self.settings, self.journal, self.sites = settings, journal, sites
         self.now = 0.0
+        self.disk_full = False  # the last commit failed, so memory is ahead of the disk
         self.money = Money(journal)
         clouds = {cloud.name: cloud for cloud in settings.fleet.fleet.clouds}
         self.records = {record.id: record for record in journal.records(clouds)}  # in order of arrival
@@ -63,6 +66,11 @@ class Desk:
         self.events.clear()
         self.found.clear()
         self._node_sets.clear()
+
+    @property
+    def renting_held(self) -> bool:
+        """After a restore, what has been spent of the cap is not known."""
+        return self.settings.fleet.fleet.spending_cap is not None and bool(self.journal.get(RENTING_HELD, False))
 
     def rentals(self) -> list[Rental]:
         runs = (record.run for record in self.records.values())
@@ -88,7 +96,9 @@ class Desk:
 
     # Sites.
 
-    def order(self, record: Record, act: Callable[[], None], then: Callable[[Fault | None], None]) -> None:
+    def order(
+        self, record: Record, act: Callable[[], None], then: Callable[[Fault | None], None], needs_commit: bool = False
+    ) -> None:
         """The job is not looked at again until this has been answered, since reports from before say nothing of it."""
 
         def answered(fault: Fault | None) -> None:
@@ -97,7 +107,7 @@ class Desk:
             then(fault)
 
         record.orders += 1
-        self.orders[record.site].append(Order(act, answered))
+        self.orders[record.site].append(Order(act, answered, needs_commit=needs_commit))
         self.notices[record.site][record.name], record.told = None, ""
 
     # The pass.
@@ -124,7 +134,10 @@ class Desk:
         # No clusters would mean any, so a job with nowhere to go is given a name that no cluster has.
         request = job.request._replace(clusters=tuple(places) or only or ("",), nodes=nodes)
         stoppable = job.checkpointable and record.managed and not (record.run and self.now < record.stays_until)
-        may_burst, grace = job.may_burst and record.managed, job.grace + _RENEWAL_NOTICE
+        may_burst, grace = (
+            job.may_burst and record.managed and (bool(record.run) or not self.renting_held),
+            job.grace + _RENEWAL_NOTICE,
+        )
         return replace(job, request=request, checkpointable=stoppable, may_burst=may_burst, grace=grace)
 
     def _places(self, site: str, ask: Ask) -> list[str]:

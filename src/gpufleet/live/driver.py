@@ -3,11 +3,12 @@
 It has no thread, clock or I/O with clusters of its own: `turn` is given the time, and talks to `Site`s.
 """
 
+import logging
 import math
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,10 +18,12 @@ from gpufleet.live.atlas import Atlas
 from gpufleet.live.backend import Ask, Phase, Submission
 from gpufleet.live.describe import listed, reason_of
 from gpufleet.live.desk import Desk, Settings
+from gpufleet.live.errors import DiskFullError, UnreachableError
 from gpufleet.live.follow import Follower
 from gpufleet.live.hearing import Hearing
 from gpufleet.live.journal import Journal
 from gpufleet.live.record import NAME_PREFIX, Record
+from gpufleet.live.recovery import RENTING_HELD
 from gpufleet.live.runs import Runs
 from gpufleet.live.shadow import Shadow
 from gpufleet.live.site import Site
@@ -31,6 +34,8 @@ from gpufleet.model.units import DAY
 from gpufleet.policy import registry
 from gpufleet.policy.queue import Line
 from gpufleet.policy.scheduler import Scheduler
+
+log = logging.getLogger("gpufleet.live")
 
 _JOBS_LEARNED_FROM, _JOBS_IN_THE_MIX = 50_000, 2_000
 _BETWEEN_REBUILDS = 1.0
@@ -79,13 +84,38 @@ class Driver:
             self._stops.review()
         self._tell_reasons()
         # 4. Write it down. Only then act on it.
-        desk.journal.commit()
-        for name, site in desk.sites.items():
-            if notices := desk.notices.pop(name, None):
-                site.post(notices)
-            if orders := desk.orders.pop(name, None):
-                site.give(orders)
+        self._commit()
+        self._send_orders()
         return min(self._wake_at, desk.next_alarm(), self._rebuild_at())
+
+    def _commit(self) -> None:
+        desk, was_full = self.desk, self.desk.disk_full
+        try:
+            desk.journal.commit()
+            desk.disk_full = False
+        except DiskFullError as error:
+            desk.disk_full = True
+            if not was_full:
+                log.error("%s Until then no job is accepted or started.", error)
+        if desk.disk_full != was_full:
+            desk.due |= dict.fromkeys(desk.records.values())
+            if was_full:
+                log.info("the disk has room again")
+
+    def _send_orders(self) -> None:
+        """On a full disk jobs can still be stopped. Clusters are not told to forget endings that are not recorded."""
+        desk = self.desk
+        for name, site in desk.sites.items():
+            if not desk.disk_full and (notices := desk.notices.pop(name, None)):
+                site.post(notices)
+            orders = []
+            for order in desk.orders.pop(name, ()):
+                if desk.disk_full and order.needs_commit:
+                    order.then(UnreachableError("the service's disk is full"))
+                else:
+                    orders.append(order)
+            if orders:
+                site.give(orders)
 
     def draft(self, submission: Submission, asks: dict[str, Ask], id: str = "") -> Record:
         """The record that this job would have. Its name is unlike any that a restored backup has forgotten."""
@@ -96,18 +126,24 @@ class Driver:
         return Record(job, name, submission=submission, delivered=False, asks=asks, read_at=desk.now)
 
     def accept(self, draft: Record) -> str:
-        """It is on disk after the next turn."""
-        desk, submission = self.desk, draft.submission
-        assert submission
+        """It is on disk when this returns."""
+        desk = self.desk
+        desk.journal.add_job(draft, desk.now)
         desk.records[draft.id] = draft
         self._hearing.expect(draft)
         desk.due[draft] = None
-        desk.journal.save(draft)
-        desk.journal.set("last_job", int(draft.id))
-        desk.journal.note(desk.now, draft, "submitted", f"submitted by {submission.user}")
-        if submission.key:
-            desk.journal.add_key(submission.user, submission.key, draft.id)
         return draft.id
+
+    def release(self, records: Sequence[Record], renting: bool) -> None:
+        """End the holds that a restore has placed."""
+        desk = self.desk
+        for record in records:
+            record.held = False
+            desk.journal.save(record)
+            desk.journal.note(desk.now, record, "released", "released by an administrator")
+        if renting:
+            desk.journal.set(RENTING_HELD, False)
+        desk.due |= dict.fromkeys(desk.records.values())
 
     def drain(self, cluster: str, node: str, drained: bool) -> None:
         desk = self.desk

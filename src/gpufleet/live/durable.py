@@ -31,10 +31,14 @@ def reserve(path: Path) -> None:
 
 
 def write(path: Path, content: dict[str, Any]) -> None:
+    write_bytes(path, json.dumps({"version": VERSION, "content": content}).encode())
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     """The folders are flushed too: after a power cut, a command that began must not look as if it had not."""
     partial = path.with_suffix(".partial")
-    with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o600), "w", encoding="utf-8") as file:
-        json.dump({"version": VERSION, "content": content}, file)
+    with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(content)
         file.truncate()  # only now, or the reserved space would be given up
         os.fsync(file.fileno())
     partial.replace(path)

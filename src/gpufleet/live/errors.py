@@ -11,6 +11,10 @@ class NoSuchError(InputError):
     """There is no job or node of that name."""
 
 
+class DiskFullError(InputError):
+    """The state cannot be written until space is freed."""
+
+
 class UnavailableError(Exception):
     """This replica is starting, standing by or stopping. Ask again, or ask the leader."""
 

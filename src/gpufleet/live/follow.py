@@ -49,9 +49,12 @@ class Follower:
     def _without_a_cluster(self, record: Record) -> None:
         """It has not been sent anywhere yet, or its cluster has been taken out of the fleet file."""
         desk = self._desk
-        if record.cancelled_by:
+        if record.site:
+            if record.site in desk.settings.forget_clusters or desk.settings.shadow:
+                self._runs.end(record, Phase.FAILED, f"{record.site} was removed, and the job was left there as it was")
+        elif record.cancelled_by:
             self._runs.end(record, Phase.CANCELLED, f"by {record.cancelled_by}")
-        elif record.submission and not record.site:
+        elif record.submission:
             if desk.now >= record.read_at + _READ_AGAIN:
                 record.read_at = desk.now
                 try:
@@ -73,12 +76,22 @@ class Follower:
         desk, submission = self._desk, record.submission
         if record.cancelled_by:  # should a delivery still land, it is cancelled as a stray
             self._runs.end(record, Phase.CANCELLED, f"by {record.cancelled_by}")
+        elif record.held:
+            if record.run:
+                self._runs.leave(record, f"{record.site} does not know it")
+            record.delivered = False
+            desk.journal.save(record)
         elif record.delivered or not submission:
             self._runs.end(record, Phase.CANCELLED, f"it is gone from {record.site}")
+        elif desk.disk_full:
+            if record.run:
+                self._runs.fail(record, "the service's disk is full", never_ran=True)
         elif desk.now >= record.deliver_at and not desk.settings.shadow:
             deliver = desk.sites[record.site].backend.deliver
             record.deliver_at = desk.now + 1
-            desk.order(record, partial(deliver, record.name, submission), partial(self._delivered, record))
+            desk.order(
+                record, partial(deliver, record.name, submission), partial(self._delivered, record), needs_commit=True
+            )
         else:
             desk.remind(record, record.deliver_at)
 
@@ -129,12 +142,16 @@ class Follower:
             return
         if run.failed:
             self._runs.fail(record, record.trouble)
+        elif record.held:
+            self._runs.leave(record, "the state was restored from a backup", report.ended)
         elif run.confirmed or run.leaving:
             self._runs.leave(record, run.leaving or f"{record.site} took it off its nodes", report.ended)
         elif run.ordered:
             self._runs.fail(record, report.note or f"{record.site} put it back in the queue")
         elif record.cancelled_by:
             return
+        elif desk.disk_full:
+            self._runs.fail(record, "the service's disk is full", never_ran=True)
         elif report.phase is Phase.WAITING and not desk.settings.shadow:
             self._runs.launch(record, run)
         elif desk.now >= run.deadline:
@@ -151,6 +168,9 @@ class Follower:
             run.seats = seats
             desk.withdraw(record)
         run.seen_at = desk.now
+        if record.held:  # now it is known what has become of it
+            record.held = False
+            desk.journal.save(record)
         if run.rental and desk.now < run.rental.paid_until:
             desk.remind(record, run.rental.paid_until)  # to see whether it outstays its deadline
         if report.phase is Phase.RUNNING and not run.confirmed:
@@ -193,6 +213,10 @@ class Follower:
             return any((record.site, seat.node) in self._desk.atlas.numbers for seat in report.seats)
         if not record.managed or self._desk.settings.shadow:
             return sorted(seat[:4] for seat in report.seats) != sorted(seat[:4] for seat in run.seats)
+        if self._desk.sites[record.site].backend.assigns_devices:
+            return [(seat.node, set(seat.devices)) for seat in report.seats] != [
+                (seat.node, set(seat.devices)) for seat in run.seats
+            ]
         booked = _totals(run.seats, "gpus")
         return any(node not in booked or gpus > booked[node] for node, gpus in _totals(report.seats, "gpus").items())
 
@@ -221,6 +245,8 @@ class Follower:
             desk.events.append(again if record.runs else Submitted(job))
 
     def _may_start(self, record: Record) -> bool:
+        if record.held or self._desk.disk_full:
+            return False
         if record.cancelled_by or not record.managed or not record.asks or self._desk.now < record.not_before:
             return False
         return record.report is None or record.report.phase is not Phase.HELD

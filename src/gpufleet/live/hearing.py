@@ -58,6 +58,9 @@ class Hearing:
         record = self._submitted.get(name)
         if record and record.id not in self._desk.records:
             del self._submitted[name]
+        elif record and record.held and not record.delivered:  # it was sent here after the backup was made
+            record.site = site.name
+            return record
         elif record and record.site == site.name:
             return record
         return self._desk.records.get(f"{site.name}/{name}")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gpufleet.live import stored
+from gpufleet.live.archive import archived_history
 from gpufleet.live.errors import UnavailableError
 from gpufleet.live.record import Record
 from gpufleet.live.store import Store
@@ -16,7 +17,6 @@ from gpufleet.model.job import Job
 
 log = logging.getLogger("gpufleet.live")
 
-_HAPPENINGS_KEPT = 200_000
 _VERSIONS = [
     [
         "CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -54,6 +54,7 @@ class Journal:
         self._changed: dict[Record, None] = {}
         self._writes: list[tuple[str, tuple[Any, ...]]] = []
         self._meta = {key: json.loads(value) for key, value in self._read("SELECT key, value FROM meta")}
+        self._ended: dict[str, JobView] = {}  # not yet committed
         self._term = 0
 
     def take_charge(self) -> None:
@@ -62,9 +63,6 @@ class Journal:
             (last,) = db.execute("SELECT value FROM meta WHERE key = 'term'").fetchone() or (0,)
             self._term = int(last) + 1
             db.execute("REPLACE INTO meta VALUES ('term', ?)", (self._term,))
-            db.execute(
-                "DELETE FROM happenings WHERE rowid < (SELECT max(rowid) FROM happenings) - ?", (_HAPPENINGS_KEPT,)
-            )
             self._meta = {key: json.loads(value) for key, value in db.execute("SELECT key, value FROM meta")}
 
     # Changes.
@@ -75,19 +73,39 @@ class Journal:
 
     def archive(self, record: Record, view: JobView, duration: float | None, finished: bool) -> None:
         self._changed.pop(record, None)
+        self._ended[record.id] = view
         self._writes.append(("DELETE FROM jobs WHERE id = ?", (record.id,)))
         row = record.id, record.job.user, stored.dump_job(record.job), stored.dump_view(view), duration, finished
         self._writes.append(("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?)", row))
 
-    def add_key(self, user: str, key: str, job: str) -> None:
-        self._writes.append(("INSERT INTO keys VALUES (?, ?, ?)", (user, key, job)))
+    def add_job(self, record: Record, time: float) -> None:
+        """Commit a submitted job, or raise and leave no trace of it."""
+        submission = record.submission
+        assert submission
+        self.commit()
+        self.save(record)
+        self._writes.append(("REPLACE INTO meta VALUES ('last_job', ?)", (record.id,)))
+        if submission.key:
+            self._writes.append(("INSERT INTO keys VALUES (?, ?, ?)", (submission.user, submission.key, record.id)))
+        text = f"submitted by {submission.user}"
+        self._writes.append(("INSERT INTO happenings VALUES (?, ?, 'submitted', ?)", (time, record.id, text)))
+        try:
+            self.commit()
+        finally:
+            self._writes.clear()
+            self._changed.clear()
+        self._meta["last_job"] = int(record.id)
+        self._log(record, "submitted", text)
 
     def add_bill(self, bill: Bill) -> None:
         self._writes.append(("INSERT INTO bills VALUES (?, ?, ?, ?, ?, ?)", bill))
 
     def note(self, time: float, record: Record, kind: str, text: str) -> None:
-        self.counts[kind] += 1
         self._writes.append(("INSERT INTO happenings VALUES (?, ?, ?, ?)", (time, record.id, kind, text)))
+        self._log(record, kind, text)
+
+    def _log(self, record: Record, kind: str, text: str) -> None:
+        self.counts[kind] += 1
         log.info("job %s: %s", record.id, text, extra={"job": record.id, "kind": kind, "cluster": record.site})
 
     def warn(self, time: float, job: str, kind: str, text: str) -> None:
@@ -100,6 +118,7 @@ class Journal:
         self._writes.append(("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value))))
 
     def commit(self) -> None:
+        """After `DiskFullError` the changes are kept for the next call."""
         if not self._writes and not self._changed:
             return
         with self._store.transaction() as db:
@@ -113,8 +132,9 @@ class Journal:
             )
         self._writes.clear()
         self._changed.clear()
+        self._ended.clear()
 
-    # Questions. Only `get` sees what has not been committed.
+    # Questions. Only `get`, `ended_job` and `ended` see what has not been committed.
 
     def get(self, key: str, default: Any) -> Any:
         return self._meta.get(key, default)
@@ -127,12 +147,15 @@ class Journal:
         return next((job for (job,) in self._read("SELECT id FROM keys WHERE user = ? AND key = ?", user, key)), None)
 
     def ended_job(self, job: str) -> JobView | None:
+        if job in self._ended:
+            return self._ended[job]
         rows = self._read("SELECT view FROM history WHERE id = ? ORDER BY rowid DESC LIMIT 1", job)
         return stored.load_view(rows[0][0]) if rows else None
 
     def ended(self, limit: int, user: str | None) -> list[JobView]:
         query = "SELECT view FROM history WHERE user = coalesce(?, user) ORDER BY rowid DESC LIMIT ?"
-        return [stored.load_view(view) for (view,) in self._read(query, user, limit)]
+        newest = [view for view in reversed(self._ended.values()) if user in (None, view.user)]
+        return [*newest, *(stored.load_view(view) for (view,) in self._read(query, user, limit))][:limit]
 
     def finished(self, limit: int) -> list[tuple[Job, float]]:
         """The last jobs that ran to their ends, the oldest first, with their durations."""
@@ -140,7 +163,10 @@ class Journal:
         return [(stored.load_job(job), duration) for job, duration in reversed(rows)]
 
     def history(self) -> Iterable[tuple[Job, JobView, float | None]]:
-        rows = self._read("SELECT job, view, duration FROM history ORDER BY rowid")
+        """With the archive, which is read last so that no row is missed on its way there."""
+        recent = self._read("SELECT job, view, duration FROM history ORDER BY rowid")
+        archived = ((row["job"], row["view"], row["duration"]) for row in archived_history(self._store))
+        rows = dict.fromkeys([*archived, *recent])
         return ((stored.load_job(job), stored.load_view(view), duration) for job, view, duration in rows)
 
     def bills(self) -> list[Bill]:

@@ -5,7 +5,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -15,22 +15,26 @@ from urllib.parse import quote
 
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.formats.backends.reach import LiveFleet
-from gpufleet.live import queries
+from gpufleet.live import disk, queries
 from gpufleet.live.admission import asks_of, job_from
+from gpufleet.live.archive import apply_retention
 from gpufleet.live.backend import Backend, Phase, Setup, Submission
 from gpufleet.live.describe import job_view
 from gpufleet.live.desk import Settings
 from gpufleet.live.driver import Driver
 from gpufleet.live.election import Election, FolderLock
-from gpufleet.live.errors import ForbiddenError, NoSuchError, UnavailableError
+from gpufleet.live.errors import DiskFullError, ForbiddenError, NoSuchError, UnavailableError
+from gpufleet.live.fleet_check import StoredState, check_fleet, describe_backends
 from gpufleet.live.journal import Journal
 from gpufleet.live.overview import snapshot_of
+from gpufleet.live.recovery import recover
 from gpufleet.live.site import Site
 from gpufleet.live.store import Store
 from gpufleet.live.views import Health, JobView, Snapshot, Why
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.job import Job
 from gpufleet.model.recipe import Recipe
+from gpufleet.model.units import DAY, HOUR
 from gpufleet.policy import registry
 
 log = logging.getLogger("gpufleet.live")
@@ -55,6 +59,8 @@ class Live:
         delay_budget: float = 0.05,
         seed: int = 0,
         max_stops: int = 8,
+        keep_history: float = 90 * DAY,
+        forget_clusters: Sequence[str] = (),
     ) -> None:
         if recipe.clairvoyant:
             raise InputError(
@@ -62,7 +68,10 @@ class Live:
             )
         registry.build(recipe)
         self.failure = ""
-        self._settings = Settings(fleet, recipe, shadow, restart_cost, delay_budget, seed, max_stops)
+        self._settings = Settings(
+            fleet, recipe, shadow, restart_cost, delay_budget, seed, max_stops, tuple(forget_clusters)
+        )
+        self._keep_history, self._next_cleanup = keep_history, 0.0
         self._folder = Path(folder)
         self._lock, self._estimating = threading.RLock(), threading.Lock()
         self._wake, self._ready, self._closing, self._ended = (threading.Event() for _ in range(4))
@@ -148,6 +157,7 @@ class Live:
             desk, record = driver.desk, driver.draft(submission, asks, DRY_RUN if dry_run else "")
             queries.refuse_if_hopeless(desk, record)
             if not dry_run:
+                disk.check_room(self._folder)
                 driver.accept(record)
                 self._turn(driver)
                 return queries.why_of(desk, record)
@@ -168,7 +178,22 @@ class Live:
                 desk.due[record] = None
                 desk.journal.save(record)
                 self._turn(driver)
+                if not record.report:  # or its cluster keeps the cancellation
+                    self._check_recorded(driver, "cancellation")
             return self._view(driver, id)
+
+    def release(self, ids: Sequence[str] | None, renting: bool = False) -> list[JobView]:
+        """Let jobs run that a restore has held. None means all of them."""
+        with self._driving() as driver:
+            held = {id: record for id, record in driver.desk.records.items() if record.held}
+            for id in ids or ():
+                if id not in held:
+                    raise InputError(f"Job {self._view(driver, id).id} is not held because of a restore.")
+            chosen = list(held if ids is None else dict.fromkeys(ids))
+            driver.release([held[id] for id in chosen], renting)
+            self._turn(driver)
+            self._check_recorded(driver, "release")
+            return [self._view(driver, id) for id in chosen]
 
     def drain(self, cluster: str, node: str, drained: bool = True) -> None:
         """A drained node takes no new jobs. Checkpointable ones are stopped and wait again, and the rest finish."""
@@ -180,6 +205,14 @@ class Live:
                 raise NoSuchError(f"{cluster} has no node '{node}'. {suggest(node, desk.atlas.nodes_of(cluster)[:50])}")
             driver.drain(cluster, node, drained)
             self._turn(driver)
+            self._check_recorded(driver, "change")
+
+    def _check_recorded(self, driver: Driver, what: str) -> None:
+        if driver.desk.disk_full:
+            raise DiskFullError(
+                f"The service's disk is full, so this {what} is in force but not yet recorded. "
+                "Repeat it if the service restarts before space is freed."
+            )
 
     # What users ask.
 
@@ -224,7 +257,7 @@ class Live:
         desk = driver.desk
         if view := job_view(desk, desk.records[id]) if id in desk.records else desk.journal.ended_job(id):
             return view
-        raise NoSuchError(f"There is no job '{id}'. `gpufleet status` lists them.")
+        raise NoSuchError(f"There is no job '{id}'. `gpufleet status` lists them, and `export` has archived ones.")
 
     def _why(self, driver: Driver, id: str) -> Why:
         desk = driver.desk
@@ -268,10 +301,21 @@ class Live:
         if not self._election.win(self._closing):
             return
         try:
+            disk.release_space(self._folder)
             self._store = Store(self._folder)
-            journal = Journal(self._store)
+            Journal(self._store)  # refuses the database of a later release
+            recover(self._store, time.time())
+            journal, fleet = Journal(self._store), self._settings.fleet
+            jobs = [] if self._settings.shadow else journal.records({})
+            state = StoredState(self._folder, jobs, journal.get("backends", {}))
+            check_fleet(state, fleet, self._settings.forget_clusters)
             journal.take_charge()
+            if not self._settings.shadow:
+                journal.set("backends", describe_backends(fleet))
             self._driver = Driver(self._settings, journal, self._sites)
+        except OSError as error:
+            self._let_go()
+            raise InputError(f"{self._folder} cannot be used: {error.strerror}.") from None
         except BaseException:
             self._let_go()
             raise
@@ -290,6 +334,7 @@ class Live:
                 self._wake.clear()
                 with self._lock:
                     next_turn = self._turn(self._driver)
+                self._clean_up()
                 self._wake.wait(min(next_turn - time.time(), _LONGEST_SLEEP))
         except Exception as error:
             self._fail(error)
@@ -302,8 +347,20 @@ class Live:
         self._ready.set()
         self._ended.set()
 
+    def _clean_up(self) -> None:
+        assert self._store
+        self._store.flush()
+        if (now := time.time()) >= self._next_cleanup:
+            self._next_cleanup = now + HOUR
+            try:
+                if apply_retention(self._store, now, self._keep_history):
+                    self._next_cleanup = now + _LONGEST_SLEEP
+                disk.reserve_space(self._folder)
+            except (OSError, DiskFullError) as error:
+                log.warning("old history cannot be archived: %s", error)
+
     def _turn(self, driver: Driver) -> float:
-        """A turn that fails leaves memory ahead of the disk, so it is the last. A restart begins from the disk."""
+        """But for a full disk, a turn that fails leaves memory ahead of the disk, so it is the last."""
         try:
             if self._closing.is_set():
                 raise UnavailableError("it is closing")
@@ -328,6 +385,7 @@ class Live:
 
     def _let_go(self) -> None:
         if self._store:
+            self._store.flush()
             self._store.close()
         self._election.resign()
 

@@ -37,7 +37,9 @@ def snapshot_of(driver: Driver) -> Snapshot:
             CloudView(cloud, desk.sites[site].trouble, accounts.rented[cloud] / GPU, spent[cloud])
             for cloud, site in desk.site_of.items()
         ),
-        cap=CapView(cap.amount, accounts.charged[int(desk.now // cap.period)], accounts.next_period(desk.now))
+        cap=CapView(
+            cap.amount, accounts.charged[int(desk.now // cap.period)], accounts.next_period(desk.now), desk.renting_held
+        )
         if cap
         else None,
         teams=_teams(desk),

@@ -56,6 +56,7 @@ class Record:
     progress: float = 0.0
     first_start: float | None = None
     cost: float = 0.0
+    held: bool = False  # after a restore, since it may have run after the backup was made
 
     # The rest is not saved.
     asks: dict[str, Ask] = field(default_factory=dict)  # by site
@@ -85,4 +86,4 @@ class Record:
             return Phase.STOPPING
         if run and not run.imagined:
             return Phase.RUNNING if run.confirmed else Phase.STARTING
-        return Phase.HELD if reported is Phase.HELD or self.rejected else Phase.WAITING
+        return Phase.HELD if reported is Phase.HELD or self.rejected or self.held else Phase.WAITING

@@ -88,7 +88,7 @@ class Runs:
             elif first:
                 run.sent_deadline = deadline
 
-        self._desk.order(record, act, then)
+        self._desk.order(record, act, then, needs_commit=True)
 
     def extend(self, record: Record, run: Run, deadline: float) -> None:
         """Tell the cluster how long the job's machines are paid for."""
@@ -100,7 +100,9 @@ class Runs:
             elif not fault:
                 run.sent_deadline = deadline
 
-        desk.order(record, partial(desk.sites[record.site].backend.extend, record.name, deadline), then)
+        desk.order(
+            record, partial(desk.sites[record.site].backend.extend, record.name, deadline), then, needs_commit=True
+        )
 
     def confirm(self, record: Record, run: Run, report: JobReport) -> None:
         run.confirmed, record.failures, record.trouble = True, 0, ""
@@ -151,6 +153,8 @@ class Runs:
 
     def end(self, record: Record, phase: Phase, why: str, time: float | None = None) -> None:
         desk, run = self._desk, record.run
+        if record.held and phase is Phase.FAILED:
+            why += "; the state was restored from a backup, so it may have ended otherwise"
         end = self._end_of(run, time)
         ran = (
             run is not None

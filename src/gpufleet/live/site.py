@@ -27,6 +27,7 @@ class Order:
     act: Callable[[], None]
     then: Callable[[Fault | None], None]
     first: bool = False
+    needs_commit: bool = False  # it must not be given unless the decision is on disk
 
 
 @dataclass(slots=True)

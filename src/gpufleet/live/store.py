@@ -3,14 +3,21 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from gpufleet.live.errors import DiskFullError
 from gpufleet.model.errors import InputError
 
 FILE = "gpufleet.db"
+ARCHIVE = "history.archive"  # a folder beside it; no cluster's folder has a dot in its name
 _APPLICATION_ID = 0x67707566  # "gpuf"
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)  # also a quota, and no inodes
+
+
+def tables_of(db: sqlite3.Connection, schema: str = "main") -> set[str]:
+    return {name for (name,) in db.execute(f"SELECT name FROM {schema}.sqlite_master WHERE type = 'table'")}
 
 
 class Store:
@@ -21,6 +28,8 @@ class Store:
 
     def __init__(self, folder: Path, create: bool = True) -> None:
         self.path = folder / FILE
+        self.after_migration: Callable[[sqlite3.Connection], None] = lambda db: None
+        self.deferred: list[tuple[str, Sequence[object]]] = []  # writes that wait for room on the disk
         self._lock = threading.RLock()
         if not create and not self.path.is_file():
             raise InputError(f"{folder} holds no {FILE}. Give the folder that `gpufleet serve --state` was given.")
@@ -40,6 +49,9 @@ class Store:
     def _claim(self) -> None:
         self._db.execute("PRAGMA journal_mode = TRUNCATE")
         self._db.execute("PRAGMA synchronous = FULL")
+        self._db.execute("PRAGMA temp_store = MEMORY")
+        self._db.execute("PRAGMA recursive_triggers = ON")  # so that triggers see the row that REPLACE deletes
+        self._db.execute("PRAGMA secure_delete = ON")  # a job's variables may hold secrets
         with self.transaction() as db:
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 if db.execute("SELECT 1 FROM sqlite_master").fetchone():
@@ -54,9 +66,40 @@ class Store:
             if self._db.in_transaction:
                 yield self._db
                 return
-            self._db.execute("BEGIN IMMEDIATE")
-            with self._db:
-                yield self._db
+            try:
+                self._db.execute("BEGIN IMMEDIATE")
+                with self._db:
+                    yield self._db
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF not in _NO_ROOM:
+                    raise
+                raise DiskFullError(f"{self.path} cannot be written: {error}. Free some space on its disk.") from None
+
+    def write_or_defer(self, statement: str, values: Sequence[object]) -> bool:
+        """Whether it has been written. If not, a later `flush` does that."""
+        with self._lock:
+            self.deferred.append((statement, values))
+            return self.flush()
+
+    def flush(self) -> bool:
+        with self._lock, suppress(DiskFullError):
+            if self.deferred:
+                with self.transaction() as db:
+                    for statement, values in self.deferred:
+                        db.execute(statement, values)
+                self.deferred.clear()
+        return not self.deferred
+
+    def attach(self, path: Path, name: str) -> None:
+        """A second database, which shares this one's transactions."""
+        try:
+            if not path.exists():
+                path.touch(0o600)
+            self._db.execute(f"ATTACH ? AS {name}", (str(path),))
+            self._db.execute(f"PRAGMA {name}.journal_mode = TRUNCATE")
+            self._db.execute(f"PRAGMA {name}.synchronous = FULL")
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"{path} cannot be used: {error}. If it is damaged, remove it.") from None
 
     def migrate(self, part: str, versions: Sequence[Sequence[str]]) -> None:
         """Bring one part's tables up to date. `versions` has each version's statements: add to it, and never edit."""
@@ -69,17 +112,20 @@ class Store:
                     db.execute(statement)
             if present < len(versions):
                 db.execute("REPLACE INTO schema VALUES (?, ?)", (part, len(versions)))
+                self.after_migration(db)
 
     def backup(self, path: Path) -> None:
-        """A consistent copy, which appears whole or not at all. To restore it, name it `FILE` in an empty folder."""
+        """A consistent copy with the archive in it, which appears whole or not at all."""
         if path.resolve() == self.path.resolve():
             raise InputError(f"{path} is the database itself. Choose another file for the backup.")
         partial = path.parent / f".{path.name}.{os.getpid()}.partial"
         try:
             partial.touch(0o600)
             try:
-                with self._lock, closing(sqlite3.connect(partial)) as copy:
-                    self._db.backup(copy)
+                with closing(sqlite3.connect(partial)) as copy:
+                    with self._lock:
+                        self._db.backup(copy)
+                    _embed_archive(self.path.parent, copy)
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
@@ -90,3 +136,10 @@ class Store:
     def close(self) -> None:
         with self._lock:
             self._db.close()
+
+
+def _embed_archive(folder: Path, backup: sqlite3.Connection) -> None:
+    for path in (folder / ARCHIVE).glob("*.gz"):
+        backup.execute("CREATE TABLE IF NOT EXISTS archive_files (name TEXT PRIMARY KEY, content BLOB NOT NULL)")
+        backup.execute("REPLACE INTO archive_files VALUES (?, ?)", (path.name, path.read_bytes()))
+    backup.commit()

@@ -21,7 +21,7 @@ _RECORD = ("name", "site", "delivered", "managed", "cancelled_by", "runs", "prog
 def dump_record(record: Record) -> str:
     submission, run = record.submission, record.run
     content = {key: getattr(record, key) for key in _RECORD}
-    content["job"] = _job(record.job)
+    content["job"], content["held"] = _job(record.job), record.held
     content["submission"] = submission and _fields(submission) | {"body": dict(submission.body)}
     content["run"] = _run(run) if run and not run.imagined else None
     return json.dumps(content)
@@ -30,6 +30,7 @@ def dump_record(record: Record) -> str:
 def load_record(text: str, clouds: Mapping[str, Cloud]) -> Record:
     content = json.loads(text)
     record = Record(_job_from(content["job"]), **{key: content[key] for key in _RECORD})
+    record.held = content.get("held", False)
     if submission := content["submission"]:
         record.submission = Submission(**submission | {"clusters": tuple(submission["clusters"])})
     if run := content["run"]:

@@ -103,6 +103,7 @@ class CapView:
     amount: float
     charged: float  # in this period: spent, and committed to running jobs
     period_ends: float
+    held: bool = False  # nothing is rented, since a restore has left `charged` in doubt
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.fleet import read_live_fleet
 from gpufleet.formats.limits import MOST_GPUS_IN_A_NODE
+from gpufleet.formats.quantities import parse_seconds
 from gpufleet.model.errors import InputError
 from gpufleet.service.private import make_private_folder, state_folder
 from gpufleet.study.inputs import Settings, as_recipes
@@ -37,6 +39,8 @@ def serve(
     max_stops: int = 8,
     rate_limit: float = 50.0,
     seed: int = 0,
+    keep_history: float | str = "90d",
+    forget_clusters: Sequence[str] = (),
 ) -> "Service":
     """Start the service and return at once. With no fleet it runs commands on this machine. Port 0 is any free one."""
     if os.name != "posix":
@@ -57,6 +61,11 @@ def serve(
     _check_range("--delay-budget", delay_budget, 0)
     _check_range("--max-stops", max_stops, 1)
     _check_range("--rate-limit", rate_limit, 0.01)
+    try:
+        keep_seconds = parse_seconds(keep_history) if isinstance(keep_history, str) else keep_history
+    except ValueError as error:
+        raise InputError(f"--keep-history cannot be '{keep_history}'. {error}") from None
+    _check_range("--keep-history", keep_seconds, 0)
     folder = state_folder(state)
     live = Live(
         read_live_fleet(fleet) if fleet else this_machine(gpus, gpu_type),
@@ -67,6 +76,8 @@ def serve(
         delay_budget=delay_budget,
         seed=seed,
         max_stops=max_stops,
+        keep_history=keep_seconds,
+        forget_clusters=[forget_clusters] if isinstance(forget_clusters, str) else forget_clusters,
     )
     listener = Listener(host, port, Path(tls_cert) if tls_cert else None, Path(tls_key) if tls_key else None)
     try:

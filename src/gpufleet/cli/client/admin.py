@@ -1,4 +1,4 @@
-"""An administrator's commands: drain, token, audit, backup and export."""
+"""An administrator's commands: drain, token, audit, backup, release and export."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -74,7 +74,8 @@ def _token_row(token: dict[str, Any]) -> list[str]:
     from gpufleet.cli.client.wording import clock
 
     role = ("administrator" if token["admin"] else "user") + ", read only" * token["read_only"]
-    ends = "revoked" if token["revoked"] else clock(token["expires"]) if token["expires"] else "never"
+    ends = clock(token["expires"]) if token["expires"] else "never"
+    ends = "revoked" if token["revoked"] else "held" if token["held"] else ends
     teams = "any" if token["admin"] else ", ".join(token["teams"]) or "none"
     return [token["id"], token["user"], role, teams, clock(token["created"]), ends]
 
@@ -124,6 +125,24 @@ def backup(
 
     client.backup(out)
     say(f"Wrote {out}. To restore it, stop the service, delete its gpufleet.db*, and copy this to gpufleet.db.")
+
+
+@c.calling
+def release(
+    client: "Client",
+    jobs: Annotated[list[str] | None, Argument(metavar="[JOB...]", help="Held jobs that have not run since.")] = None,
+    all_jobs: Annotated[bool, Option("--all-jobs", help="Every held job.")] = False,
+    token: Annotated[list[str] | None, Option(metavar="ID", help="A held token that was not revoked since.")] = None,
+    renting: Annotated[bool, Option("--renting", help="Rent again. First lower the cap by what was lost.")] = False,
+    json: o.Json = False,
+) -> None:
+    """Release what was held after a restore."""
+    from gpufleet.cli.client.wording import counted
+    from gpufleet.cli.terminal import print_json, say
+
+    released = client.release(jobs or (), all_jobs=all_jobs, tokens=token or (), renting=renting)
+    counts = f"{counted(len(released['jobs']), 'job')} and {counted(len(released['tokens']), 'token')}"
+    print_json(released) if json else say(f"Released {counts}." + " Jobs may rent again." * renting)
 
 
 @c.calling

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import socket
 from collections import Counter
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ def find_machine(declared: Sequence[Node], devices: Sequence[str]) -> tuple[Node
     """A declared node is taken at its word, so the backend can be tried where there is no GPU."""
     if len(declared) > 1:
         raise InputError(f"A local cluster is one machine, and {len(declared)} are listed. Give it a count of 1.")
-    allowed = [each.strip() for each in devices] or _visible_devices()
+    allowed = [each.strip() for each in devices] or _visible_devices(declared[0].gpu_type if declared else "")
     found = _discovered_cards()
     if declared:
         return declared[0], _declared_cards(declared[0], allowed, found)
@@ -63,10 +64,17 @@ def bare_node() -> Node:
     return Node(name, 0, "", (os.cpu_count() or 1) * CPU, psutil.virtual_memory().total)
 
 
-def _visible_devices() -> list[str] | None:
+def is_amd(gpu_type: str) -> bool:
+    return bool(re.search(r"amd|radeon|instinct|(?<![a-z])mi\d", gpu_type, re.IGNORECASE))
+
+
+def _visible_devices(gpu_type: str) -> list[str] | None:
     """None for all. As in CUDA, an empty list hides every GPU, and an invalid entry such as -1 ends the list."""
-    if (value := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    variables = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"] if is_amd(gpu_type) else []
+    values = [os.environ[name] for name in (*variables, "CUDA_VISIBLE_DEVICES") if name in os.environ]
+    if not values:
         return None
+    value = min(values, key=lambda each: bool(each.strip()))  # the first, unless another hides them all
     entries = (each.strip() for each in value.split(","))
     return list(takewhile(lambda each: each.isdecimal() or each.startswith(("GPU-", "MIG-")), entries))
 
@@ -75,8 +83,8 @@ def _declared_cards(node: Node, devices: Sequence[str] | None, found: Sequence[C
     if devices is not None and len(set(devices)) < node.gpus:
         allowed = f"only {', '.join(devices)}" if devices else "none"
         raise InputError(
-            f"{node.gpus} GPUs are declared, but `devices` or CUDA_VISIBLE_DEVICES allows {allowed}. "
-            "Declare fewer, or allow more."
+            f"{node.gpus} GPUs are declared, but `devices` or a variable such as CUDA_VISIBLE_DEVICES "
+            f"allows {allowed}. Declare fewer, or allow more."
         )
     ids = list(dict.fromkeys(devices or map(str, range(node.gpus))))[: node.gpus]
     preset = preset_for(node.gpu_type)

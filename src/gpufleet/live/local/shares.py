@@ -1,11 +1,10 @@
 """The variables that give a command its GPUs, or its part of one."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gpufleet.chip.gpu import Gpu, preset_for
-from gpufleet.live.local.machine import Card
+from gpufleet.live.local.machine import Card, is_amd
 from gpufleet.model.units import GPU
 
 VARIABLES = (
@@ -24,7 +23,7 @@ def gpu_variables(cards: Sequence[Card], gpus: int, taken: Iterable[int]) -> tup
     if not cards:
         return {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}, []
     ids = ",".join(card.id for card in cards)
-    if not re.search(r"amd|radeon|instinct|(?<![a-z])mi\d", cards[0].type, re.IGNORECASE):
+    if not is_amd(cards[0].type):
         visible = {"CUDA_VISIBLE_DEVICES": ids, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # the order of nvidia-smi
         return visible | (_mps(cards[0], gpus) if gpus < GPU else {}), []
     # HIP reads CUDA's variable too, after this one has renumbered the cards, so this one must be set alone.

@@ -11,6 +11,7 @@ from gpufleet.service.access.tokens import Token
 
 log = logging.getLogger(__name__)
 
+_MOST_DEFERRED = 100_000  # entries that wait in memory while the disk is full
 _SCHEMA = [
     [
         """CREATE TABLE audit (number INTEGER PRIMARY KEY, time REAL NOT NULL, action TEXT NOT NULL,
@@ -39,9 +40,9 @@ class Audit:
 
     def record(self, action: str, token: Token | None, address: str, **details: object) -> None:
         user, token_id = (token.user, token.id) if token else ("", "")
-        with self._store.transaction() as db:
-            row = (time.time(), action, user, token_id, address, json.dumps(details))
-            db.execute("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        row = (time.time(), action, user, token_id, address, json.dumps(details))
+        if len(self._store.deferred) < _MOST_DEFERRED:
+            self._store.write_or_defer("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
         log.info(action, extra={"user": user, "token": token_id, "address": address, "details": details})
 
     def latest(self, limit: int, before: int | None = None) -> list[AuditEntry]:

@@ -3,14 +3,16 @@
 import hashlib
 import json
 import secrets
+import threading
 import time
 from dataclasses import asdict, dataclass, field, replace
 
-from gpufleet.live.errors import NoSuchError
+from gpufleet.live.errors import DiskFullError, NoSuchError
 from gpufleet.live.store import Store
 
 _PREFIX = "gpufleet_"  # lets secret scanners recognise one
 _SCHEMA = [["CREATE TABLE tokens (hash TEXT PRIMARY KEY, token TEXT NOT NULL)"]]
+_SAVE = "REPLACE INTO tokens VALUES (?, ?)"
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,17 @@ class Token:
     revoked: float | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     created: float = field(default_factory=time.time)
+    held: bool = False  # after a restore, since it may have been revoked after the backup was made
 
     def works_at(self, now: float) -> bool:
-        return self.revoked is None and (self.expires is None or now < self.expires)
+        return self.revoked is None and not self.held and (self.expires is None or now < self.expires)
 
 
 class Tokens:
     """Kept in memory too, so that checking a request never waits for the disk."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._lock = store, threading.RLock()
         store.migrate("tokens", _SCHEMA)
         with store.transaction() as db:
             rows = [(digest, json.loads(text)) for digest, text in db.execute("SELECT hash, token FROM tokens")]
@@ -52,18 +55,37 @@ class Tokens:
         return token if token and token.works_at(time.time()) else None
 
     def revoke(self, token_id: str) -> Token:
+        """It takes effect even on a full disk."""
+        digest, token = self._find(token_id)
+        revoked = replace(token, revoked=token.revoked or time.time())
+        with self._lock:
+            self._by_hash = self._by_hash | {digest: revoked}
+            if not self._store.write_or_defer(_SAVE, (digest, json.dumps(asdict(revoked)))):
+                raise DiskFullError(
+                    "The service's disk is full, so the token is revoked but that is not yet recorded. "
+                    "Revoke it again if the service restarts before space is freed."
+                )
+        return revoked
+
+    def release(self, token_id: str) -> Token:
+        with self._lock:
+            digest, token = self._find(token_id)
+            self._save(digest, released := replace(token, held=False))
+        return released
+
+    def _find(self, token_id: str) -> tuple[str, Token]:
         for digest, token in self._by_hash.items():
             if token.id == token_id:
-                self._save(digest, revoked := replace(token, revoked=token.revoked or time.time()))
-                return revoked
+                return digest, token
         raise NoSuchError(f"There is no token with the id '{token_id}'. `gpufleet token list` shows them.")
 
     def all(self) -> list[Token]:
         return sorted(self._by_hash.values(), key=lambda token: token.created)
 
     def _save(self, digest: str, token: Token) -> None:
-        with self._store.transaction() as db:
-            db.execute("REPLACE INTO tokens VALUES (?, ?)", (digest, json.dumps(asdict(token))))
+        with self._lock:
+            with self._store.transaction() as db:
+                db.execute(_SAVE, (digest, json.dumps(asdict(token))))
             self._by_hash = self._by_hash | {digest: token}  # a new one, since readers take no lock
 
 

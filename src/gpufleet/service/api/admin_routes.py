@@ -14,11 +14,11 @@ from starlette.background import BackgroundTask
 from gpufleet.formats.hosts import expand_hosts
 from gpufleet.live.errors import NoSuchError
 from gpufleet.live.history import export_history
-from gpufleet.live.views import Snapshot
+from gpufleet.live.views import JobView, Snapshot
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.audit import AuditEntry
 from gpufleet.service.access.tokens import Token
-from gpufleet.service.api.bodies import DrainBody, TokenBody
+from gpufleet.service.api.bodies import DrainBody, ReleaseBody, TokenBody
 from gpufleet.service.api.reception import Administrator
 
 router = APIRouter(prefix="/v1")
@@ -34,6 +34,13 @@ class DrainedNode:
 @dataclass(frozen=True)
 class Drained:
     nodes: list[DrainedNode]
+
+
+@dataclass(frozen=True)
+class Released:
+    jobs: list[JobView]
+    tokens: list[Token]
+    renting: bool
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,17 @@ def _nodes_named(body: DrainBody, snapshot: Snapshot) -> list[DrainedNode]:
     chosen = {(known[name][0].cluster, name) for name in names}
     nodes = [each for alike in known.values() for each in alike]
     return [each for each in nodes if chosen & {(each.cluster, each.node), (each.cluster, each.node.partition(":")[0])}]
+
+
+@router.post("/release")
+def release(call: Administrator, body: ReleaseBody) -> Released:
+    """End holds that were placed when the state was restored from a backup."""
+    if not (body.jobs or body.all_jobs or body.tokens or body.renting):
+        raise InputError("Say what to release: jobs by their ids, --all-jobs, --token ID or --renting.")
+    call.record("release", **body.model_dump())
+    jobs = call.live.release(None if body.all_jobs else body.jobs, body.renting)
+    call.reception.changed()
+    return Released(jobs, [call.access.tokens.release(token_id) for token_id in body.tokens], body.renting)
 
 
 @router.post("/tokens")

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from gpufleet.live.errors import ForbiddenError, NoSuchError, UnavailableError, UnreachableError
+from gpufleet.live.errors import DiskFullError, ForbiddenError, NoSuchError, UnavailableError, UnreachableError
 from gpufleet.model.errors import InputError
 from gpufleet.service.api import admin_routes, metrics, user_routes
 from gpufleet.service.api.gate import Gate, Limits, refusal_response
@@ -80,6 +80,8 @@ def _as_refusal(error: Exception) -> ServiceError:
             return ServiceError(str(error), 403)
         case NoSuchError():
             return ServiceError(str(error), 404)
+        case DiskFullError():
+            return ServiceError(str(error), 507)
         case InputError():
             return ServiceError(str(error), 400)
         case UnavailableError():

@@ -120,6 +120,15 @@ class DrainBody(_Body):
     undo: bool = False
 
 
+class ReleaseBody(_Body):
+    """What a restore has held: jobs and tokens by their ids, and renting."""
+
+    jobs: list[Label] = Field(default_factory=list)
+    all_jobs: bool = False
+    tokens: list[Label] = Field(default_factory=list)
+    renting: bool = False
+
+
 class TokenBody(_Body):
     """`user` is also the Unix account that the holder's commands and sbatch scripts run as."""
 

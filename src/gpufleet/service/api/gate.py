@@ -91,7 +91,9 @@ class Gate:
                 await run_in_threadpool(access.audit.record, "refused", None, address, request=request, status=401)
             if not secret:
                 raise ServiceError("This needs a token. Send it as 'Authorization: Bearer TOKEN'.", 401)
-            raise ServiceError("The token is unknown, revoked or expired. Ask an administrator for another.", 401)
+            raise ServiceError(
+                "The token is unknown, revoked, expired or held after a restore. Ask an administrator.", 401
+            )
         if wait := self.by_user.wait(token.user, time.monotonic()):
             rate = self.limits.requests_per_second
             raise ServiceError(f"A user may make {rate:g} requests a second. Slow down.", 429, retry_after=wait)

@@ -141,6 +141,13 @@ class Client:
         """`node` may be a host list, such as gpu[01-04]."""
         return self._call("POST", "/drain", {"node": node, "cluster": cluster, "undo": undo})
 
+    def release(
+        self, jobs: Sequence[str] = (), *, all_jobs: bool = False, tokens: Sequence[str] = (), renting: bool = False
+    ) -> Json:
+        """End holds that were placed when the state was restored from a backup."""
+        body = {"jobs": _listed(jobs), "all_jobs": all_jobs, "tokens": _listed(tokens), "renting": renting}
+        return self._call("POST", "/release", body)
+
     def create_token(
         self,
         user: str,
