@@ -351,3 +351,7 @@ def test_the_command_prints_one_switch_or_warns(capsys):
     assert printed("a --run out --format ip --leaf leaf1") == (routes("a", run, format="ip")["switches"][1]["text"], "")
     assert "rules of 2 switches" in printed("a --run out --format ip").err
     assert "no routes to pin" in printed("b --run out --format ip").err
+    real = f"a --run out --format ip --addresses {address_table(run, 4)}"
+    assert printed(f"{real} --leaf leaf1").out
+    with pytest.raises(InputError, match="each must get only its own"):
+        printed(real)

@@ -4,37 +4,29 @@ import gzip
 import io
 import subprocess
 import sys
+import time
 import zipfile
 from pathlib import Path
 
 import openpyxl
 import polars as pl
+import psutil
 import pytest
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from gpufleet import read_trace
 
 MOST_MIB = 400
-# A reader that does not stop is ended at twice the bound, so that a failure cannot exhaust the machine.
-READER = f"""
-import os, sys, threading, time, psutil
+READER = """
+import sys
 import gpufleet
 from gpufleet.service.client.jobfiles import fields_of
 
-def watch():
-    global peak
-    while (peak := max(peak, psutil.Process().memory_info().rss >> 20)) < {2 * MOST_MIB}:
-        time.sleep(0.005)
-    os._exit(os.write(1, b"%d still reading" % peak))
-
-peak = 0
-threading.Thread(target=watch, daemon=True).start()
 readers = dict(trace=gpufleet.read_trace, fleet=gpufleet.read_fleet)
 try:
-    readers.get(sys.argv[1], lambda name: fields_of([name], "kubernetes", None, dict()))("file.yaml")
-    print(peak, "read")
+    readers.get(sys.argv[1], lambda name: fields_of([name], "kubernetes", None, {}))(sys.argv[2])
 except gpufleet.InputError as error:
-    print(peak, error)
+    print(error)
 """
 SHARED_STRINGS_TYPE = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{SHARED_STRINGS}"/>'.encode()
 HEADER = ["submit_time", "duration", "gpus", "name"]
@@ -106,12 +98,16 @@ def test_an_expanding_file_is_refused_in_bounded_memory(case):
     reader, content, message = CASES[case]
     name = "nodes.conf" if case == "long-host-names" else "file.yaml"
     assert Path(name).write_bytes(content()) < 2**23
-    done = subprocess.run(
-        [sys.executable, "-c", READER.replace("file.yaml", name), reader], capture_output=True, text=True
-    )
-    peak, _, answer = done.stdout.partition(" ")
-    assert message in answer, done.stderr
-    assert int(peak) < MOST_MIB
+    with psutil.Popen([sys.executable, "-c", READER, reader, name], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            while process.poll() is None:
+                assert process.memory_info().rss < MOST_MIB * 2**20
+                assert process.cpu_times().user < 60, "it never ends"
+                time.sleep(0.005)
+        except AssertionError:
+            process.kill()  # before it exhausts the machine
+            raise
+        assert message in process.stdout.read()
 
 
 def test_a_large_gzip_file_at_an_ordinary_ratio_is_read_whole():

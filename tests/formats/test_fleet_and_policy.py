@@ -68,12 +68,17 @@ def test_a_wrong_fleet_is_refused_with_its_line(text, message):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("b,n/a,1024,8,T4", "line 3: cpu_milli is 'n/a'. Write a number."), ("Total,1000,1024,8,", "That is no node.")],
+    [("b,n/a,1024,8,T4", "line 3: cpu_milli is 'n/a'. Write a number."), ("Total,5000,4096,16,", "That is no node.")],
 )
 def test_a_wrong_node_list_is_refused_with_its_line(row, message):
     with pytest.raises(InputError) as refusal:
         read_fleet(write("nodes.csv", f"sn,cpu_milli,memory_mib,gpu,model\na,1000,1024,8,T4\n{row}"))
     assert message in str(refusal.value)
+
+
+def test_a_node_list_may_have_units_and_totals():
+    clean = read_fleet(write("nodes.csv", "node,gpus,memory\na,8,1Gi\nb,4,2Gi\n"))
+    assert read_fleet(write("nodes.csv", "node,gpus,memory\n,count,MiB\na,8,1024\nb,4,2048\nTotal,12,3072")) == clean
 
 
 def replay(policy, **settings):

@@ -2,6 +2,7 @@ import gzip
 import json
 from pathlib import Path
 
+import openpyxl
 import polars as pl
 import pytest
 
@@ -47,6 +48,19 @@ SAVED_OTHERWISE = {
     "iso dates with zones": CLEAN.replace(" 08:00:00", "T10:00:00+02:00").replace(" 09:30:10", "T09:30:10Z"),
     "day first": CLEAN.replace("2026-09-03", "03/09/2026").replace("2026-09-13", "13/09/2026"),
     "month first": CLEAN.replace("2026-09-03 08:00:00", "9/3/2026 8:00 AM").replace("2026-09-13", "9/13/2026"),
+    "totals": CLEAN + "Total,,87600.5,8.5,,,\n",
+    "subtotals": CLEAN.replace("64Gi\n", "64Gi\nSubtotal,,1200.5,8,,,\n") + ",Grand total:,,9,,,\n",
+    "units": CLEAN.replace("memory\n", "memory\n,UTC,[ms],-,,,(MiB)\n")
+    .replace("1200.5", "1200500")
+    .replace("86400", "86400000")
+    .replace("64Gi", "65536")
+    .replace(",4Gi", ",4096"),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "single quotes": "\n".join("'" + line.replace(",", "','") + "'" for line in CLEAN.splitlines()),
+    "a comma in a heading": CLEAN.replace(",", ";").replace("memory", "memory;cost, net"),
+    "dates in words": CLEAN.replace("2026-09-03 08:00:00", '"Thursday, Sept 3rd, 2026 at 8 AM"').replace(
+        "2026-09-13 09:30:10", "13-Sep-26 11:30:10 GMT+2"
+    ),
     "durations with units": CLEAN.replace("1200.5", "20m 0.5s").replace("86400", "1-00:00:00"),
 }
 
@@ -80,6 +94,9 @@ def test_parquet_and_json_lines_read_alike():
         (HEADER + "a,0,5,1,extra", "line 2: 5 cells under a header of 4."),
         (HEADER + 'a,0,5,1\n"b,0,5,1\nc,0,5,1', "line 3: a quote opens here and is never closed."),
         (HEADER + "a,01/02/2026 10:00,5,1", "The day or the month could come first."),
+        (HEADER + "a,2026-09-03 10:00 CST,5,1", "any zone as +02:00"),
+        (HEADER + "a,Sep 2026,5,1", "Write dates as 2026-09-30"),
+        (HEADER + "a,13/09/2026,5,1\nb,09/14/2026,5,1", "line 3: submit_time is '09/14/2026'"),
         (HEADER + "a,0,1:30,1", "hours and minutes, or minutes and seconds"),
         (HEADER + 'a,0,"7,200",1', "The comma could mark decimals or thousands."),
         ("submit_time;duration;gpus\n0;7.200;1", "The point could mark decimals or thousands."),
@@ -99,6 +116,31 @@ def test_bad_input_is_refused_with_its_place_and_cause(content, message):
     with pytest.raises(InputError) as refusal:
         jobs_in(content)
     assert message in str(refusal.value)
+
+
+def test_a_job_may_be_called_total():
+    assert [job["job_id"] for job in jobs_in(HEADER + "a,0,5,1\nsum,10,7,1\ntotal,20,9,2")] == ["a", "sum", "total"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("user", ["é", "²", "°C", "ÅÄÖ éèà ñ", "§±°§±°"])
+def test_short_files_keep_their_letters(user, encoding):
+    assert jobs_in(f"submit,elapsed,gpus,user\n0,1,1,{user}\n".encode(encoding))[0]["user"] == user
+
+
+@pytest.mark.parametrize("user", ["Вани Товиву", "\u22121", "张伟"])
+def test_utf8_is_never_taken_for_windows_1252(user):
+    assert jobs_in(f"submit,elapsed,gpus,user\n0,1,1,{user}\n")[0]["user"] == user
+
+
+def test_a_number_typed_as_text_in_a_workbook_may_be_ambiguous():
+    book = openpyxl.Workbook()
+    for row in (["submit_time", "duration", "gpus"], [0, "1.500", 1]):
+        book.active.append(row)
+    book.save("t.xlsx")
+    with pytest.raises(InputError, match="The point could mark decimals or thousands"):
+        read_trace("t.xlsx")
+    assert read_trace("t.xlsx", decimal="comma").jobs["duration"][0] == 1500
 
 
 def test_an_imported_trace_may_repeat_ids():

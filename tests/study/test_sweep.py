@@ -35,6 +35,27 @@ def test_a_row_for_each_replay_agrees_with_that_replay(capsys):
     assert last["mean_delay"] == gpufleet.simulate("jobs.csv", "9x8", "easy", compress=2).summary["mean_delay"]
 
 
+def test_a_resumed_sweep_replays_all_if_a_stage_has_changed(monkeypatch):
+    Path("plugin-1.dist-info").mkdir()
+    Path("plugin-1.dist-info/METADATA").write_text("Name: plugin\nVersion: 1\n")
+    Path("plugin-1.dist-info/entry_points.txt").write_text("[gpufleet.stages]\norder.mine = my_stage:Mine\n")
+    Path("my_stage.py").write_text("# first version")
+    monkeypatch.syspath_prepend(Path.cwd())
+    replay, calls = replays.replay, []
+
+    def counted(*arguments):
+        calls.append(None)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return replay(*arguments)
+
+    monkeypatch.setattr(replays, "replay", counted)
+    with pytest.raises(KeyboardInterrupt):
+        sweep("out")
+    Path("my_stage.py").write_text("# second version")
+    assert len(sweep("out")) == len(calls) - 3
+
+
 def test_an_interrupted_sweep_replays_only_what_is_left(monkeypatch):
     whole, replay, calls = sweep(None), replays.replay, []
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from gpufleet.cli import options as o
+from gpufleet.model.errors import InputError
 
 _WHY_NONE = {
     None: "none of its traffic crosses a modelled link between leaves",
@@ -37,6 +38,11 @@ def routes(
         print_json(told)
         return
     switches = told["switches"]
+    if addresses and len(switches) > 1:  # with made-up interfaces, no switch would accept the commands
+        raise InputError(
+            f"Job {job} has rules for {len(switches)} switches, and each must get only its own. "
+            "Choose one with --leaf or --spine, or give --json for all."
+        )
     print("\n".join(switch["text"] for switch in switches), end="")
     if not switches:
         warn([f"Job {job} has no routes to pin: {_WHY_NONE.get(told['routed'], 'this switch needs no rule for it')}."])

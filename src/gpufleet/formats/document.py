@@ -1,5 +1,6 @@
 """YAML files checked against a Pydantic model, with errors that name the line."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, TypeVar, get_args
@@ -76,6 +77,7 @@ def read_document(path: Path) -> Document:
 
 
 def document_in(path: Path, text: str) -> Document:
+    text = re.sub(r"(?<![^:,\s-])\xa0", " ", text)  # text copied from a web page has no-break spaces between tokens
     check_yaml_size(path, text, MOST_YAML_VALUES)
     document = Document(path, None, {(): 1})
     try:

@@ -1,14 +1,17 @@
 """Reads files however they were saved."""
 
-import codecs
 import gzip
 import io
+import math
 import os
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+
+import charset_normalizer
 
 from gpufleet.formats.limits import ALWAYS_UNPACKED_BYTES, LONGEST_LINE, MOST_BYTES, MOST_EXPANSION
 from gpufleet.model.errors import InputError
@@ -16,6 +19,7 @@ from gpufleet.model.errors import InputError
 PathLike = str | os.PathLike[str]
 
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_CODE_FENCE = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)  # around text that was copied from Markdown
 _CHUNK = 2**20
 _reads: ContextVar[list[str] | None] = ContextVar("reads", default=None)
 
@@ -90,27 +94,26 @@ def _too_large(path: Path) -> InputError:
 
 
 def decode(data: bytes, path: Path) -> str:
-    return as_utf8(data, path).decode()
-
-
-def as_utf8(data: bytes, path: Path) -> bytes:
-    """With `\\n` line ends, from UTF-8, UTF-16 or else Windows-1252. Plain ASCII is not even copied."""
+    """Text with `\\n` line ends, from UTF-8, UTF-16 or Windows-1252."""
     if data.startswith(_OLD_WORKBOOK):
         raise InputError(f"{path}: this is an old or a locked workbook. Save it as .xlsx with no password, or as CSV.")
-    if not data.isascii() or b"\0" in data:
-        try:
-            text = data.decode(_encoding(data))
-        except UnicodeDecodeError:
-            text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-        if "\0" in text:
-            raise InputError(f"{path}: this is not a text file. Unpack it if it is an archive, or export it as CSV.")
-        data = text.replace("\ufeff", "").encode()  # files that were joined each bring a byte-order mark
-    if b"\r" in data:
-        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    data = data.removesuffix(b"\x1a")  # the end-of-file mark of old Windows tools
-    if not data or data.isspace():
+    # Left to rank them all, the library takes short Windows-1252 for UTF-16, and UTF-8 for Windows-1252.
+    encodings = ["utf_16", "utf_16_le", "utf_16_be"] if 10 * data.count(0) > len(data) else ["utf_8", "cp1252"]
+    matches = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=math.inf)
+    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    if match is None or "\0" in (text := str(match)):
+        raise InputError(
+            f"{path}: this is not a text file, or it has NUL bytes. Unpack it if it is an archive, or export it as CSV."
+        )
+    # Files that were joined each bring a byte-order mark, and old Windows tools end a file with Ctrl-Z.
+    text = text.replace("\ufeff", "").removesuffix("\x1a")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if fenced := _CODE_FENCE.fullmatch(text):
+        text = fenced[1]
+    if not text or text.isspace():
         raise InputError(f"{path}: the file is empty. Check the path, or export it again.")
-    return data
+    return text
 
 
 def check_lines(data: bytes, path: Path) -> None:
@@ -120,11 +123,3 @@ def check_lines(data: bytes, path: Path) -> None:
             line = data.count(b"\n", 0, start) + 1
             raise InputError(f"{path}, line {line}: a line can have at most {LONGEST_LINE:,} bytes. Check the file.")
         start = end + 1
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(data) >= 4 and (data[1] == data[3] == 0 or data[0] == data[2] == 0):
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return "utf-8-sig"

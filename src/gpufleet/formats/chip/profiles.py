@@ -10,6 +10,7 @@ import polars as pl
 from gpufleet.chip.slices import MEMORY_SLICES, PROFILES
 from gpufleet.chip.workload import BANDWIDTH_OF_KIND, Curve, Kernel, Series, Workload
 from gpufleet.formats.files import PathLike, as_paths
+from gpufleet.formats.quantities import SECONDS_IN
 from gpufleet.formats.table import Table, columns, read_table, write_table
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import GIB
@@ -199,6 +200,8 @@ def _orion(table: Table, stem: str) -> list[Workload]:
     kinds = columns.whole_numbers(table, "profile", signed=True).replace_strict(_ORION_KINDS, default=None)
     table.refuse("profile", kinds.is_null(), "Write 1 for compute, 0 for memory or -1 for unknown.")
     sms, nanoseconds = columns.whole_numbers(table, "sm_usage"), columns.numbers(table, "duration")
+    if "duration" in table.units:
+        nanoseconds *= SECONDS_IN.get(table.units["duration"], 1e-9) / 1e-9
     table.refuse("sm_usage", sms.fill_null(0) == 0, "Give the SMs that the kernel can use, 1 or more.")
     table.refuse("duration", nanoseconds.fill_null(0) == 0, "Give the kernel's time in nanoseconds, above 0.")
     kernels = tuple(Kernel(n, time / 1e9, None, kind) for n, time, kind in zip(sms, nanoseconds, kinds, strict=True))

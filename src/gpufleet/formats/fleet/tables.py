@@ -110,7 +110,7 @@ def _node_list(table: Table, read: dict[str, str], name: str) -> list[Cluster]:
     if column := read.get("cpus"):
         cpus = columns.numbers(table, column) * (1 if column == "cpu_milli" else CPU)
     if column := read.get("memory"):
-        table.units[column] = column.rpartition("_")[2]
+        table.units.setdefault(column, column.rpartition("_")[2])
         memory = columns.sizes(table, column)
     for field, amounts in (("cpus", cpus), ("memory", memory)):
         if amounts is not None:

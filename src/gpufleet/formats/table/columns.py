@@ -106,7 +106,8 @@ def shares(table: Table, column: str) -> pl.Series:
     """Between 0 and 1, also from percentages."""
     text = table.cells[column]
     bare = replace(table, cells=table.cells.with_columns(text.str.replace(r"\s*%$", "")))
-    values = numbers(bare, column) / text.str.ends_with("%").cast(pl.Int64).replace_strict({0: 1, 1: 100}, default=1)
+    is_percent = text.str.ends_with("%") | (table.units.get(column) == "%")
+    values = numbers(bare, column) / is_percent.cast(pl.Int64).replace_strict({0: 1, 1: 100}, default=1)
     table.refuse(column, values > 1, "Write a share between 0 and 1, or a percentage such as 35%.")
     return values
 

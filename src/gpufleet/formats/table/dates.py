@@ -1,5 +1,8 @@
 """Columns of dates as people write them, read as seconds since 1970. A date with no zone is taken as UTC."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
+
 import polars as pl
 
 from gpufleet.formats.limits import LONGEST_VALUE
@@ -8,14 +11,11 @@ from gpufleet.formats.table.reader import Table
 
 _SIGNS = r"\d[-/]\d|\d\.\s?\d+\.\s?\d+ |\d\.\d+\.\d{4}$|^\d{4}\.\d\d?\.\d\d?$|^\d\d\.\d\d\.\d\d$|\dT\d|^(19|20)\d{12}$"
 _MONTH_NAME = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_YEAR_LAST = r"^\d\d?[-/.]\s?\d\d?[-/.]\s?\d"
-_USUAL = [f"%Y-%m-%d{gap}%H:%M:%S{end}" for end in ("", "Z", "%.f", "%.fZ", "%.f%#z") for gap in " T"]
-_CLOCKS = [" %H:%M:%S", " %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M:%S%.f %#z", " %H:%M", " %H:%M%#z", " %H.%M.%S"]
-_CLOCKS += [" %I:%M:%S%.f %p", " %I:%M %p", " %H%M%S", ""]
-_UNAMBIGUOUS_DAYS = ["%Y-%m-%d", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%B %d %Y", "%Y%m%d"]
-_UNAMBIGUOUS = [day + clock for day in _UNAMBIGUOUS_DAYS for clock in _CLOCKS]
-_UNAMBIGUOUS += ["%b %d %H:%M:%S %Y", "%Y%m%d%H%M%S"]
-_ORDERS = {DAY_FIRST: "%d-%m", MONTH_FIRST: "%m-%d"}
+_YEAR_LAST = r"^([0-9]{1,2})[-/.]\s?([0-9]{1,2})[-/.]\s?([0-9]{4}|[0-9]{2})\b"
+# Polars reads these quickly, and python-dateutil each distinct date in any other layout.
+_ISO = [f"%Y-%m-%d{gap}%H:%M:%S{end}" for end in ("", "Z", "%.f", "%.fZ", "%.f%#z") for gap in " T"]
+_COMMON = [*_ISO, "%Y-%m-%d %H:%M", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "%Y-%m-%d %H.%M.%S"]
+_YEAR_FIRST = {DAY_FIRST: "${3}-${2}-${1}", MONTH_FIRST: "${3}-${1}-${2}"}
 
 
 def looks_like_dates(text: pl.Series) -> bool:
@@ -29,41 +29,39 @@ def looks_like_dates(text: pl.Series) -> bool:
 
 def dates(table: Table, text: pl.Series) -> pl.Series:
     """`text` is a column of the table, with null for any word that means no date."""
-    values = _parse(text, _USUAL)
+    values = _by_polars(text, _ISO)
     if values.null_count() > text.null_count():
-        values = _parse(
-            _plain(text), _UNAMBIGUOUS if not text.str.contains(_YEAR_LAST).any() else _year_last(table, text)
-        )
-    advice = "Write dates as 2026-09-30 14:05:00, in every row."
+        plain = _year_first(table, text)
+        values = _by_polars(plain, _COMMON)
+        rest, found = plain.filter(values.is_null()).drop_nulls().unique(maintain_order=True), dict[str, float]()
+        with suppress(ValueError, OverflowError):  # the first date that cannot be read is refused below
+            found.update((date, _by_dateutil(date)) for date in rest)
+        values = values.fill_null(plain.replace_strict(found, default=None, return_dtype=pl.Float64))
+    advice = "Write dates as 2026-09-30 14:05:00, in every row, and any zone as +02:00."
     table.refuse(text.name, values.is_null() & text.is_not_null(), advice)
     return values
 
 
-def _plain(text: pl.Series) -> pl.Series:
-    return (
-        text.str.head(LONGEST_VALUE)
-        .str.replace(r"(\d)[T_](\d)", "${1} ${2}")
-        .str.replace(r"\s*(Z|UTC|GMT)($|( \d{4}$)|([+-]\d))", "${2}")
-        .str.replace(r"^(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", "")
-        .str.replace(r"^(\d+)[/.]\s?(\d+)[/.]\s?(\d+)", "${1}-${2}-${3}")
-        .str.replace(r"(\d)(st|nd|rd|th)\b", "${1}")
-        .str.replace(r"\bSept\b", "Sep")
-        .str.replace(r"(:\d\d),(\d)", "${1}.${2}")
-        .str.replace_all(r"[,\s]+(at )?", " ")
-    )
+def _year_first(table: Table, text: pl.Series) -> pl.Series:
+    """Rewrites dates such as 03/09/2026, whose order the libraries would guess row by row."""
+    plain = text.str.head(LONGEST_VALUE).str.replace(r"(\d)_(\d)", "${1} ${2}")
+    if plain.str.contains(_YEAR_LAST).any():
+        year_first = plain.str.replace(_YEAR_LAST, _YEAR_FIRST[_order(table, text)])
+        plain = year_first.str.replace(r"^([7-9]\d-\d)", "19${1}").str.replace(r"^(\d\d-\d)", "20${1}")
+    # dateutil takes GMT+2 for two hours west, as POSIX does.
+    return plain.str.replace(r"^(\d{4})[/.](\d+)[/.]", "${1}-${2}-").str.replace(r"(UTC|GMT)([+-]\d)", "${2}")
 
 
-def _year_last(table: Table, text: pl.Series) -> list[str]:
-    """The layouts of a column such as 03/09/2026. Any date of the table may show whether the day comes first."""
-    year = "%Y" if text.str.contains(_YEAR_LAST + r"\d{3}").any() else "%y"
+def _order(table: Table, text: pl.Series) -> str:
+    """Whether the day or the month comes first. Any date of the table may show it."""
     order = (table.hints and table.hints.dates) or _order_shown(text)
     for other in [] if order else table.cells.select(pl.col(pl.String)):
-        order = order or (_order_shown(other) if other.str.contains(_YEAR_LAST + r"\d+( |$)").any() else None)
+        order = order or (_order_shown(other) if other.str.contains(_YEAR_LAST + "( |$)").any() else None)
     if not order:
         first, second = _leading_numbers(text)
         advice = "The day or the month could come first. Write dates year first, as 2026-09-30."
         table.refuse(text.name, first != second, advice, f"--dates {DAY_FIRST} or --dates {MONTH_FIRST}")
-    return [f"{_ORDERS[order or DAY_FIRST]}-{year}{clock}" for clock in _CLOCKS] + _UNAMBIGUOUS
+    return order or DAY_FIRST
 
 
 def _order_shown(text: pl.Series) -> str | None:
@@ -74,12 +72,11 @@ def _order_shown(text: pl.Series) -> str | None:
 
 
 def _leading_numbers(text: pl.Series) -> list[pl.Series]:
-    numbers = text.str.extract_groups(r"^([0-9]{1,2})[-/.]\s?([0-9]{1,2})[-/.]\s?\d\d").struct.unnest()
-    return list(numbers.cast(pl.Int64))
+    return list(text.str.extract_groups(_YEAR_LAST).struct.unnest().cast(pl.Int64))[:2]
 
 
-def _parse(text: pl.Series, layouts: list[str]) -> pl.Series:
-    """Stops at the first date that no layout fits. Each layout is tried on one date before it is tried on all."""
+def _by_polars(text: pl.Series, layouts: list[str]) -> pl.Series:
+    """Tries each layout on the first unread date before it tries it on all."""
     values = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
     while values.null_count() > text.null_count():
         first = text.slice((values.is_null() & text.is_not_null()).arg_max() or 0, 1)
@@ -93,3 +90,19 @@ def _parse(text: pl.Series, layouts: list[str]) -> pl.Series:
 def _seconds(text: pl.Series, layout: str) -> pl.Series:
     seconds = text.str.to_datetime(layout, time_unit="us", strict=False, cache=False).dt.epoch("us") / 1e6
     return seconds.set((seconds < 0).fill_null(False), None)  # a year of two digits, read as if it had four
+
+
+def _by_dateutil(text: str) -> float:
+    from dateutil.parser import parse
+
+    # It takes any part that the text lacks from the default, so two defaults show an incomplete date.
+    one, other = (parse(text, default=datetime(n, n, n), tzinfos=_zone) for n in (1, 3))
+    if one != other:
+        raise ValueError(text)
+    return one.replace(tzinfo=one.tzinfo or UTC).timestamp()
+
+
+def _zone(name: str | None, offset: int | None) -> int:
+    if name and offset is None:  # CST and IST each name several zones
+        raise ValueError(name)
+    return offset or 0

@@ -8,8 +8,9 @@ from typing import NoReturn
 
 import polars as pl
 
-from gpufleet.formats.files import as_utf8, read_bytes
+from gpufleet.formats.files import decode, read_bytes
 from gpufleet.formats.table.cells import Grid, Vocabulary
+from gpufleet.formats.table.extra_rows import totals_rows, units_in_first_row
 from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.table.text import find_header, read_text
 from gpufleet.formats.table.typed import read_json_lines, read_parquet
@@ -57,7 +58,7 @@ def read_table(path: Path, known: Collection[str]) -> Table:
 def read_content(path: Path) -> bytes:
     """A workbook or Parquet as it is, and anything else as UTF-8."""
     data = read_bytes(path)
-    return data if is_binary(data) else as_utf8(data, path)
+    return data if is_binary(data) else decode(data, path).encode()
 
 
 def is_binary(data: bytes) -> bool:
@@ -75,7 +76,7 @@ def table_in(path: Path, content: bytes, vocabulary: Vocabulary, hints: Hints | 
 
 
 def tidy(path: Path, grid: Grid, vocabulary: Vocabulary, hints: Hints | None, counted_in: str = "line") -> Table:
-    """Name the columns, trim the cells, and drop blank rows and repeats of the header."""
+    """Name the columns, trim the cells, and drop the rows that hold no data: blanks, headers, units and totals."""
     positions: dict[str, int] = {}
     for index, name in enumerate(map(vocabulary.name_of, grid.header)):
         if name in positions and name in vocabulary:
@@ -87,7 +88,11 @@ def tidy(path: Path, grid: Grid, vocabulary: Vocabulary, hints: Hints | None, co
     heading = {name: grid.header[index].strip() or None for name, index in positions.items()}
     is_header = pl.all_horizontal(pl.col(name).eq_missing(text) for name, text in heading.items())
     kept = cells.select(~(pl.all_horizontal(pl.all().is_null()) | is_header)).to_series()
-    return Table(path, cells, grid.lines, grid.decimal_comma, hints, counted_in=counted_in).where(kept)
+    table = Table(path, cells, grid.lines, grid.decimal_comma, hints, counted_in=counted_in).where(kept)
+    if (units := units_in_first_row(table.cells)) is not None:
+        table = replace(table, cells=table.cells[1:], lines=table.lines[1:], units=units)
+    totals = totals_rows(table.cells)
+    return table.where(~pl.int_range(len(table.cells), eager=True).is_in(totals)) if totals else table
 
 
 def _trimmed(cells: pl.Series) -> pl.Series:

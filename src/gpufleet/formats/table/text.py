@@ -17,7 +17,8 @@ from gpufleet.formats.table.cells import HEADER_WITHIN_ROWS, Grid, Vocabulary, c
 from gpufleet.model.errors import InputError
 
 SPACES = " "
-_DELIMITERS = ",;\t|"
+_DELIMITER = re.compile(r"[,;\t|]")
+_SAMPLE_BYTES = 10_000
 _LONGEST_HEADER = 100_000
 _RULER = re.compile(rb"[ |+:]*--[-| +:]*(?:\n|\Z)")  # the line of dashes under a header
 
@@ -29,6 +30,7 @@ class Header(NamedTuple):
     delimiter: str
     line: int = 0
     end: int = 0
+    quote: str = '"'
 
 
 def find_header(data: bytes, vocabulary: Vocabulary) -> Header:
@@ -36,10 +38,11 @@ def find_header(data: bytes, vocabulary: Vocabulary) -> Header:
     delimited, spaced, end = [], [], 0
     for number, raw in enumerate(islice(io.BytesIO(data), HEADER_WITHIN_ROWS), 1):
         end += len(raw)
-        if line := raw[:_LONGEST_HEADER].decode(errors="ignore").removesuffix("\n"):
-            for delimiter in _DELIMITERS if line.strip() else "":
-                names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                delimited.append(Header(names, delimiter, number, end))
+        line = raw[:_LONGEST_HEADER].decode(errors="ignore").removesuffix("\n")
+        if _DELIMITER.search(line):
+            delimited.append(Header(_DELIMITER.split(line), "", number, end))
+        elif line.strip():
+            delimited.append(Header([line], "", number, end))
             spaced.append(Header(line.split(), SPACES, number, end))
 
     def score(header: Header) -> int:
@@ -48,11 +51,23 @@ def find_header(data: bytes, vocabulary: Vocabulary) -> Header:
     best = max(delimited, key=lambda header: (score(header), len(header.names) > 1), default=Header([], ","))
     # A title is words with spaces too, so those count only where no delimiter makes a header.
     rival = max(spaced, key=score, default=best)
-    return rival if score(best) < 2 <= score(rival) and best.line >= 1 and _has_no_delimiter(rival) else best
+    return rival if score(best) < 2 <= score(rival) else _with_dialect(data, best)
 
 
-def _has_no_delimiter(header: Header) -> bool:
-    return not any(delimiter in name for name in header.names for delimiter in _DELIMITERS)
+def _with_dialect(data: bytes, header: Header) -> Header:
+    """Most headers show their delimiter. For the others, CleverCSV finds it and the quotes from the rows."""
+    start = data.rfind(b"\n", 0, max(header.end - 1, 0)) + 1
+    line = data[start : header.end][:_LONGEST_HEADER].decode(errors="ignore").removesuffix("\n")
+    delimiters, quote = sorted({*_DELIMITER.findall(line)}) or [","], '"'
+    if len(delimiters) > 1 or line.startswith("'"):
+        from clevercsv import Sniffer
+
+        sample = data[start : header.end + _SAMPLE_BYTES].decode(errors="ignore")
+        if dialect := Sniffer().sniff(sample.rpartition("\n")[0] or sample, delimiters):
+            delimiters = [dialect.delimiter or delimiters[0]]
+            quote = "'" if dialect.quotechar == line[0] == "'" else quote
+    names = next(csv.reader([line], delimiter=delimiters[0], quotechar=quote, skipinitialspace=True), [])
+    return header._replace(names=names, delimiter=delimiters[0], quote=quote)
 
 
 def read_text(path: Path, data: bytes, header: Header) -> Grid:
@@ -75,8 +90,9 @@ def count_lines(path: Path, data: bytes, header: Header) -> int:
 
 def _by_polars(data: bytes, header: Header, line_count: int) -> Grid | None:
     """The fast way, for text in which every line is one row and every quote is in its place."""
-    quoted = data.find(b'"', header.end) >= 0
-    if line_count <= header.line or (quoted and (data.count(b'"', header.end) % 2 or b' "' in data)):
+    quote = header.quote.encode()
+    quoted = data.find(quote, header.end) >= 0
+    if line_count <= header.line or (quoted and (data.count(quote, header.end) % 2 or b" " + quote in data)):
         return None
     with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
         cells = pl.read_csv(
@@ -85,7 +101,7 @@ def _by_polars(data: bytes, header: Header, line_count: int) -> Grid | None:
             skip_lines=header.line,
             separator=header.delimiter,
             schema=text_schema(len(header.names)),
-            quote_char='"' if quoted else None,
+            quote_char=header.quote if quoted else None,
         )
         if len(cells) == line_count - header.line:
             return Grid(header.names, cells, pl.int_range(header.line + 1, line_count + 1, eager=True))
@@ -109,7 +125,8 @@ def _csv_rows(path: Path, data: bytes, header: Header) -> Iterator[tuple[int, li
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     # The extra line is swallowed only by a quote that is never closed, which would swallow jobs too.
     text = io.StringIO(data[header.end :].decode() + "\n\0")
-    reader, line = csv.reader(text, delimiter=header.delimiter, skipinitialspace=True), header.line + 1
+    reader = csv.reader(text, delimiter=header.delimiter, quotechar=header.quote, skipinitialspace=True)
+    line = header.line + 1
     with suppress(csv.Error):
         for row in reader:
             if row == ["\0"]:

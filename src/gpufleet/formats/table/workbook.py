@@ -1,6 +1,7 @@
 """Excel workbooks."""
 
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from gpufleet.model.errors import InputError, suggest
 
 _ROWS_IN_A_SHEET = 2**20
 _BYTES_IN_A_CELL = 8
+_GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
 def read_workbook(path: Path, data: bytes, vocabulary: Vocabulary, hints: Hints | None) -> Grid:
@@ -28,7 +30,7 @@ def read_workbook(path: Path, data: bytes, vocabulary: Vocabulary, hints: Hints 
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
             sheets = {sheet.title: sheet for sheet in book.worksheets}
-            rows = _filled_rows(path, len(data), sheets[_choose(path, sheets, vocabulary, hints)])
+            rows, grouped = _filled_rows(path, len(data), sheets[_choose(path, sheets, vocabulary, hints)])
     except InputError:
         raise
     except Exception as error:  # openpyxl lets through whatever a damaged part makes its parsers raise
@@ -39,7 +41,7 @@ def read_workbook(path: Path, data: bytes, vocabulary: Vocabulary, hints: Hints 
     check_unpacked_size(path, len(data), len(rows) * width * _BYTES_IN_A_CELL)
     numbers = [number for number in rows if number >= top]
     header, *body = [rows[number] + [""] * (width - len(rows[number])) for number in numbers] or [[]]
-    return grid_of(header, body, numbers[1:])
+    return grid_of(header, body, numbers[1:])._replace(decimal_comma=grouped)
 
 
 def _check_archive(path: Path, data: bytes) -> None:
@@ -68,15 +70,19 @@ def _choose(path: Path, sheets: dict[str, Any], vocabulary: Vocabulary, hints: H
     return best
 
 
-def _filled_rows(path: Path, packed: int, sheet: Any) -> dict[int, list[str]]:
-    """By their numbers. A sheet stores no blank cells and each text once, so its size is counted as it is read."""
-    rows, size = {}, 0
+def _filled_rows(path: Path, packed: int, sheet: Any) -> tuple[dict[int, list[str]], bool]:
+    """The rows by their numbers, and whether any number was typed as text in which a point may group thousands.
+
+    A sheet stores no blank cells and each text once, so its size is counted as it is read.
+    """
+    rows, size, grouped = {}, 0, False
     for number, values in enumerate(_rows(sheet), 1):
         if cells := _cells(values):
             rows[number] = cells
+            grouped = grouped or any(isinstance(value, str) and _GROUPED.fullmatch(value) for value in values)
         size += len(cells) * _BYTES_IN_A_CELL + sum(map(len, cells))
         check_unpacked_size(path, packed, size)
-    return rows
+    return rows, grouped
 
 
 def _rows(sheet: Any) -> Iterator[Sequence[object]]:

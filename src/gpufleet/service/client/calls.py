@@ -4,24 +4,24 @@ import json
 import math
 import os
 import secrets
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
-from http.client import HTTPResponse, IncompleteRead
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
+
+import httpx
 
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.output import Output
 from gpufleet.formats.quantities import parse_bytes, parse_seconds
 from gpufleet.live.store import FILE, Store
 from gpufleet.model.errors import InputError, suggest
-from gpufleet.service.client.connection import find_route
+from gpufleet.service.client.connection import find_endpoint
 from gpufleet.service.client.jobfiles import KINDS, fields_of, kind_of
-from gpufleet.service.client.watch import Watch
+from gpufleet.service.client.polling import Poller
 from gpufleet.service.errors import NotRunningError, ServiceError
 from gpufleet.service.private import state_folder
 
@@ -40,7 +40,7 @@ class Client:
         state: PathLike | None = None,
         ca: PathLike | None = None,
     ) -> None:
-        self._route = partial(find_route, server, token, token_file, state, ca)
+        self._endpoint = partial(find_endpoint, server, token, token_file, state, ca)
         self._state = state
 
     def submit(
@@ -110,28 +110,28 @@ class Client:
 
     def wait(self, job: str, timeout: float | None = None) -> Json:
         """The job once it has ended, or `TimeoutError`. It outlasts a restart of the service."""
-        watch, found = Watch(), self.job(job)
+        poller, found = Poller(), self.job(job)
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while found["end_time"] is None:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError(f"Job {job} is still {found['phase']}.")
-            watch.pause(left)
-            with watch.through_outages():
+            poller.pause(left)
+            with poller.ignoring_outages():
                 found = self.job(job)
         return found
 
     def logs(self, job: str, *, follow: bool = False) -> Iterator[bytes]:
         """The job's output so far, or with `follow` until it ends."""
-        watch = Watch()
+        poller = Poller()
         piece, offset, ended = self._log(job, 0)
         while piece or (follow and not ended):
             if piece:
                 yield piece
-                watch = Watch()
+                poller = Poller()
             else:
-                watch.pause()
+                poller.pause()
             piece, ended = b"", False
-            with watch.through_outages() if follow else nullcontext():
+            with poller.ignoring_outages() if follow else nullcontext():
                 piece, offset, ended = self._log(job, offset)
 
     def fleet(self, *, estimates: bool = False) -> Json:
@@ -202,14 +202,14 @@ class Client:
     def _log(self, job: str, offset: int) -> tuple[bytes, int, bool]:
         with self._request("GET", f"{_at('/logs', job)}?offset={offset}") as response:
             piece = response.read()
-            offset = int(response.getheader("Gpufleet-Offset") or offset + len(piece))
-            return piece, offset, response.getheader("Gpufleet-Ended") == "true"
+            offset = int(response.headers.get("Gpufleet-Offset") or offset + len(piece))
+            return piece, offset, response.headers.get("Gpufleet-Ended") == "true"
 
     def _kinds(self) -> set[str]:
         return {cluster["kind"] for cluster in self.fleet()["clusters"]}
 
-    def _request(self, method: str, path: str, body: object = None) -> AbstractContextManager[HTTPResponse]:
-        return self._route().request(method, f"/v1{path}", body)
+    def _request(self, method: str, path: str, body: object = None) -> AbstractContextManager[httpx.Response]:
+        return self._endpoint().request(method, f"/v1{path}", body)
 
     def _call(self, method: str, path: str, body: object = None) -> Json:
         with self._request(method, path, body) as response:
@@ -220,11 +220,8 @@ class Client:
 
     def _download(self, path: str, out: Path) -> None:
         out.touch(0o600)
-        with self._request("GET", path) as response:
-            with out.open("wb") as file:
-                shutil.copyfileobj(response, file)
-            if response.length:
-                raise IncompleteRead(b"", response.length)
+        with self._request("GET", path) as response, out.open("wb") as file:
+            file.writelines(response.iter_bytes())
 
 
 def _at(path: str, name: str) -> str:

@@ -4,7 +4,8 @@ import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pathlib import Path
 
 from gpufleet.formats.files import read_bytes
@@ -22,7 +23,7 @@ class Journal:
     def __init__(self, trace: Trace, folder: Path | None) -> None:
         self._trace, self._path = trace, folder and folder / ".finished-replays.jsonl"
         self._summaries: dict[str, Summary] = {}
-        self._inputs = hashlib.sha256(version("gpufleet").encode() + trace.jobs.hash_rows().to_numpy().tobytes())
+        self._inputs = hashlib.sha256(_code_checksum() + trace.jobs.hash_rows().to_numpy().tobytes())
         if self._path and self._path.is_file():
             for line in self._path.read_bytes().splitlines():
                 with suppress(ValueError, TypeError):  # the header, or a line that the interruption cut short
@@ -45,7 +46,7 @@ class Journal:
         return [self._summaries[key] for key in keys]
 
     def discard(self) -> None:
-        """Once the results are written. A later run may have another policy's code under the same name."""
+        """Once the results are written."""
         if self._path:
             self._path.unlink(missing_ok=True)
 
@@ -59,3 +60,10 @@ class Journal:
     def _append(self, line: str) -> None:
         if self._path:
             append_line(self._path, line)
+
+
+def _code_checksum() -> bytes:
+    """Of gpufleet and the installed stages, so that a resumed run never mixes in the results of other code."""
+    specs = [find_spec(point.module) for point in entry_points(group="gpufleet.stages")]
+    files = [*Path(__file__).parents[2].rglob("*.py"), *(Path(spec.origin) for spec in specs if spec and spec.origin)]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files) if file.is_file())).digest()

@@ -1,4 +1,4 @@
-"""Asking the service the same thing for a long time."""
+"""Polls the service, less often as time passes, and through its restarts."""
 
 import math
 import time
@@ -9,24 +9,24 @@ from gpufleet.service.errors import ServiceError
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _LONGEST_OUTAGE = 300.0
-_PASSING = (0, 429, 502, 503, 504)  # no answer, or one from a busy service or the proxy of an absent one
+_TEMPORARY = (0, 429, 502, 503, 504)  # no answer, or one from a busy service or the proxy of an absent one
 
 
-class Watch:
+class Poller:
     def __init__(self) -> None:
-        self._began = self._heard = time.monotonic()
+        self._began = self._last_answer = time.monotonic()
 
     def pause(self, at_most: float = math.inf) -> None:
-        """Longer as time passes, so that a sweep's hundred watchers stay within their user's rate."""
+        """Longer as time passes, so that a sweep's hundred pollers stay within their user's rate."""
         time.sleep(min(_SHORTEST_PAUSE + (time.monotonic() - self._began) / 10, _LONGEST_PAUSE, at_most))
 
     @contextmanager
-    def through_outages(self) -> Iterator[None]:
+    def ignoring_outages(self) -> Iterator[None]:
         """Jobs outlive their service, so a call that finds none is dropped, to be made again."""
         try:
             yield
         except ServiceError as error:
-            if error.status not in _PASSING or time.monotonic() > self._heard + _LONGEST_OUTAGE:
+            if error.status not in _TEMPORARY or time.monotonic() > self._last_answer + _LONGEST_OUTAGE:
                 raise
         else:
-            self._heard = time.monotonic()
+            self._last_answer = time.monotonic()
