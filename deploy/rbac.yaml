@@ -28,6 +28,8 @@ metadata: {name: gpufleet-schedule}
 rules:
   - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}  # to give rented pods a deadline; limited by the policy below
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -35,6 +37,32 @@ kind: ClusterRoleBinding
 metadata: {name: gpufleet-schedule}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpufleet-schedule}
 subjects: [{kind: ServiceAccount, name: gpufleet, namespace: gpufleet}]
+---
+# The right to patch pods would let it change their images. This leaves it the deadline and its own annotations.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: gpufleet-deadlines-only}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
+  matchConditions:
+    - {name: by-gpufleet, expression: "request.userInfo.username == 'system:serviceaccount:gpufleet:gpufleet'"}
+  variables:
+    - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - {name: after, expression: "object.metadata.?annotations.orValue({})"}
+  validations:
+    - message: gpufleet may change only a pod's deadline
+      expression: >-
+        object.spec.containers == oldObject.spec.containers
+        && object.spec.?initContainers == oldObject.spec.?initContainers
+        && object.metadata.?labels == oldObject.metadata.?labels
+        && variables.before.all(key, key in variables.after)
+        && variables.after.all(key, key.startsWith('gpufleet/') || variables.before[?key] == variables.after[?key])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: gpufleet-deadlines-only}
+spec: {policyName: gpufleet-deadlines-only, validationActions: [Deny]}
 ---
 # For `gpufleet submit`. Bind it in each namespace that the fleet file grants:
 #   kubectl -n NAMESPACE create rolebinding gpufleet --clusterrole gpufleet-submit --serviceaccount gpufleet:gpufleet

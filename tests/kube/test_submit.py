@@ -79,7 +79,8 @@ def test_a_user_submits_only_valid_jobs_and_only_to_granted_namespaces(kube, ser
 
 def test_only_pods_that_have_been_paid_for_are_shown_to_the_autoscaler(kube, serve):
     kube.create(node("a"), pod("first", 8, nodeName="a"))
-    hour, fleet = {"activeDeadlineSeconds": 3600}, {"clouds": [CLOUD], "spending_cap": {"amount": 20}}
+    # Enough for one bare pod, which commits its hour and the half hour for which it may wait for machines.
+    hour, fleet = {"activeDeadlineSeconds": 3600}, {"clouds": [CLOUD], "spending_cap": {"amount": 30}}
     serve("no-wait", fleet=fleet)
     kube.create(pod("second", 8, **hour))
     assert told(kube, "second", "waits for machines in sky")["reason"] == "Unschedulable"

@@ -20,6 +20,9 @@ Object = Mapping[str, Any]
 
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 GPU_PRODUCT = "nvidia.com/gpu.product"
+OWN_DEADLINE = "gpufleet/own-deadline"
+"""An annotation of a rented pod: the `activeDeadlineSeconds` that it had before gpufleet set its own, or 0."""
+
 SCHEDULER_PLUGINS, VOLCANO, KUEUE = "scheduling.x-k8s.io", "scheduling.volcano.sh", "kueue.x-k8s.io"
 GANG_NAMES = {
     KUEUE: f"{KUEUE}/pod-group-name",
@@ -28,6 +31,14 @@ GANG_NAMES = {
 }
 
 _MIG = re.compile(r"nvidia\.com/mig-([1-7])g\.")
+_GPU_ANNOTATION = re.compile(r"gpu-(fraction|memory)|volcano\.sh/v?gpu-(number|memory|memory-percentage|cores)")
+_GPU_LIKE = re.compile(r"gpu|vcuda|^amd\.com/[cdqst]px|^nvidia\.com/([abhlptv]|g[abhv]|ad|tu|rtx)\d", re.IGNORECASE)
+_NETWORK_LIKE = re.compile(r"rdma|roce|sriov|network|gpudirect|\b(nic|ib)\d*\b", re.IGNORECASE)
+_DEVICE_COUNTS = ("gpu-fraction-num-devices", "volcano.sh/vgpu-number", "volcano.sh/gpu-number", "aliyun.com/gpu-count")
+_PERCENTAGES = (
+    *("nvidia.com/gpucores", "nvidia.com/gpumem-percentage", "volcano.sh/vgpu-cores"),
+    *("volcano.sh/vgpu-memory-percentage", "koordinator.sh/gpu-core", "koordinator.sh/gpu", "tencent.com/vcuda-core"),
+)
 _QUANTITY = re.compile(r"([+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30}))(?:[eE]([+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?")
 _SUFFIXES = {f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)} | {
     letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", -3)
@@ -108,6 +119,44 @@ def mig_cards(resources: Mapping[str, Fraction]) -> float:
     return float(sum(int(mig[1]) * count for name, count in resources.items() if (mig := _MIG.match(name))) / 7)
 
 
+def is_accelerator(resource: str) -> bool:
+    """Whether it is a whole GPU, a replica or a MIG slice, which are the kinds that gpufleet places."""
+    return resource.removesuffix(".shared") in GPU_RESOURCES or resource.startswith("nvidia.com/mig-")
+
+
+def other_gpu_requests(pod: Object) -> dict[str, str]:
+    """The annotations and resources by which it asks for GPUs in any other way, such as KAI's, Volcano's or HAMi's."""
+    asked = {key: str(value) for key, value in marks_of(pod).items() if _GPU_ANNOTATION.fullmatch(key)}
+    return asked | {
+        name: str(amount)
+        for name, amount in pod_resources(pod).items()
+        if _GPU_LIKE.search(name) and not is_accelerator(name) and not _NETWORK_LIKE.search(name)
+    }
+
+
+def estimate_gpus(pod: Object) -> tuple[float, bool]:
+    """The GPUs that it uses, however it asks, and whether that is exact.
+
+    A share of unknown size, such as so much memory, is a whole GPU. So is a resource claim of a pod with no other GPU.
+    """
+    resources, others = pod_resources(pod), other_gpu_requests(pod)
+    known = _gpus(resources) + mig_cards(resources)
+    replicas = sum(math.ceil(resources.get(f"{name}.shared", 0)) for name in GPU_RESOURCES)
+    if not others:
+        unsized = replicas or (0 if known else len((pod.get("spec") or {}).get("resourceClaims") or ()))
+        return known + unsized, not unsized
+    amounts = marks_of(pod) | others
+    counts = [*_DEVICE_COUNTS, *(name for name in others if "/" in name and not re.search("mem|core", name))]
+    devices = max(known, *(_number(amounts.get(name)) for name in counts if name not in _PERCENTAGES), 1)
+    share = max(_number(amounts.get("gpu-fraction")), *(_number(amounts.get(name)) / 100 for name in _PERCENTAGES))
+    return (share, True) if share and devices == 1 else (max(devices, share), False)
+
+
+def _number(text: str | None) -> float:
+    """0 for what is missing or no number: a pod with such an annotation is still part of the history."""
+    return max(float(parse_quantity(text)), 0.0) if text and _QUANTITY.fullmatch(text) else 0.0
+
+
 def gpu_types_of(pod: Object) -> tuple[str, ...]:
     """The products that its node selector, or else every term of its required affinity, names. None means any."""
     spec = pod.get("spec") or {}
@@ -152,7 +201,8 @@ def team_of(pod: Object) -> str:
 def time_limit_of(pod: Object) -> float | None:
     """In seconds: Kueue's, or else the pod's own deadline."""
     limit = _positive(marks_of(pod), f"{KUEUE}/max-exec-time-seconds")
-    limit = limit or (pod.get("spec") or {}).get("activeDeadlineSeconds")
+    if not limit and (limit := _positive(marks_of(pod), OWN_DEADLINE, zero=True)) is None:
+        limit = (pod.get("spec") or {}).get("activeDeadlineSeconds")
     return float(limit) if limit else None
 
 

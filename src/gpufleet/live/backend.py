@@ -11,7 +11,7 @@ on disk, does the driver call `start`. After a crash or a silence, either may be
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -122,7 +122,7 @@ class Launch:
     """Run the job on these seats, which are in order of ranks; or with none, in this cloud. `run` counts from 0.
 
     The job must have left by `deadline`, a Unix time, even if the service is down then. If it can restart,
-    it then waits again.
+    it then waits again. A worker that replaces one of a running job may take another node, but no `drained` one.
     """
 
     job: str
@@ -130,6 +130,7 @@ class Launch:
     cloud: str = ""
     run: int = 0
     deadline: float = math.inf
+    drained: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -184,7 +185,10 @@ class Backend(ABC):
 
     @abstractmethod
     def start(self, launch: Launch) -> None:
-        """Start a waiting job, or finish starting it. If this is refused, the job must be left holding nothing."""
+        """Start a waiting job, or finish starting it. If this is refused, the job must be left holding nothing.
+
+        So a job with workers that are already running is never refused: it stays `STARTING`.
+        """
 
     def extend(self, job: str, deadline: float) -> None:
         """Give a rented job a later deadline. If this is refused, the job is stopped before the present one.
@@ -196,6 +200,10 @@ class Backend(ABC):
 
     def check_stop(self, job: str) -> None:  # noqa: B027
         """Raise `RefusedError` if `stop` would. Nobody is stopped for a plan until all its victims have passed."""
+
+    def check_stop_with(self, job: str, others: Sequence[str]) -> None:
+        """As `check_stop`, if the `others` are stopped too. For a cluster that limits how much may be stopped."""
+        self.check_stop(job)
 
     @abstractmethod
     def stop(self, job: str, why: str) -> None:

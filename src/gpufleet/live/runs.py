@@ -71,7 +71,8 @@ class Runs:
         """If the `first` order of a run is refused, the job has not run."""
         backend = self._desk.sites[record.site].backend
         cloud, deadline = (run.rental.quote.cloud.name, run.rental.paid_until) if run.rental else ("", math.inf)
-        launch = Launch(record.name, run.seats, cloud, record.runs - 1, deadline)
+        drained = frozenset(node for site, node in self._desk.drained if site == record.site)
+        launch = Launch(record.name, run.seats, cloud, record.runs - 1, deadline, drained)
 
         def act() -> None:
             if wiring and (command := backend.setup.settings.routes_command):
@@ -130,7 +131,7 @@ class Runs:
         """The job has left its seats unfinished, and waits again."""
         desk, run = self._desk, record.run
         assert run
-        end = self._end_of(run, time)
+        end = self._end_of(run, time if time and time >= run.since else None)  # or it is an earlier run's end
         worked = self._worked(record, end)
         kept = record.job.checkpointable
         record.progress += worked * kept

@@ -1,6 +1,7 @@
 """Stopping jobs: only when all of a plan's victims can be, only a few at a time, and not for ever."""
 
 from functools import partial
+from itertools import takewhile
 
 from gpufleet.live.desk import Desk
 from gpufleet.live.errors import RefusedError
@@ -27,7 +28,11 @@ class Stops:
                 self.give_up(record, "it has not left")
             desk.remind(record, run.deadline)
         elif not run.checked:
-            desk.order(record, partial(backend.check_stop, record.name), partial(self._checked, record, run))
+            # Each victim is checked with those before it, so that only the ones beyond a shared budget are refused.
+            earlier = takewhile(lambda each: each is not record, run.fellows)
+            others = [each.name for each in earlier if each.site == record.site]
+            check = partial(backend.check_stop_with, record.name, others)
+            desk.order(record, check, partial(self._checked, record, run))
         elif not self._may_stop(run):
             self._put_off[record] = None
         else:

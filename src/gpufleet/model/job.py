@@ -51,6 +51,7 @@ class Job:
     # Only a live cluster sets these.
     may_preempt: bool = True
     restartable: bool = True  # whether it can be stopped at the end of a lease and run again later
+    extendable: bool = True  # whether the deadline of its rental can be moved once it runs
     grace: float = 0.0  # the most seconds from being told to stop until it has left
 
     @property

@@ -6,9 +6,10 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
 from gpufleet.model.accounts import Rental
+from gpufleet.model.cloud import Quote
 from gpufleet.model.decisions import Burst, Renew
 from gpufleet.model.reason import Cause, Reason
-from gpufleet.model.units import GPU, MINUTE
+from gpufleet.model.units import DAY, GPU, HOUR, MINUTE
 from gpufleet.policy.market import Market
 from gpufleet.policy.plan import Plan
 from gpufleet.policy.queue import GONE, RUNNING, WAITING, Entry, Line
@@ -141,7 +142,8 @@ class Bursting:
         cause = Cause.CLOUD_FULL
         for quote in filter(self._accounts.has_room, self._stage.prefer(entry, quotes)):
             seconds = self.market.commitment(job, quote, entry.progress, state.restart_cost if entry.runs else 0.0)
-            if rental := self._accounts.open(quote, state.now, seconds):
+            terms = max(seconds, self._fixed_term(entry, quote)), seconds
+            if rental := next(filter(None, (self._accounts.open(quote, state.now, term) for term in terms)), None):
                 entry.line.queue.remove(entry)
                 entry.rental, entry.review_at, self.away[entry] = rental, math.inf, None
                 state.run(entry, (), state.now + quote.cloud.startup_time)
@@ -150,13 +152,26 @@ class Bursting:
             cause = Cause.SPENDING_CAP
         return Reason(cause, job.request.gpus / GPU)
 
+    def _fixed_term(self, entry: Entry, quote: Quote) -> float:
+        """The seconds to commit for a job that has no time limit and whose lease cannot be renewed.
+
+        It takes up to half of the money that is left, so that it is seldom stopped and others can still rent.
+        The upper limit doubles with each run, so that a job that cannot checkpoint finishes in the end.
+        """
+        job, cap = entry.job, self._accounts.cap
+        if job.extendable or cap is None or (job.time_limit or 0.0) > entry.progress:
+            return 0.0
+        left = cap.amount - self._accounts.charged[int(self._state.now // cap.period)]
+        longest = DAY * 2.0 ** min(entry.runs, 10)
+        return min(left / 2 / quote.hourly * HOUR, longest) if quote.hourly else longest
+
     def _review(self, entry: Entry) -> None:
         state, rental, cap = self._state, entry.rental, self._accounts.cap
         assert rental
         may_recall = entry.job.restartable and entry.shape.options and entry.since < state.now
         reason = self._stage.recall(entry) if may_recall else None
         if not reason and cap and rental.paid_until - entry.job.grace <= state.now:
-            if self._accounts.renew(rental, cap.lease):
+            if entry.job.extendable and self._accounts.renew(rental, cap.lease):
                 state.decisions.append(Renew(entry.job.id, rental.paid_until))
             else:
                 reason = Reason(Cause.LEASE_ENDED)

@@ -61,7 +61,7 @@ def _check_homes(rows: pl.DataFrame, fleet: Fleet) -> None:
 
 
 def jobs_of(rows: pl.DataFrame) -> Iterator[Job]:
-    labels = rows.select(field.name for field in fields(Job)[3:-3]).iter_rows()
+    labels = rows.select(field.name for field in fields(Job)[3:-4]).iter_rows()
     for job_id, time, request, rest in zip(rows["job_id"], rows["submit_time"], requests_in(rows), labels, strict=True):
         yield Job(job_id, time, request, *rest)
 

@@ -13,7 +13,7 @@ from gpufleet.formats.table import Table
 from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.trace.fields import STILL_RUNNING, Jobs, converted, counted
 from gpufleet.formats.trace.gangs import as_gang
-from gpufleet.model.units import CPU, GPU
+from gpufleet.model.units import CPU
 
 _SERVICES = {"DaemonSet", "ReplicaSet", "StatefulSet", "Node"}
 
@@ -32,6 +32,7 @@ class _Pod(NamedTuple):
     end: float | None
     last_seen: float
     gpus: float
+    gpus_exact: bool
     cpus: float
     memory: float
     priority: float
@@ -57,6 +58,7 @@ def read_pod_list(path: Path, items: Sequence[Any], hints: Hints | None) -> Jobs
 
     notes = counted(len(pods) - len(kept), "Pods of services that use no GPU, which were passed over")
     notes += counted(jobs["running"].sum(), STILL_RUNNING)
+    notes += counted((~kept["gpus_exact"]).sum(), "Pods whose share or claim of a GPU was counted as whole GPUs")
     labels = jobs.select(pl.col("job_id", "name", "namespace", "team", "gpu_type").replace("", None))
     table = Table(path, labels, jobs["item"], hints=hints, counted_in="item")
     made = converted(
@@ -113,6 +115,7 @@ def _pod(pod: kubernetes.Object) -> _Pod:
     start = (changes.get("PodScheduled") or _time(status.get("startTime")) or created) if spec.get("nodeName") else None
     last_seen = max(filter(None, [created, start, *changes.values(), *finishes]), default=created)
     owner: kubernetes.Object = next(iter(metadata.get("ownerReferences") or ()), {})
+    gpus, gpus_exact = kubernetes.estimate_gpus(pod)
     return _Pod(
         pod=_text(f"{namespace}/{metadata['name']}"),
         job_id=_text(f"{namespace}/{gang or metadata['name']}"),
@@ -126,7 +129,8 @@ def _pod(pod: kubernetes.Object) -> _Pod:
         start=start,
         end=max(filter(None, finishes), default=last_seen) if kubernetes.is_finished(pod) else None,
         last_seen=last_seen,
-        gpus=_gpus(request.gpus / GPU + kubernetes.mig_cards(kubernetes.pod_resources(pod))),
+        gpus=_gpus(gpus),
+        gpus_exact=gpus_exact,
         cpus=request.cpus / CPU,
         memory=float(request.memory),
         priority=float(spec.get("priority") or 0),

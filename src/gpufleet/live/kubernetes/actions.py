@@ -5,7 +5,7 @@ from gpufleet.live.kubernetes.api import Api, StatusError, micro_time
 from gpufleet.live.kubernetes.events import Events
 from gpufleet.live.kubernetes.manifest import path_of
 from gpufleet.live.kubernetes.mirror import Mirror
-from gpufleet.live.kubernetes.pod import Pod
+from gpufleet.live.kubernetes.pod import DEADLINE, Pod
 
 _GONE, _CONFLICT = 404, 409
 
@@ -72,18 +72,30 @@ class Actions:
                 self._jobs.expect(made["metadata"]["uid"], lambda thing: thing is not None)
 
     def suspend(self, job: Object, suspended: bool) -> None:
-        """Its pods are deleted, which unlike an eviction counts as no failure."""
-        name, uid = job["metadata"]["name"], job["metadata"]["uid"]
-        if self._unless_gone(
-            "PATCH", f"{path_of(job)}/{name}", {"metadata": {"uid": uid}, "spec": {"suspend": suspended}}
-        ):
-            self._jobs.expect(uid, lambda thing: thing is None or thing["spec"]["suspend"] == suspended)
+        """Its pods are deleted, which unlike an eviction counts as no failure. A new run has no deadline yet."""
+        self.patch_job(job, {} if suspended else {DEADLINE: ""}, {"suspend": suspended})
+
+    def patch_job(self, job: Object, annotations: dict[str, str], spec: Object) -> None:
+        self._patch(self._jobs, f"{path_of(job)}/{job['metadata']['name']}", job["metadata"]["uid"], annotations, spec)
+
+    def patch_pod(self, pod: Pod, annotations: dict[str, str], spec: Object) -> None:
+        self._patch(self._pods, pod.path, pod.uid, annotations, spec)
 
     def delete(self, job: Object) -> None:
         name, uid = job["metadata"]["name"], job["metadata"]["uid"]
         options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
         self._unless_gone("DELETE", f"{path_of(job)}/{name}", options)
         self._jobs.expect(uid, lambda thing: thing is None or "deletionTimestamp" in thing["metadata"])
+
+    def _patch(self, mirror: Mirror, path: str, uid: str, annotations: dict[str, str], spec: Object) -> None:
+        def shows(thing: Object | None) -> bool:
+            return thing is None or (
+                spec.items() <= thing["spec"].items()
+                and annotations.items() <= (thing["metadata"].get("annotations") or {}).items()
+            )
+
+        if self._unless_gone("PATCH", path, {"metadata": {"uid": uid, "annotations": annotations}, "spec": spec}):
+            mirror.expect(uid, shows)
 
     def _unless_gone(self, method: str, path: str, body: Object) -> Object | None:
         try:

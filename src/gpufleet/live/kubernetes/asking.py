@@ -5,11 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpufleet.formats.backends.base import PoolSection
-from gpufleet.formats.kubernetes import GPU_PRODUCT, GPU_RESOURCES, Object, gpu_types_of, team_of, time_limit_of
+from gpufleet.formats.kubernetes import (
+    GPU_PRODUCT,
+    GPU_RESOURCES,
+    Object,
+    gpu_types_of,
+    is_accelerator,
+    team_of,
+    time_limit_of,
+)
 from gpufleet.live.backend import Ask
 from gpufleet.live.kubernetes.host import Host, Pool
 from gpufleet.live.kubernetes.inventory import Inventory
-from gpufleet.live.kubernetes.pod import Pod, is_accelerator
+from gpufleet.live.kubernetes.pod import Pod
 from gpufleet.live.kubernetes.selectors import meets_a_term
 from gpufleet.live.kubernetes.volumes import Volumes
 from gpufleet.model.job import COLLECTIVES, ISOLATED, ONE_LEAF, Job, Request
@@ -93,6 +101,8 @@ class Asker:
             comm_share=_share(first),
             may_burst=all(_flag(pod, "may-burst", True) for pod in pods),
             may_preempt=all(pod.spec.get("preemptionPolicy") != "Never" for pod in pods),
+            grace=max(pod.grace for pod in pods),
+            extendable=False,
         )
         clouds = (cloud for cloud in self._clouds if whole and self._may_rent(cloud, kinds, selectors))
         return Ask(job, nodes, frozenset(clouds))

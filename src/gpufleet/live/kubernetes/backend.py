@@ -4,7 +4,10 @@ Mirrors follow the cluster. `look` sorts what has changed into nodes and jobs, a
 It keeps nothing on disk: what a restart needs is on the pods.
 """
 
+import logging
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from gpufleet.formats.backends.kubernetes import KubernetesSection
@@ -14,18 +17,22 @@ from gpufleet.live.errors import ForbiddenError, RefusedError, UnreachableError
 from gpufleet.live.kubernetes.actions import Actions
 from gpufleet.live.kubernetes.api import Api, StatusError
 from gpufleet.live.kubernetes.asking import Asker
+from gpufleet.live.kubernetes.deadlines import set_deadline, take_back_retries
+from gpufleet.live.kubernetes.disruption import check_budgets, check_retries
 from gpufleet.live.kubernetes.events import Events
 from gpufleet.live.kubernetes.group import Group
 from gpufleet.live.kubernetes.inventory import Inventory
 from gpufleet.live.kubernetes.launcher import QUEUED, UNSCHEDULABLE, Launcher
-from gpufleet.live.kubernetes.manifest import SCHEDULER, job_for, template_of
+from gpufleet.live.kubernetes.manifest import job_for, template_of
 from gpufleet.live.kubernetes.mirror import Mirror
-from gpufleet.live.kubernetes.pod import Pod
-from gpufleet.live.kubernetes.reports import obstacle_of, of_job, report_of
+from gpufleet.live.kubernetes.pod import DEADLINE, Pod
+from gpufleet.live.kubernetes.reports import STOPPED, obstacle_of, of_job, report_of
 from gpufleet.live.kubernetes.roster import Roster
 from gpufleet.live.kubernetes.volumes import Volumes
 from gpufleet.live.record import NAME_PREFIX
 from gpufleet.model.errors import InputError
+
+log = logging.getLogger("gpufleet.live")
 
 _POD_GROUPS = {SCHEDULER_PLUGINS: "v1alpha1", VOLCANO: "v1beta1"}
 _BETWEEN_LOOKS = 0.02  # so that a burst of changes is taken together
@@ -42,8 +49,7 @@ class KubernetesBackend(Backend):
         self._api = api = Api(settings, lambda: setup.leading() and not setup.shadow)
         core = ("nodes", "pods", "persistentvolumeclaims", "persistentvolumes")
         self._mirrors = {kind: Mirror(api, f"/api/v1/{kind}", setup.wake, settings.resync) for kind in core}
-        ours = f"{SCHEDULER}={settings.scheduler_name}"
-        self._mirrors["jobs"] = Mirror(api, "/apis/batch/v1/jobs", setup.wake, settings.resync, ours)
+        self._mirrors["jobs"] = Mirror(api, "/apis/batch/v1/jobs", setup.wake, settings.resync)
         for group, version in _POD_GROUPS.items():
             path = f"/apis/{group}/{version}/podgroups"
             self._mirrors[group] = Mirror(api, path, setup.wake, settings.resync, optional=True)
@@ -51,13 +57,23 @@ class KubernetesBackend(Backend):
         self._actions = Actions(api, self._mirrors["pods"], self._mirrors["jobs"], self._events)
         self._inventory, self._volumes = Inventory(setup.clouds, settings.levels, self._is_ours), Volumes()
         self._asker = Asker(self._inventory, self._volumes, setup.clouds)
-        self._roster, self._launcher = Roster(self._is_ours), Launcher(self._inventory, self._actions)
+        self._roster = Roster(self._is_ours, settings.scheduler_name)
+        self._launcher = Launcher(api, self._inventory, self._actions)
+        self._incomplete: dict[str, Launch] = {}  # running gangs with a replacement pod that has found no room
         self._groups: dict[str, Group] = {}
         self._reports: dict[str, JobReport] = {}
         self._names_in: dict[str, list[str]] = {}  # each family
         self._looked_at = self._pinged_at = 0.0
 
     def look(self) -> Report:
+        changed = self._refresh()
+        if not self.setup.shadow and self.setup.leading() and self._reconcile(changed):
+            self._reconcile(self._refresh())
+            self._refresh()
+        return Report(self._inventory.reports(), dict(self._reports))
+
+    def _refresh(self) -> list[Group]:
+        """Bring the reports up to date, and return the jobs that have changed."""
         self._catch_up()
         self._take_changes()
         families = dict(self._roster.regroup())
@@ -70,7 +86,29 @@ class KubernetesBackend(Backend):
                 if report := self._report(group, earlier.get(group.name)):
                     self._groups[group.name], self._reports[group.name] = group, report
                     self._names_in.setdefault(family, []).append(group.name)
-        return Report(self._inventory.reports(), dict(self._reports))
+        return [group for groups in families.values() for group in groups]
+
+    def _reconcile(self, changed: list[Group]) -> bool:
+        """Make the changes that need no decision, and return whether there were any."""
+        acted = False
+        for group in changed:
+            if group.job and not group.job_gone:
+                self._roster.dirty.add(group.name)  # so that it is tried again if the API server does not answer
+                try:
+                    acted |= take_back_retries(self._actions, group.job, group.finished)
+                    if group.is_past_deadline and not group.suspended:
+                        self._actions.suspend(group.job, True)
+                        acted = True
+                except RefusedError as refusal:
+                    log.warning("cannot update the Job %s: %s", group.name, refusal)
+                self._roster.dirty.discard(group.name)
+        # A running gang gets room that has come free before the scheduler hears of it.
+        for name, launch in list(self._incomplete.items()):
+            del self._incomplete[name]
+            if (waiting := self._groups.get(name)) and waiting.seated and waiting.unbound:
+                self.start(launch)
+                acted |= name not in self._incomplete
+        return acted
 
     def read(self, submission: Submission) -> Ask:
         try:
@@ -96,13 +134,54 @@ class KubernetesBackend(Backend):
         self._actions.create(self._job_for(submission, name))
 
     def start(self, launch: Launch) -> None:
-        self._launcher.start(self._managed(launch.job), launch, self._asker)
+        group = self._managed(launch.job)
+        self._incomplete.pop(group.name, None)
+        try:
+            self._launcher.start(group, launch, self._asker)
+        except RefusedError as refusal:
+            if not group.seated:
+                raise
+            self._wait_or_stop(group, launch, f"its gang is running, but {refusal}")
+
+    def _wait_or_stop(self, group: Group, launch: Launch, why: str) -> None:
+        """A replacement pod cannot be bound. The other pods keep their nodes, unless they lose nothing by leaving."""
+        if self._reports[group.name].ask.job.checkpointable:
+            with suppress(RefusedError):
+                self.check_stop(group.name)
+                self.stop(group.name, why)
+                return
+        if not launch.cloud:
+            self._incomplete[group.name] = launch
+        with suppress(RefusedError):
+            for pod in group.unbound:
+                self._actions.explain(pod, QUEUED if self.setup.clouds else UNSCHEDULABLE, why)
+
+    def extend(self, job: str, deadline: float) -> None:
+        """Only pods that have no deadline yet can be given one."""
+        group = self._managed(job)
+        if any(float(pod.marks.get(DEADLINE, deadline)) < deadline for pod in group.seated):
+            raise RefusedError("Kubernetes cannot extend a pod's deadline")
+        if pods := [pod for pod in group.seated if DEADLINE not in pod.marks]:
+            try:
+                set_deadline(self._actions, group, pods, deadline)
+            except RefusedError as refusal:  # which is no reason to stop a job that is paid for
+                log.warning("%s has no deadline while the service is down: %s", job, refusal)
 
     def check_stop(self, job: str) -> None:
-        self._launcher.check_stop(self._managed(job))
+        self.check_stop_with(job, ())
+
+    def check_stop_with(self, job: str, others: Sequence[str]) -> None:
+        group = self._managed(job)
+        also = [pod for name in others if name in self._groups for pod in self._groups[name].seated]
+        if not group.job:
+            check_retries(self._roster.owners, group.seated, also)
+        check_budgets(self._api, group.seated, also)
+        for pod in group.seated:
+            self._actions.evict(pod, "", dry_run=True)
 
     def stop(self, job: str, why: str) -> None:
         group = self._managed(job)
+        self._incomplete.pop(job, None)
         self._launcher.stop(group, why)
         if not group.job:
             self._roster.await_heirs(group)
@@ -110,11 +189,12 @@ class KubernetesBackend(Backend):
     def cancel(self, job: str) -> None:
         """Pods that were not submitted through us are evicted. A controller may make them again."""
         self._roster.await_none(job)
+        self._incomplete.pop(job, None)
         if group := self._groups.get(job):
             if group.job:
                 self._actions.delete(group.job)
-            for pod in () if group.job else (*group.seated, *group.unbound):
-                self._actions.evict(pod, "it was cancelled")
+            else:
+                self._launcher.evict([*group.seated, *group.unbound], "it was cancelled")
 
     def tell(self, job: str, why: str) -> None:
         if not (group := self._groups.get(job)) or group.wants_machines:
@@ -154,7 +234,7 @@ class KubernetesBackend(Backend):
 
     def _take_changes(self) -> None:
         """Pods are fetched first, so that no pod is seen without the Job that made it."""
-        pods = self._mirrors["pods"].changes()
+        pods = [(Pod(thing), gone) for thing, gone in self._mirrors["pods"].changes()]
         changes = {kind: mirror.changes() for kind, mirror in self._mirrors.items() if kind != "pods"}
         if self._inventory.take_nodes(changes["nodes"]):
             self._asker = Asker(self._inventory, self._volumes, self.setup.clouds, self._asker)
@@ -164,16 +244,14 @@ class KubernetesBackend(Backend):
         self._roster.take_jobs(changes["jobs"])
         for convention in _POD_GROUPS:
             self._roster.take_pod_groups(convention, changes[convention])
-        for thing, gone in pods:
-            pod = Pod(thing)
+        for pod, gone in pods:
             self._inventory.take_pod(pod, gone)
-            self._roster.take_pod(pod, gone)
+        self._roster.take_pods(pods)
 
     def _report(self, group: Group, earlier: JobReport | None) -> JobReport | None:
-        report = report_of(group, self._inventory, self._asker)
+        report = report_of(group, self._inventory, self._asker, self._roster.owners)
         if earlier and (not report or report.phase.ended) and self._roster.is_awaited(group.name):
-            note = "it was stopped, and its controller has yet to make its pods again"
-            return replace(earlier, phase=Phase.HELD, seats=(), note=note, unfinished=False)
+            return replace(earlier, phase=Phase.HELD, seats=(), note=STOPPED, unfinished=False)
         return report
 
     def _is_ours(self, pod: Pod) -> bool:

@@ -1,11 +1,13 @@
 """The pods that are one job to the pass, and how far along they are."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gpufleet.formats.kubernetes import Object, parse_timestamp
+from gpufleet.formats.kubernetes import Object, marks_of, parse_timestamp
 from gpufleet.live.backend import Phase
-from gpufleet.live.kubernetes.pod import Pod
+from gpufleet.live.kubernetes.pod import DEADLINE, Pod
+from gpufleet.live.kubernetes.restarts import retries_left
 
 WANTS_MACHINES = "it waits for machines in "
 """How the message begins by which a pod is shown to a cloud's autoscaler."""
@@ -24,16 +26,18 @@ class Group:
     job_gone: bool = False
     missing: int = 0
     hold: str = ""
+    awaited: bool = False  # its controller is expected to make its pods again
     unbound: list[Pod] = field(default_factory=list)
     seated: list[Pod] = field(default_factory=list)
     leaving: list[Pod] = field(default_factory=list)  # bound, and on their way out
     finished: list[Pod] = field(default_factory=list)
+    disrupted: list[Pod] = field(default_factory=list)  # ended by an eviction, or by our deadline
 
     def add(self, pods: Iterable[Pod]) -> None:
         for pod in sorted(pods, key=lambda pod: pod.order):
             if pod.finished:
-                if pod.condition("DisruptionTarget").get("status") != "True":  # or its end was not its own
-                    self.finished.append(pod)
+                evicted = pod.condition("DisruptionTarget").get("status") == "True"
+                (self.disrupted if evicted or (pod.met_deadline and pod.controller) else self.finished).append(pod)
             elif pod.node:
                 (self.leaving if pod.leaving else self.seated).append(pod)
             elif not pod.leaving:
@@ -42,6 +46,21 @@ class Group:
     @property
     def suspended(self) -> bool:
         return self.job is not None and bool(self.job["spec"].get("suspend"))
+
+    @property
+    def is_past_deadline(self) -> bool:
+        """It is a submitted Job whose rented pods have left, and whose machines are no longer paid for."""
+        deadline = marks_of(self.job).get(DEADLINE) if self.job else None
+        if not deadline or self.seated or self.leaving or self.job_gone or job_ending(self.job):
+            return False
+        met = any(pod.met_deadline and pod.marks.get(DEADLINE) == deadline for pod in self.disrupted)
+        return met or time.time() >= float(deadline)
+
+    @property
+    def left_at(self) -> float | None:
+        """When its last pod ended, if the kubelet has said."""
+        ends = _terminations([*self.finished, *self.disrupted])
+        return max((parse_timestamp(end["finishedAt"]) for end in ends if end.get("finishedAt")), default=None)
 
     @property
     def wants_machines(self) -> bool:
@@ -58,6 +77,8 @@ class Group:
             return Phase.STOPPING
         if self.unbound:
             return Phase.STARTING if self.wants_machines else Phase.HELD if self.hold else Phase.WAITING
+        if self.awaited and self.disrupted:
+            return Phase.HELD
         if self.finished:
             return Phase.SUCCEEDED if all(pod.succeeded for pod in self.finished) else Phase.FAILED
         return None
@@ -70,29 +91,36 @@ class Group:
     @property
     def ending(self) -> tuple[str, float | None]:
         """Why it failed, if it did, and when it ended."""
-        if condition := self._job_ending():
+        if condition := job_ending(self.job):
             why = condition.get("message", "") if condition["type"] == "Failed" else ""
             return why, parse_timestamp(condition["lastTransitionTime"])
         statuses = [pod.thing["status"] for pod in self.finished]
-        containers = [each for status in statuses for each in status.get("containerStatuses") or ()]
-        ends = [end for each in containers if (end := (each.get("state") or {}).get("terminated"))]
-        faults = [f"exit code {end['exitCode']}" for end in ends if end["exitCode"]]
+        faults = [f"exit code {end['exitCode']}" for end in _terminations(self.finished) if end["exitCode"]]
         faults += [status["message"] for status in statuses if status["phase"] == "Failed" and "message" in status]
-        times = [parse_timestamp(end["finishedAt"]) for end in ends if end.get("finishedAt")]
-        return next(iter(faults), ""), max(times, default=None)
+        return next(iter(faults), ""), self.left_at
 
     def _phase_of_job(self) -> Phase | None:
-        ending, holds = self._job_ending(), self.seated or self.leaving
+        assert self.job
+        ending, holds = job_ending(self.job), self.seated or self.leaving
         if ending and not holds:
             return Phase.SUCCEEDED if ending["type"] == "Complete" else Phase.FAILED
         if self.job_gone and not holds:
             return None
-        if ending or self.job_gone or (self.suspended and (holds or self.unbound)):
+        if self.is_past_deadline and (self.unbound or not self.suspended):
+            return Phase.HELD
+        if ending or self.job_gone or retries_left(self.job) < 0 or (self.suspended and (holds or self.unbound)):
             return Phase.STOPPING
         if self.suspended:
             return Phase.HELD if self.hold else Phase.WAITING
         return Phase.RUNNING if self.seated and not self.unbound else Phase.STARTING
 
-    def _job_ending(self) -> Object:
-        conditions = ((self.job or {}).get("status") or {}).get("conditions") or ()
-        return next((c for c in conditions if c["type"] in ("Complete", "Failed") and c["status"] == "True"), {})
+
+def job_ending(job: Object | None) -> Object:
+    """The condition that says how it ended, if it has."""
+    conditions = ((job or {}).get("status") or {}).get("conditions") or ()
+    return next((c for c in conditions if c["type"] in ("Complete", "Failed") and c["status"] == "True"), {})
+
+
+def _terminations(pods: Iterable[Pod]) -> list[Object]:
+    containers = (each for pod in pods for each in pod.thing["status"].get("containerStatuses") or ())
+    return [end for each in containers if (end := (each.get("state") or {}).get("terminated"))]

@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from gpufleet.formats.kubernetes import GPU_PRODUCT, Object, parse_quantity
-from gpufleet.live.kubernetes.pod import ONE, PORT, Pod, is_accelerator
+from gpufleet.formats.kubernetes import GPU_PRODUCT, Object, is_accelerator, marks_of, parse_quantity
+from gpufleet.live.kubernetes.pod import ONE, PORT, Pod
 from gpufleet.live.kubernetes.selectors import Labels, has_all, meets_a_term, tolerates
 from gpufleet.model.fleet import Node
 from gpufleet.model.units import GPU, UNLIMITED
 
+_HAMI = "hami.io/node-nvidia-register"
 _PASSING = "node.kubernetes.io/"  # the prefix of the taints that say a node is unwell or cordoned
 
 
@@ -50,6 +51,8 @@ class Host:
         taints = [taint for taint in spec.get("taints") or () if taint["effect"] != "PreferNoSchedule"]
         states = {
             "it is being deleted": "deletionTimestamp" in thing["metadata"],
+            # HAMi advertises each card many times, and its plugin fails a pod that its own scheduler did not bind.
+            f"HAMi hands out its GPUs (it has the annotation {_HAMI})": _HAMI in marks_of(thing),
             "cordoned": spec.get("unschedulable"),
             "not ready": any(c["type"] == "Ready" and c["status"] != "True" for c in status.get("conditions") or ()),
             **{taint["key"].removeprefix(_PASSING): True for taint in taints if taint["key"].startswith(_PASSING)},

@@ -92,6 +92,23 @@ class Inventory:
         enemy = next((each for each in self._repelling.values() if self._repels(each, pod, host)), None)
         return f"the anti-affinity of a pod in {enemy.namespace} rules out node {host.name}" if enemy else ""
 
+    def hosts_like(self, peer: Pod, same_leaf: bool) -> list[Host]:
+        """The owned nodes with the kind of GPU that this bound pod has: those on its leaf, and the fullest, first."""
+        resource, leaf = next(iter(peer.accelerators), ""), self._leaves.get(peer.node)
+
+        def kind(host: Host) -> object:
+            pool = host.pool_of(resource)
+            return resource and (pool.resource, pool.replicas, pool.gpu_type)
+
+        def order(host: Host) -> tuple[bool, int]:
+            used = sum(pod.needs.get(resource, 0) for pod in self._residents.get(host.name, {}).values())
+            return self._leaves.get(host.name) != leaf, host.room_for(resource) - used
+
+        if (own := self.hosts.get(peer.node)) is None:
+            return []
+        alike = (host for host in self.owned.values() if kind(host) == kind(own))
+        return sorted((host for host in alike if not same_leaf or self._leaves.get(host.name) == leaf), key=order)
+
     def claim(self, pod: Pod, host: Host) -> None:
         self._arriving[host.name][pod.uid] = pod
 

@@ -1,18 +1,23 @@
 """Starts a job wholly or not at all, and stops it."""
 
+import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from gpufleet.live.backend import Launch
 from gpufleet.live.errors import RefusedError
 from gpufleet.live.kubernetes.actions import Actions
-from gpufleet.live.kubernetes.asking import Asker, resource_of
+from gpufleet.live.kubernetes.api import Api
+from gpufleet.live.kubernetes.asking import Asker, resource_of, workers_among
+from gpufleet.live.kubernetes.deadlines import set_deadline, take_back_retries
+from gpufleet.live.kubernetes.disruption import check_budgets
 from gpufleet.live.kubernetes.group import WANTS_MACHINES, Group
 from gpufleet.live.kubernetes.host import Host, host_name
 from gpufleet.live.kubernetes.inventory import Inventory
 from gpufleet.live.kubernetes.pod import JOB_NAME, Pod
+from gpufleet.model.job import ONE_LEAF
 
 UNSCHEDULABLE, QUEUED = "Unschedulable", "Queued"
 """Reasons of the condition PodScheduled. Autoscalers start machines for the first."""
@@ -25,12 +30,15 @@ class _Bind(NamedTuple):
 
 
 class Launcher:
-    def __init__(self, inventory: Inventory, actions: Actions) -> None:
-        self._inventory, self._actions = inventory, actions
-        self._claiming = threading.Lock()
+    def __init__(self, api: Api, inventory: Inventory, actions: Actions) -> None:
+        self._api, self._inventory, self._actions = api, inventory, actions
+        self._claiming, self._evicting = threading.Lock(), threading.Lock()
 
     def start(self, group: Group, launch: Launch, asker: Asker) -> None:
-        """Take the next step. A submitted Job has no pods until it is resumed, and a cloud has no machines."""
+        """Take the next step. A submitted Job has no pods until it is resumed, and a cloud has no machines.
+
+        A refusal undoes the start, unless some of the job's pods were already running: those are left alone.
+        """
         if group.job and group.suspended:
             self._actions.suspend(group.job, False)
         elif group.unbound and not group.leaving and not (group.missing and (group.job or group.seated)):
@@ -38,22 +46,27 @@ class Launcher:
             try:
                 self._bind_all(group, launch, asker, bound)
             except RefusedError as refusal:
-                with suppress(RefusedError):  # the driver finds what is left, and tries again
-                    self.stop(group, f"its gang could not start: {refusal}", bound)
+                if not group.seated:
+                    with suppress(RefusedError):  # the driver finds what is left, and tries again
+                        self.stop(group, f"its gang could not start: {refusal}", bound)
                 raise
 
-    def check_stop(self, group: Group) -> None:
-        for pod in group.seated:
-            self._actions.evict(pod, "", dry_run=True)
-
-    def stop(self, group: Group, why: str, just_bound: list[Pod] | None = None) -> None:
+    def stop(self, group: Group, why: str, just_bound: Sequence[Pod] = ()) -> None:
         if group.job:
             self._actions.suspend(group.job, True)
+            take_back_retries(self._actions, group.job, [*group.seated, *group.unbound])
             return
+        self.evict([*group.seated, *just_bound], why)
         for pod in group.unbound if group.wants_machines else ():
             self._actions.explain(pod, QUEUED, why)
-        for pod in (*group.seated, *(just_bound or ())):
-            self._actions.evict(pod, why)
+
+    def evict(self, pods: Sequence[Pod], why: str) -> None:
+        """All or none. One set goes at a time, so that two do not count on the same part of a budget."""
+        with self._evicting:
+            check_budgets(self._api, pods)
+            for dry_run in (True, False) if len(pods) > 1 else (False,):
+                for pod in pods:
+                    self._actions.evict(pod, why, dry_run)
 
     def _bind_all(self, group: Group, launch: Launch, asker: Asker, bound: list[Pod]) -> None:
         if group.hold:
@@ -67,9 +80,14 @@ class Launcher:
                 self._actions.explain(pod, UNSCHEDULABLE, WANTS_MACHINES + launch.cloud)
         marks = {JOB_NAME: group.name.partition("/")[2] or group.name}
         if len(launch.seats) > 1:
-            marks["gpufleet/rank-order"] = ",".join(host_name(seat.node) for seat in launch.seats)
-        # A bound pod can only be evicted, so a gang is first tried with no effect.
-        for dry_run in (True, False) if len(binds) > 1 else (False,):
+            moved = {bind.rank: bind.host.name for bind in binds}
+            nodes = (moved.get(rank) or host_name(seat.node) for rank, seat in enumerate(launch.seats))
+            marks["gpufleet/rank-order"] = ",".join(nodes)
+        # A bound pod can only be evicted, and a deadline cannot be taken back, so binds are first tried with no effect.
+        rented = launch.deadline < math.inf
+        for dry_run in (True, False) if len(binds) > 1 or rented else (False,):
+            if binds and rented and not dry_run:
+                set_deadline(self._actions, group, [bind.pod for bind in binds], launch.deadline)
             for pod, host, rank in binds:
                 ranked = {"gpufleet/rank": str(rank)} if rank is not None and len(launch.seats) > 1 else {}
                 self._actions.bind(pod, host.name, marks | ranked, dry_run)
@@ -77,17 +95,30 @@ class Launcher:
                     bound.append(pod)
 
     def _on_seats(self, group: Group, launch: Launch, asker: Asker) -> list[_Bind]:
-        binds = []
+        """A pod that joins a running gang goes to another node if it cannot have its seat."""
+        binds: list[_Bind] = []
         for pod, seat, rank in _seating(group, launch):
             host = self._inventory.hosts.get(host_name(seat))
-            if host is None:
-                raise RefusedError(f"node {seat} is gone", seat)
-            unsuited = "" if asker.suits(pod, host) else f"node {host.name} does not suit pod {pod.name}"
-            if refusal := self._inventory.refusal(pod, host) or unsuited:
+            refusal = self._refusal(pod, host, asker) if host else f"node {seat} is gone"
+            if refusal and group.seated:
+                host = self._other_host(pod, group, launch, asker)
+                refusal = "" if host else f"{refusal}, and no other node has room for it"
+            if refusal or not host:
+                for bind in binds:
+                    self._inventory.unclaim(bind.pod, bind.host)
                 raise RefusedError(refusal, seat)
             self._inventory.claim(pod, host)
             binds.append(_Bind(pod, host, rank))
         return binds
+
+    def _refusal(self, pod: Pod, host: Host, asker: Asker) -> str:
+        unsuited = "" if asker.suits(pod, host) else f"node {host.name} does not suit pod {pod.name}"
+        return self._inventory.refusal(pod, host) or unsuited
+
+    def _other_host(self, pod: Pod, group: Group, launch: Launch, asker: Asker) -> Host | None:
+        peer, drained = workers_among(group.seated)[0], set(map(host_name, launch.drained))
+        hosts = self._inventory.hosts_like(peer, same_leaf=pod.marks.get("gpufleet/network", "").casefold() == ONE_LEAF)
+        return next((host for host in hosts if host.name not in drained and not self._refusal(pod, host, asker)), None)
 
     def _in_a_cloud(self, group: Group, cloud: str, asker: Asker) -> list[_Bind]:
         """The first machines with room, or none until there is room for all."""

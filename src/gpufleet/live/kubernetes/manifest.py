@@ -9,7 +9,7 @@ from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.formats.kubernetes import KUEUE, Object
 from gpufleet.live.backend import Submission
 from gpufleet.live.errors import ForbiddenError
-from gpufleet.live.kubernetes.pod import Pod
+from gpufleet.live.kubernetes.pod import DEADLINE, Pod
 from gpufleet.model.errors import InputError
 
 SCHEDULER = "gpufleet/scheduler"
@@ -35,6 +35,7 @@ def job_for(name: str, submission: Submission, settings: KubernetesSection) -> O
     labels = {**(given.get("labels") or {}), SCHEDULER: settings.scheduler_name}
     annotations = {**(given.get("annotations") or {}), "gpufleet/user": submission.user}
     annotations["gpufleet/name"] = str(given.get("name") or given.get("generateName") or "")
+    annotations.pop(DEADLINE, None)  # from a copy of a Job that was rented
     if _QUEUE in labels:  # still its team, but as a label it would have Kueue start the Job
         annotations[_QUEUE] = labels.pop(_QUEUE)
     template["metadata"] = metadata = template.get("metadata") or {}

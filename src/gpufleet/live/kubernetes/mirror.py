@@ -29,11 +29,9 @@ class Mirror:
     An `optional` kind is empty while the cluster does not define it.
     """
 
-    def __init__(
-        self, api: Api, path: str, wake: Callable[[], None], resync: float, labels: str = "", optional: bool = False
-    ) -> None:
+    def __init__(self, api: Api, path: str, wake: Callable[[], None], resync: float, optional: bool = False) -> None:
         self._api, self._path, self._wake, self._resync = api, path, wake, resync
-        self._labels, self._optional = labels, optional
+        self._optional = optional
         self._news, self._closing = threading.Condition(), threading.Event()
         self._things: dict[str, Object] = {}  # by uid, as are the next two
         self._changes: dict[str, Change] = {}
@@ -97,9 +95,7 @@ class Mirror:
         place: Object = {}
         try:
             while not place or place.get("continue"):
-                page = self._api.get(
-                    self._path, 60, labelSelector=self._labels, limit=_PAGE, **{"continue": place.get("continue")}
-                )
+                page = self._api.get(self._path, 60, limit=_PAGE, **{"continue": place.get("continue")})
                 things |= {thing["metadata"]["uid"]: thing for thing in page["items"]}
                 place = page["metadata"]
         except StatusError as error:
@@ -116,7 +112,7 @@ class Mirror:
         return str(place.get("resourceVersion", ""))
 
     def _watch(self, version: str) -> None:
-        with self._api.watch(self._path, self._resync, labelSelector=self._labels, resourceVersion=version) as stream:
+        with self._api.watch(self._path, self._resync, resourceVersion=version) as stream:
             self._stream = stream
             try:
                 for event in () if self._closing.is_set() else stream:

@@ -6,21 +6,29 @@ import re
 from functools import cached_property
 from typing import Any
 
-from gpufleet.formats.kubernetes import GPU_RESOURCES, Object, is_finished, marks_of, parse_timestamp, pod_resources
+from gpufleet.formats.kubernetes import (
+    OWN_DEADLINE,
+    Object,
+    is_accelerator,
+    is_finished,
+    marks_of,
+    other_gpu_requests,
+    parse_timestamp,
+    pod_resources,
+)
 
 JOB_NAME = "gpufleet/job"
 """An annotation that binding leaves on a pod, so that it stays in its job whatever else changes."""
+
+DEADLINE = "gpufleet/deadline"
+"""An annotation of a rented pod, and of its submitted Job: the Unix time until which it is paid for."""
 
 ONE = 1000
 """Amounts of resources are counted in thousandths."""
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PORT = "host port "
-_HAMI = ("nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/gpumem-percentage")
-
-
-def is_accelerator(resource: str) -> bool:
-    return resource.removesuffix(".shared") in GPU_RESOURCES or resource.startswith("nvidia.com/mig-")
+_KUBELET_DELAY = 5  # seconds: to notice a bind and a deadline, and the 2 that it adds after a slow preStop hook
 
 
 class Pod:
@@ -48,6 +56,29 @@ class Pod:
     @property
     def succeeded(self) -> bool:
         return self.finished and self.thing["status"]["phase"] == "Succeeded"
+
+    @property
+    def is_ready(self) -> bool:
+        return self.condition("Ready").get("status") == "True"
+
+    @property
+    def grace(self) -> float:
+        """The most seconds from being stopped until it has left."""
+        seconds = self.spec.get("terminationGracePeriodSeconds")
+        return float(30 if seconds is None else seconds) + _KUBELET_DELAY
+
+    @property
+    def started(self) -> float | None:
+        """When the kubelet took it on, from which its `activeDeadlineSeconds` count."""
+        text = (self.thing.get("status") or {}).get("startTime")
+        return parse_timestamp(text) if text else None
+
+    @property
+    def met_deadline(self) -> bool:
+        """It was ended by the deadline that we gave it, and not by its user's."""
+        own = self.marks.get(OWN_DEADLINE) if self.finished else None
+        ours = own is not None and own != str(self.spec.get("activeDeadlineSeconds"))
+        return ours and self.thing["status"].get("reason") == "DeadlineExceeded"
 
     @cached_property
     def marks(self) -> dict[str, str]:
@@ -119,12 +150,13 @@ class Pod:
         if gates := spec.get("schedulingGates"):
             return f"it has the scheduling gates {', '.join(gate['name'] for gate in gates)}"
         spreads = (each.get("whenUnsatisfiable") for each in spec.get("topologySpreadConstraints") or ())
+        others = other_gpu_requests(self.thing)
         asked = {
             "required pod affinity": self._affinity("podAffinity"),
             "required pod anti-affinity": self.repels,
             "topology spread with DoNotSchedule": "DoNotSchedule" in spreads,
             "resource claims (DRA)": spec.get("resourceClaims"),
-            "HAMi's shares of a GPU": self.needs.keys() & _HAMI,
+            f"GPUs that are asked for by {', '.join(others)}, as with KAI, Volcano or HAMi": others,
             "several kinds of GPU in one pod": len(self.accelerators) > 1,
         }
         return next((f"gpufleet does not implement {what}" for what, has in asked.items() if has), "")

@@ -1,5 +1,6 @@
 """A group of pods as the driver is told of it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from gpufleet.formats.kubernetes import Object, parse_timestamp
@@ -9,14 +10,18 @@ from gpufleet.live.kubernetes.group import Group
 from gpufleet.live.kubernetes.inventory import Inventory
 from gpufleet.live.kubernetes.manifest import template_of
 from gpufleet.live.kubernetes.pod import Pod
+from gpufleet.live.kubernetes.restarts import can_restart, job_survives
+
+STOPPED = "it was stopped, and its controller has yet to make its pods again"
 
 
-def report_of(group: Group, inventory: Inventory, asker: Asker) -> JobReport | None:
-    """It also sets the group's `hold`."""
+def report_of(group: Group, inventory: Inventory, asker: Asker, owners: Mapping[str, Object]) -> JobReport | None:
+    """It also sets the group's `hold`. `owners` are the cluster's Jobs, by uid."""
     if group.phase is None:
         return None
     holders = [*group.seated, *group.leaving]
-    pods = template_of(group.job) if group.job else [*group.seated, *group.unbound] or group.leaving or group.finished
+    present = [*group.seated, *group.unbound] or group.leaving or group.finished or group.disrupted
+    pods = template_of(group.job) if group.job else present
     seats = tuple(seat for pod in holders for seat in inventory.seats_of(pod, resource_of(pods)))
     if not group.managed:
         ask = bare_ask(group.name, pods, sum(seat.gpus for seat in seats))
@@ -28,10 +33,15 @@ def report_of(group: Group, inventory: Inventory, asker: Asker) -> JobReport | N
         ask, group.hold = bare_ask(group.name, pods), group.hold or str(error)
     if group.job:
         ask = of_job(ask, group.job)
+    else:
+        ask = ask._replace(job=replace(ask.job, restartable=can_restart(pods, owners, ask.job.checkpointable)))
     phase = group.phase
     if phase.ended:
         why, ended = group.ending
         return JobReport(ask, phase, note=why, ended=ended)
+    if phase in (Phase.HELD, Phase.WAITING):
+        why = "" if phase is Phase.WAITING else "it has met the deadline of its rental" if group.job else STOPPED
+        return JobReport(ask, phase, note=group.hold or why, ended=group.left_at)
     starting = phase is Phase.STARTING
     note = group.hold or ("its Job has yet to make all its pods" if starting and group.missing else "")
     ready = starting and bool(group.unbound) and not group.leaving and not (group.job and group.missing)
@@ -52,5 +62,6 @@ def of_job(ask: Ask, job: Object) -> Ask:
         submit_time=parse_timestamp(created) if (created := metadata.get("creationTimestamp")) else 0.0,
         time_limit=limit and float(limit),
         priority=0,
+        restartable=job_survives(job, template_of(job)[:1], evicted=False, free_retries=1),
     )
     return ask._replace(job=labelled)

@@ -8,20 +8,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from gpufleet.formats.kubernetes import Gang, gang_of
-from gpufleet.live.kubernetes.group import Group
+from gpufleet.formats.kubernetes import Gang, Object, gang_of
+from gpufleet.live.kubernetes.group import Group, job_ending
 from gpufleet.live.kubernetes.manifest import SCHEDULER, size_of
 from gpufleet.live.kubernetes.mirror import Change
 from gpufleet.live.kubernetes.pod import JOB_NAME, Pod
+from gpufleet.live.kubernetes.restarts import retries_left
 from gpufleet.live.record import NAME_PREFIX
 
 _HEIRS_AWAITED = 600.0  # seconds; a Job's controller backs off for up to 360
 
 
 class Roster:
-    def __init__(self, is_ours: Callable[[Pod], bool]) -> None:
+    def __init__(self, is_ours: Callable[[Pod], bool], scheduler_name: str) -> None:
         self.dirty: set[str] = set()
-        self._is_ours = is_ours
+        self.owners: dict[str, Object] = {}  # all Jobs, by uid
+        self._is_ours, self._scheduler_name = is_ours, scheduler_name
         self._families: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # pods by uid
         self._family_of: dict[str, str] = {}
         self._deleted: defaultdict[str, set[str]] = defaultdict(set)  # finished pods, until their end is on disk
@@ -33,11 +35,24 @@ class Roster:
 
     def take_jobs(self, changes: Iterable[Change]) -> None:
         """Of two with one name the older counts, since anyone may copy a name into a namespace of their own."""
+        retried = set()
         for change in sorted(changes, key=lambda change: change.thing["metadata"]["creationTimestamp"]):
-            name, uid = change.thing["metadata"]["name"], change.thing["metadata"]["uid"]
-            if name.startswith(NAME_PREFIX) and self._jobs.get(name, change).thing["metadata"]["uid"] == uid:
+            metadata = change.thing["metadata"]
+            name, uid = metadata["name"], metadata["uid"]
+            before = self.owners.pop(uid, None)
+            if not change.gone:
+                self.owners[uid] = change.thing
+            if (
+                not name.startswith(NAME_PREFIX)
+                or (metadata.get("labels") or {}).get(SCHEDULER) != self._scheduler_name
+            ):
+                if before is None or retries_left(before) != retries_left(change.thing):
+                    retried.add(uid)
+            elif self._jobs.get(name, change).thing["metadata"]["uid"] == uid:
                 self._jobs[name] = change
                 self.dirty.add(name)
+        if retried:  # whether their pods can restart may have changed
+            self.dirty |= self._families_with(lambda pod: pod.controller.get("uid") in retried)
 
     def take_pod_groups(self, convention: str, changes: Iterable[Change]) -> None:
         for thing, gone in sorted(changes, key=lambda change: not change.gone):
@@ -47,7 +62,26 @@ class Roster:
                 self._sizes[convention, family] = max((thing.get("spec") or {}).get("minMember") or 1, 1)
             self.dirty.add(family)
 
-    def take_pod(self, pod: Pod, gone: bool) -> None:
+    def take_pods(self, pods: list[tuple[Pod, bool]]) -> None:
+        """Each with whether it is gone. A pod that met its deadline is taken before the one that replaces it."""
+        for pod, gone in pods:
+            if pod.node:
+                self._take_pod(pod, gone)
+        for pod, gone in pods:
+            if pod.met_deadline and pod.controller and not gone:
+                self._await_replacement(pod)
+        for pod, gone in sorted((each for each in pods if not each[0].node), key=lambda each: -each[0].created):
+            self._take_pod(pod, gone)
+
+    def _await_replacement(self, pod: Pod) -> None:
+        family, owner = self._family_of.get(pod.uid), pod.controller["uid"]
+        job_is_over = pod.controller["kind"] == "Job" and (owner not in self.owners or job_ending(self.owners[owner]))
+        if not family or family in self._jobs or job_is_over:
+            return
+        if all(other.met_deadline or other.created <= pod.created for other in self._families[family].values()):
+            self._awaited[family] = owner, time.monotonic() + _HEIRS_AWAITED
+
+    def _take_pod(self, pod: Pod, gone: bool) -> None:
         if before := self._family_of.pop(pod.uid, None):
             del self._families[before][pod.uid]
             self.dirty.add(before)
@@ -61,8 +95,10 @@ class Roster:
                 self._deleted[family].add(pod.uid)
 
     def touch(self, which: Callable[[Pod], object]) -> None:
-        self.dirty |= {family for family, pods in self._families.items() if any(map(which, pods.values()))}
-        self.dirty |= self._jobs.keys()
+        self.dirty |= self._families_with(which) | self._jobs.keys()
+
+    def _families_with(self, which: Callable[[Pod], object]) -> set[str]:
+        return {family for family, pods in self._families.items() if any(map(which, pods.values()))}
 
     def await_heirs(self, group: Group) -> None:
         """The job is about to be evicted. The pods that its controller makes next are the same job."""
@@ -70,7 +106,8 @@ class Roster:
             self._awaited[group.name] = owner, time.monotonic() + _HEIRS_AWAITED
 
     def await_none(self, name: str) -> None:
-        self._awaited.pop(name, None)
+        if self._awaited.pop(name, None):
+            self.dirty.add(name)
 
     def is_awaited(self, name: str) -> bool:
         return name in self._awaited
@@ -125,7 +162,7 @@ class Roster:
         return self._heirs.get(pod.uid, own)
 
     def _groups(self, family: str, pods: list[Pod]) -> list[Group]:
-        group = Group(family, managed=all(map(self._is_ours, pods)))
+        group = Group(family, managed=all(map(self._is_ours, pods)), awaited=family in self._awaited)
         group.add(pods)
         if family in self._jobs:
             group.job, group.job_gone = self._jobs[family]

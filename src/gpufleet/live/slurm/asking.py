@@ -36,12 +36,12 @@ def demand_of(needs: Needs, wishes: Wishes, site: Site) -> Demand:
         unsupported = "a --constraint with counts or brackets"
     if needs.required and len(expand_hosts(needs.required)) < count:
         unsupported = "a --nodelist that names only some of its nodes"
-    if exclusive := needs.exclusive or _partition(site, names[0]).exclusive:
+    if exclusive := needs.exclusive or site.partition(names[0]).exclusive:
         # Whole nodes are asked for by size, so those of other sizes cannot be used.
         nodes = _smallest_alike(nodes, ceil(needs.all_gpus(count) / count))
         alike = set(nodes)
         machines = [each for each in machines if each.node in alike]
-    request = _request(needs, count, nodes, exclusive, _partition(site, names[0]), site.layout.counts_memory)._replace(
+    request = _request(needs, count, nodes, exclusive, site.partition(names[0]), site.layout.counts_memory)._replace(
         network=wishes.choice(ONE_LEAF, ISOLATED) or (ONE_LEAF if needs.one_leaf else ""),
         collective=wishes.choice(*COLLECTIVES) or COLLECTIVES[0],
     )
@@ -49,22 +49,28 @@ def demand_of(needs: Needs, wishes: Wishes, site: Site) -> Demand:
     return Demand(request, usable, _clouds(needs, site, count), needs.unsupported or unsupported)
 
 
-def ask_of(demand: Demand, wishes: Wishes, job: Job, requeue: bool) -> Ask:
-    """`job` lacks only what its comment says. One that cannot be requeued cannot be stopped at the spending cap."""
-    checkpointable = requeue and "checkpointable" in wishes.words
+def ask_of(demand: Demand, wishes: Wishes, job: Job, site: Site, requeue: bool, lead: int) -> Ask:
+    """`job` lacks only what its comment says, and how it stops. `lead` is that of `deadlines.lead_of`.
+
+    Only its time limit ends a rented job that cannot be requeued, so it needs one that Slurm enforces.
+    """
+    partitions = {cloud: site.partition(site.clouds[cloud]) for cloud in demand.clouds}
     may_burst = "no-cloud" not in wishes.words and (requeue or job.time_limit is not None)
-    job = replace(job, checkpointable=checkpointable, may_burst=may_burst)
-    return Ask(job, demand.nodes, demand.clouds if may_burst else frozenset())
+    clouds = frozenset(cloud for cloud, each in partitions.items() if may_burst and (requeue or each.enforces_limits))
+    job = replace(
+        job,
+        checkpointable=requeue and "checkpointable" in wishes.words,
+        may_burst=may_burst,
+        restartable=requeue,
+        grace=lead + max((each.overrun for each in partitions.values()), default=0),
+    )
+    return Ask(job, demand.nodes, clouds)
 
 
 def partition_for(needs: Needs, site: Site) -> str:
     """For a script that names none: the default one if that has such GPUs, or else the first of ours that has."""
     ours = [*site.owned, *site.clouds.values()]
     return next((name for name in ours if _could_hold(needs, _suitable(needs, site, [name]))), ours[0] if ours else "")
-
-
-def _partition(site: Site, name: str) -> Partition:
-    return site.layout.partitions.get(name) or Partition(name, frozenset())
 
 
 def _suitable(needs: Needs, site: Site, partitions: Sequence[str]) -> list[Machine]:
@@ -93,7 +99,7 @@ def _clouds(needs: Needs, site: Site, count: int) -> frozenset[str]:
     return frozenset(
         cloud
         for cloud in named or site.clouds
-        if (partition := _partition(site, site.clouds[cloud])).open and len(partition.nodes) >= count
+        if (partition := site.partition(site.clouds[cloud])).open and len(partition.nodes) >= count
         if _could_hold(needs, _suitable(needs, site, [partition.name]))
         or (len(site.members(partition.name)) < len(partition.nodes) and not needs.required)
     )

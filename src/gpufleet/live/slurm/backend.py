@@ -8,18 +8,19 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from gpufleet.formats.backends.slurm import SlurmSection
 from gpufleet.live.backend import Ask, Backend, JobReport, Launch, NodeReport, Report, Setup, Submission
 from gpufleet.live.errors import ForbiddenError, RefusedError, UnreachableError
-from gpufleet.live.slurm import holds
+from gpufleet.live.slurm import deadlines, holds
 from gpufleet.live.slurm.commands import Commands
 from gpufleet.live.slurm.marks import Mark
 from gpufleet.live.slurm.order import Order, order_of
-from gpufleet.live.slurm.queue import read_exclusions, read_queue
+from gpufleet.live.slurm.queue import Row, read_exclusions, read_queue
 from gpufleet.live.slurm.receipts import Receipt, Receipts
-from gpufleet.live.slurm.reports import ENDINGS, Reporter, can_requeue, report_forgotten
+from gpufleet.live.slurm.reports import ENDINGS, Reporter, report_forgotten
 from gpufleet.live.slurm.seats import Seating
 from gpufleet.live.slurm.site import Site, read_layout, read_machines, site_of
 from gpufleet.live.slurm.standing import Standing
@@ -28,6 +29,7 @@ from gpufleet.model.errors import InputError, suggest
 log = logging.getLogger(__name__)
 
 _LAYOUT_LOOKS = 10  # partitions and topology are read at every so many
+_SCRIPTS_IN_A_LOOK = 32  # each takes a command, and a long queue must not hold up a look
 _STRAY_AGE = 600.0  # seconds after which a copy that no service has claimed never will be
 _NOT_PERMITTED = ("invalid account", "permission denied", "not permitted", "invalid qos")
 
@@ -48,6 +50,8 @@ class SlurmBackend(Backend):
         self._refusals: set[str] = set()  # of the last look, so that each is logged once
         self._jobs: dict[str, Standing] = {}  # those of the last report, by name
         self._forgotten_by_slurm: dict[str, JobReport] = {}
+        self._leads: dict[str, int] = {}  # by the id of a job or a whole array
+        self._timed_out: dict[str, float] = {}  # when the jobs that this look requeues had left, by id
 
     @property
     def _site(self) -> Site:
@@ -56,7 +60,9 @@ class SlurmBackend(Backend):
     def look(self) -> Report:
         self._look_at_nodes()
         queue = self._read_queue()
-        if not self.setup.shadow and self.setup.leading() and self._tidy(queue):
+        for _ in range(2):  # a job that is requeued in the first round is unpinned in the second
+            if self.setup.shadow or not self.setup.leading() or not self._tidy(queue):
+                break
             queue = self._read_queue()
         site = self._site
         nodes = (
@@ -100,13 +106,24 @@ class SlurmBackend(Backend):
             return
         if not self._receipts.get(job.name):
             self._receipts.add(job.name, Receipt(job.row.id, job.row.user))
+        if mark.pin:  # an earlier start that has not been undone yet
+            deadlines.lift(self._commands, job.row, mark.pin)
         mark = holds.pinned(job.row, mark, launch)
         self._jobs[job.name] = job._replace(mark=mark)
-        holds.release(self._commands, job.row, mark, self._site.clouds[launch.cloud] if launch.cloud else "")
+        partition = self._site.partition(self._site.clouds[launch.cloud]) if launch.cloud else None
+        holds.release(self._commands, job.row, mark, partition)
+
+    def extend(self, job: str, deadline: float) -> None:
+        standing, mark = self._managed(job)
+        row = standing.row
+        if mark.pin and row.can_requeue and not row.held and row.state in ("PENDING", "CONFIGURING", "RUNNING"):
+            pin = deadlines.with_deadline(mark.pin, row, deadline)
+            self._commands.update([row.id], AdminComment=mark._replace(pin=pin))
+            deadlines.enforce(self._commands, row, pin, self._site.partition(row.partition))
 
     def check_stop(self, job: str) -> None:
         row = self._managed(job)[0].row
-        if not row.pending and not can_requeue(row):
+        if not row.pending and not row.can_requeue:
             raise RefusedError("Slurm cannot requeue it: it is interactive, or has --no-requeue")
 
     def stop(self, job: str, why: str) -> None:
@@ -180,8 +197,14 @@ class SlurmBackend(Backend):
         if unheld := [job.row for job in ours if job.is_offered or job.is_loose]:
             yield partial(holds.take_over, commands, unheld)
         for job in ours:
+            pin, partition = job.mark.pin if job.mark else None, self._site.partition(job.row.partition)
             if job.mark and job.is_adrift:
                 yield partial(holds.unpin, commands, job.row, job.mark)
+            elif pin and deadlines.needs_correction(job.row, pin, partition):
+                yield partial(deadlines.enforce, commands, job.row, pin, partition)
+            elif pin and deadlines.timed_out_early(job.row, pin):
+                self._timed_out[job.row.id] = float(job.row.ended)
+                yield partial(holds.requeue_timed_out, commands, job.row.id)
             elif job.delivery and job.name == job.delivery.name and job.row.state not in ENDINGS:
                 yield partial(holds.claim, commands, job.row, job.delivery.comment)
             elif job.delivery and job.row.held and not job.mark and self._is_stray(job):
@@ -197,10 +220,10 @@ class SlurmBackend(Backend):
         if any(self._is_managed(job) and job.row.state not in ENDINGS for job in jobs.values()):
             with suppress(RefusedError):
                 excluded = read_exclusions(self._commands)
-        reports = {
-            name: self._reporter.report(job, self._is_managed(job), excluded.get(job.row.id, ""))
-            for name, job in jobs.items()
-        }
+        if self._site.clouds and not self.setup.shadow:
+            self._read_leads([job.row for job in jobs.values() if job.mark and job.row.state not in ENDINGS])
+        reports = {name: self._report(job, excluded.get(job.row.id, "")) for name, job in jobs.items()}
+        self._timed_out.clear()
         self._seating.keep({job.row.id for job in jobs.values()})
         self._jobs = jobs
         for receipt, name in self._receipts.names().items():
@@ -213,6 +236,21 @@ class SlurmBackend(Backend):
             if not self._concerns_us(job) and not any(seat.node in owned for seat in reports[name].seats):
                 del reports[name]
         return reports
+
+    def _report(self, job: Standing, excluded: str) -> JobReport:
+        lead = self._leads.get(job.row.id.partition("_")[0], deadlines.TRIGGER_LEAD)
+        report = self._reporter.report(job, self._is_managed(job), excluded, lead)
+        return replace(report, ended=self._timed_out[job.row.id]) if job.row.id in self._timed_out else report
+
+    def _read_leads(self, rows: list[Row]) -> None:
+        """Slurm shows a job's `--signal` nowhere but in its script."""
+        jobs = {row.id.partition("_")[0]: row for row in rows if row.can_requeue}
+        self._leads = {job: lead for job, lead in self._leads.items() if job in jobs}
+        for job in [job for job in jobs if job not in self._leads][:_SCRIPTS_IN_A_LOOK]:
+            script = ""
+            with suppress(RefusedError):
+                script = self._commands.run("scontrol", "write", "batch_script", job, "-")
+            self._leads[job] = deadlines.lead_of(script)
 
     def _concerns_us(self, job: Standing) -> bool:
         """It is ours, or was until it was handed back."""

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
 
@@ -51,12 +52,15 @@ class Commands:
             if not settings.conf.is_file():
                 raise InputError(f"{settings.conf}: there is no such file. Correct the backend's `conf`.")
             self._env["SLURM_CONF"] = str(settings.conf)
-        for program in ("squeue", "scontrol", "sbatch", "scancel"):
+        for program in ("squeue", "scontrol", "sbatch", "scancel", "strigger"):
             if not shutil.which(program, path=self._env.get("PATH")):
                 raise InputError(f"Slurm's {program} is not on PATH. Install it, or give its folder as `bin`.")
 
     def run(self, *command: str) -> str:
         return self._run(command[0], command, env=self._env | {"SLURM_TIME_FORMAT": "%s"}, stdin=subprocess.DEVNULL)
+
+    def path_of(self, program: str) -> str:
+        return str(Path(shutil.which(program, path=self._env.get("PATH")) or program).absolute())
 
     def update(self, jobs: Sequence[str], **values: object) -> None:
         """Every job is tried, even if one is refused."""

@@ -16,7 +16,7 @@ from gpufleet.model.errors import InputError, suggest
 
 @dataclass
 class HandedBack:
-    """Slurm's job ids. Those `running` are left alone. `problems` says what is still held, and why."""
+    """Slurm's job ids. Those `running` go on, to their own limits. `problems` says what is still held, and why."""
 
     released: list[str] = field(default_factory=list)
     running: list[str] = field(default_factory=list)
@@ -62,7 +62,12 @@ def _hand_back(commands: Commands, job: Standing, result: HandedBack, dry_run: b
     elif job.mark and row.state == "COMPLETING" and row.priority == "0":
         result.problems.append(f"Job {row.id} is still stopping, and will then be held. Try again in a minute.")
     elif job.mark and row.state in ("RUNNING", "CONFIGURING", "SUSPENDED"):
-        result.running.append(row.id)
+        try:
+            if not dry_run:
+                holds.drop_deadline(commands, row, job.mark)
+            result.running.append(row.id)
+        except RefusedError as refusal:
+            result.problems.append(f"Job {row.id} still has the deadline of its rental ({refusal}).")
     elif job.delivery and row.held:
         result.problems.append(
             f"Job {row.id} was half delivered. The service will run it once; or else use `scontrol release {row.id}`, "

@@ -11,10 +11,12 @@ from contextlib import suppress
 
 from gpufleet.live.backend import Launch
 from gpufleet.live.errors import RefusedError
+from gpufleet.live.slurm import deadlines
 from gpufleet.live.slurm.commands import Commands
 from gpufleet.live.slurm.marks import Mark, Pin
 from gpufleet.live.slurm.needs import node_counts
 from gpufleet.live.slurm.queue import Row
+from gpufleet.live.slurm.site import Partition
 
 _CREDENTIAL_GAP = 1.1  # seconds: a node refuses a job that is started again in the second in which it was stopped
 
@@ -38,13 +40,14 @@ def pinned(row: Row, mark: Mark, launch: Launch) -> Mark:
     # The pin will set a limit, and none can be lifted, so one is chosen that lets the job run as it was placed.
     asked = mark.pin or Pin("", 0, row.partition, f"{least}-{max(most, len(launch.seats))}", row.required_nodes)
     ranks = ",".join(seat.node for seat in launch.seats)
-    return Mark(mark.others, asked._replace(ranks=ranks, run=int(row.restarts)))
+    pin = asked._replace(ranks=ranks, run=int(row.restarts))
+    return Mark(mark.others, deadlines.with_deadline(pin, row, launch.deadline))
 
 
-def release(commands: Commands, row: Row, mark: Mark, cloud_partition: str) -> None:
+def release(commands: Commands, row: Row, mark: Mark, cloud_partition: Partition | None) -> None:
     """Onto the nodes in the mark's pin, or else into the cloud's partition."""
     assert mark.pin
-    changes = {"Partition": cloud_partition} if cloud_partition else {"ReqNodeList": mark.pin.ranks}
+    changes = {"Partition": cloud_partition.name} if cloud_partition else {"ReqNodeList": mark.pin.ranks}
     if not cloud_partition:  # without a limit, Slurm would add nodes of its own choice if these were busy
         changes["NumNodes"] = "{0}-{0}".format(mark.pin.ranks.count(",") + 1)
     if int(row.restarts):  # Slurm would keep a requeued job waiting for two minutes
@@ -52,6 +55,8 @@ def release(commands: Commands, row: Row, mark: Mark, cloud_partition: str) -> N
         time.sleep(min(max(float(row.submitted) + _CREDENTIAL_GAP - time.time(), 0), _CREDENTIAL_GAP))
     commands.update([row.id], AdminComment=mark)
     commands.update([row.id], **changes)
+    if cloud_partition and mark.pin.deadline:
+        deadlines.enforce(commands, row, mark.pin, cloud_partition)
     commands.run("scontrol", "release", row.id)
 
 
@@ -64,15 +69,28 @@ def hold_again(commands: Commands, job: str) -> None:
         commands.run("scontrol", "hold", job)
 
 
+def requeue_timed_out(commands: Commands, job: str) -> None:
+    commands.run("scontrol", "requeuehold", job)
+    commands.run("scontrol", "hold", job)
+
+
 def unpin(commands: Commands, row: Row, mark: Mark) -> None:
     """Hold a pending job, and give it back what it asked for."""
     assert mark.pin
     commands.update([row.id], Priority=0)
     if row.partition != mark.pin.partition:
         commands.update([row.id], Partition=mark.pin.partition)
+    deadlines.lift(commands, row, mark.pin)
     if mark.pin.ranks:
         commands.update([row.id], ReqNodeList=mark.pin.nodes, NumNodes=mark.pin.counts)
     commands.update([row.id], AdminComment=mark._replace(pin=None))
+
+
+def drop_deadline(commands: Commands, row: Row, mark: Mark) -> None:
+    """Let a rented job run to its own limit. After a hand-back nobody would release it if it were requeued."""
+    if mark.pin and mark.pin.deadline:
+        deadlines.lift(commands, row, mark.pin)
+        commands.update([row.id], AdminComment=mark._replace(pin=mark.pin._replace(deadline=0, minutes=0)))
 
 
 def let_go(commands: Commands, row: Row, mark: Mark | None) -> None:

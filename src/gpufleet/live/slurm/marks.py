@@ -15,6 +15,7 @@ _DELIVERY = re.compile(r"gpufleet-delivery=([a-z0-9-]+) (.*)", re.DOTALL)
 _MARK = re.compile(
     r"(?P<others>.*?) ?gpufleet: managed"
     r"(?: ranks=(?P<ranks>\S*) run=(?P<run>\d+) asked=(?P<partition>\S*);(?P<counts>\d+-\d+);(?P<nodes>\S*))?"
+    r"(?: deadline=(?P<deadline>\d+);(?P<minutes>\d+))?"
     r"(?: why=(?P<why>.*))?",
     re.DOTALL,
 )
@@ -67,6 +68,8 @@ class Pin(NamedTuple):
     partition: str
     counts: str  # of nodes, as LEAST-MOST
     nodes: str
+    deadline: int = 0  # a Unix time, if it is rented and its time limit has been changed for that
+    minutes: int = 0  # its own time limit then, or 0 for none
 
 
 class Mark(NamedTuple):
@@ -80,13 +83,18 @@ class Mark(NamedTuple):
     def of(cls, admin_comment: str) -> Self | None:
         if "gpufleet: " not in admin_comment or not (match := _MARK.fullmatch(admin_comment)):
             return None
-        pin = match["run"] and Pin(match["ranks"], int(match["run"]), *match.group("partition", "counts", "nodes"))
-        return cls(match["others"], pin or None, match["why"] or "")
+        if not match["run"]:
+            return cls(match["others"], None, match["why"] or "")
+        run, deadline, minutes = (int(match[key] or 0) for key in ("run", "deadline", "minutes"))
+        pin = Pin(match["ranks"], run, match["partition"], match["counts"], match["nodes"], deadline, minutes)
+        return cls(match["others"], pin, match["why"] or "")
 
     def __str__(self) -> str:
         parts = [self.others, "gpufleet: managed"]
         if pin := self.pin:
             parts.append(f"ranks={pin.ranks} run={pin.run} asked={pin.partition};{pin.counts};{pin.nodes}")
+            if pin.deadline:
+                parts.append(f"deadline={pin.deadline};{pin.minutes}")
         if self.why:  # which may quote a user, and must not look like one of our keys to a job's script
             parts.append("why=" + " ".join(self.why.replace("=", " ").split())[:_LONGEST_WHY])
         return " ".join(filter(None, parts))

@@ -11,6 +11,7 @@ from gpufleet.live.backend import Ask, Submission
 from gpufleet.live.errors import ForbiddenError
 from gpufleet.live.slurm.asking import ask_of, demand_of, partition_for
 from gpufleet.live.slurm.commands import Batch, unix_user
+from gpufleet.live.slurm.deadlines import lead_of
 from gpufleet.live.slurm.marks import Delivery, Wishes
 from gpufleet.live.slurm.script import read_script
 from gpufleet.live.slurm.site import Site
@@ -74,12 +75,14 @@ def order_of(submission: Submission, site: Site, accounts: Grants) -> Order:
     options = ["--hold", "--ignore-pbs", *(f"--{option}={value}" for option, value in given.items() if value)]
     if script.requeue:  # which a site may have off by default
         options.append("--requeue")
+    if script.requeue and not script.open_mode and ("checkpointable" in wishes.words or site.clouds):
+        options.append("--open-mode=append")  # or the run after a stop would erase the output of those before
     priority = min(-script.nice, 0)  # a user can only lower it
     job = Job(
         "", 0.0, demand.request, team=account, name=name, priority=priority, time_limit=limit or script.time_limit
     )
     batch = Batch(user, folder, options, body.script, body.args, body.env)
-    return Order(ask_of(demand, wishes, job, script.requeue), batch, wishes)
+    return Order(ask_of(demand, wishes, job, site, script.requeue, lead_of(body.script)), batch, wishes)
 
 
 def _body_of(submission: Submission) -> _Body:

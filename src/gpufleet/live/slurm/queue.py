@@ -68,6 +68,10 @@ class Row(NamedTuple):
     def held(self) -> bool:
         return self.pending and self.priority == "0"
 
+    @property
+    def can_requeue(self) -> bool:
+        return self.requeue != "0" and self.batch != "0"
+
 
 # In the order of `Row`. These text fields have stayed the same while the JSON has changed with each release.
 _FIELDS = """

@@ -5,11 +5,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 
-from gpufleet.formats.slurm import parse_duration, time_limit
 from gpufleet.live.backend import Ask, JobReport, Phase, Seat
 from gpufleet.live.errors import RefusedError, UnreachableError
 from gpufleet.live.slurm.asking import Demand, ask_of, demand_of
 from gpufleet.live.slurm.commands import Commands
+from gpufleet.live.slurm.deadlines import own_limit
 from gpufleet.live.slurm.marks import Wishes
 from gpufleet.live.slurm.needs import Needs, needs_of
 from gpufleet.live.slurm.queue import Row
@@ -38,17 +38,18 @@ class Reporter:
         # A long queue has few kinds of job.
         self._demand_of = lru_cache(maxsize=4096)(partial(demand_of, site=site))
 
-    def report(self, job: Standing, managed: bool, excluded: str) -> JobReport:
+    def report(self, job: Standing, managed: bool, excluded: str, lead: int) -> JobReport:
         row, wishes = job.row, job.wishes or Wishes()
         try:
             needs = needs_of(row, excluded, job.mark.pin if job.mark else None)
             demand = self._demand_of(needs, Wishes(wishes.words))
         except ValueError as error:  # one odd job must not hide all the others
             needs, demand = Needs(), Demand(Request(0), frozenset(), frozenset(), f"what it asks for ({error})")
-        ask = ask_of(demand, wishes, _job_of(job, demand.request), requeue=can_requeue(row))
+        ask = ask_of(demand, wishes, _job_of(job, demand.request), self.site, row.can_requeue, lead)
         if row.pending:
             phase, note = self._waiting(job, demand, managed)
-            return JobReport(ask, phase, managed=managed, note=note)
+            left = _time(row.submitted) if row.restarts != "0" else None  # a requeue sets this anew
+            return JobReport(ask, phase, managed=managed, note=note, ended=left)
         started = _time(row.started) if row.nodes else None
         if ending := ENDINGS.get(row.state):
             return JobReport(ask, ending, (), managed, _outcome(row.state, row.exit_code), started, _time(row.ended))
@@ -93,10 +94,6 @@ class Reporter:
         return Phase.STARTING if booting else Phase.RUNNING
 
 
-def can_requeue(row: Row) -> bool:
-    return row.requeue != "0" and row.batch != "0"
-
-
 def report_forgotten(commands: Commands, name: str, receipt: Receipt) -> JobReport:
     """A job that ended, and left the queue, while we were not looking."""
     ask = Ask(Job(name, 0.0, Request(0), user=receipt.user))
@@ -119,7 +116,7 @@ def _job_of(job: Standing, request: Request) -> Job:
         team=row.account,
         name=row.name,
         priority=-int(row.nice or 0),  # Slurm lets only an administrator go below 0
-        time_limit=time_limit(parse_duration(row.time_limit)),
+        time_limit=own_limit(row, job.mark.pin if job.mark else None),
     )
 
 

@@ -62,6 +62,7 @@ class Script(NamedTuple):
     time_limit: float | None
     nice: int
     requeue: bool
+    open_mode: str
 
 
 class _Option(NamedTuple):
@@ -105,6 +106,7 @@ class _Options:
             time_limit=self._get("time", _time_limit, None),
             nice=self._get("nice", _whole, 0) if nice and nice.value else 100 * bool(nice),
             requeue=not requeue or requeue.name == "requeue",
+            open_mode=self._get("open-mode", str, ""),
         )
 
     def _needs(self) -> Needs:

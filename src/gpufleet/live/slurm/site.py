@@ -14,6 +14,8 @@ from gpufleet.model.fleet import Node
 
 Record = Mapping[str, str]
 
+LIMIT_CHECK_INTERVAL = 30  # seconds between the controller's looks at time limits
+
 _CLOSED = {
     *("DOWN", "DRAIN", "FAIL", "FUTURE", "UNKNOWN", "INVALID_REG", "NOT_RESPONDING", "BLOCKED"),
     *("MAINT", "MAINTENANCE", "RESERVED", "REBOOT_REQUESTED", "REBOOT_ISSUED", "POWER_DOWN", "POWERING_DOWN"),
@@ -39,6 +41,9 @@ class Partition(NamedTuple):
     memory_per_node: int = 0
     memory_per_cpu: int = 0
     memory_per_gpu: int = 0
+    enforces_limits: bool = True  # it does not with OverTimeLimit=UNLIMITED
+    overrun: int = 0  # the most seconds for which a job stays after its end time
+    boot_time: int = 0  # the most seconds that a node takes to power up
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,9 @@ class Site:
         """A job that lists several goes by the first, so that two clusters on one controller never both take it."""
         first = partitions.partition(",")[0]
         return first in self.owned or first in self.clouds.values()
+
+    def partition(self, name: str) -> Partition:
+        return self.layout.partitions.get(name) or Partition(name, frozenset())
 
     def members(self, partition: str) -> list[Machine]:
         """Slurm 22.05 hides cloud nodes that are off, unless it has `PrivateData=cloud`."""
@@ -125,6 +133,14 @@ def _partition(record: Record, config: Record) -> Partition:
     def memory(source: Record, key: str) -> int:
         return 0 if is_absent(text := source.get(key, "")) else parse_memory(text)
 
+    def setting(key: str) -> str:
+        """The partition's, or else the cluster's, without its unit."""
+        own = record.get(key, "NONE")
+        return (config.get(key, "0") if own in ("NONE", "GLOBAL") else own).partition(" ")[0]
+
+    def count(key: str) -> int:
+        return int(setting(key)) if setting(key).isdigit() else 0
+
     for_gpus = dict(re.findall(r"(\w+)=(\d+)", f"{config.get('JobDefaults', '')},{record.get('JobDefaults', '')}"))
     source = record if memory(record, "DefMemPerCPU") or memory(record, "DefMemPerNode") else config
     return Partition(
@@ -137,6 +153,9 @@ def _partition(record: Record, config: Record) -> Partition:
         memory_per_node=memory(source, "DefMemPerNode"),
         memory_per_cpu=memory(source, "DefMemPerCPU"),
         memory_per_gpu=memory(for_gpus, "DefMemPerGPU"),
+        enforces_limits=setting("OverTimeLimit") != "UNLIMITED",
+        overrun=LIMIT_CHECK_INTERVAL + count("OverTimeLimit") * 60 + count("KillWait"),
+        boot_time=count("ResumeTimeout"),
     )
 
 

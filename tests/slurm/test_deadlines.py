@@ -1,0 +1,117 @@
+"""Rented jobs against a real Slurm. While a test does not call the backend, the service is as good as down."""
+
+import time
+
+import pytest
+
+from gpufleet.live.backend import Launch, Phase
+from gpufleet.live.slurm import hand_back
+
+from support.slurm import ALICE, until
+from support.slurm_backend import CHECKPOINTING, OFFER, backend_for, launch, reaches, submission
+
+pytestmark = pytest.mark.live
+
+OVERRUN = 30 + 5  # the controller's interval, and the test cluster's KillWait
+
+
+@pytest.fixture
+def backend(slurm, tmp_path):
+    made = backend_for(slurm, tmp_path / "hpc")
+    made.look()
+    return made
+
+
+def rented(slurm, backend, *options, task="", seconds=3600, **how):
+    job = slurm.sbatch(*OFFER, "--gpus=1", *options, user=ALICE, **how) + task
+    reaches(backend, job, Phase.WAITING)
+    backend.start(Launch(job, (), "rented", deadline=time.time() + seconds))
+    reaches(backend, job, Phase.RUNNING)
+    return job
+
+
+def seconds_of(slurm, job, field):
+    return int(slurm.run("env", "SLURM_TIME_FORMAT=%s", "squeue", "-h", "-t", "all", "-j", job, "-O", field))
+
+
+def test_says_whether_a_job_can_restart_and_how_long_its_stop_takes(slurm, backend):
+    for option, restartable, grace in [
+        ("--time=5", True, 20 + OVERRUN),
+        ("--time=5 --no-requeue", False, 20 + OVERRUN),
+        ("--time=30 --signal=B:USR1@300", True, 300 + 30 + OVERRUN),
+    ]:
+        job = slurm.sbatch(*OFFER, script=f"#SBATCH --gpus=1 {option}\nsleep 600", user=ALICE)
+        for ask in (backend.read(submission(f"--gpus=1 {option}")), reaches(backend, job, Phase.WAITING).ask):
+            assert (ask.job.restartable, ask.job.grace) == (restartable, grace)
+
+
+def test_slurm_requeues_a_job_by_its_deadline_and_no_other_task_of_its_array(slurm, backend):
+    job = rented(slurm, backend, "--array=0-1", "--time=90", task="_1", script=CHECKPOINTING)
+    sibling = job.replace("_1", "_0")
+    backend.start(launch(sibling, gpu1=1))
+    deadline = time.time() + OVERRUN + 22
+    backend.extend(job, deadline)
+    until(lambda: slurm.field(job, "State") == "PENDING", "the deadline")
+    left = time.time()
+    assert left < deadline
+    assert slurm.written("place")
+    time.sleep(3)
+    slurm.run("scontrol", "release", job, user=ALICE, check=False)
+    assert slurm.field(job, "PriorityLong") == "0"
+
+    report = reaches(backend, job, Phase.WAITING)
+    assert report.ended == pytest.approx(left, abs=2.5)
+    assert [slurm.field(job, name) for name in ("TimeLimit", "Partition")] == ["1:30:00", "gpu"]
+    assert [slurm.field(sibling, name) for name in ("State", "RestartCnt")] == ["RUNNING", "0"]
+
+
+def test_a_job_that_timed_out_at_its_deadline_is_requeued_afterwards(slurm, backend):
+    job = rented(slurm, backend)
+    backend.extend(job, time.time() + OVERRUN + 4)
+    slurm.run("strigger", "--clear", f"--jobid={job}")
+    until(lambda: slurm.field(job, "State") == "TIMEOUT", "the time limit")
+    ended = seconds_of(slurm, job, "EndTime")
+    time.sleep(1.5)
+    report = backend.look().jobs[job]
+    assert (report.phase, report.ended, report.ask.job.time_limit) == (Phase.WAITING, ended, None)
+    assert slurm.field(job, "TimeLimit") == "UNLIMITED"
+
+
+def test_a_deadline_is_extended_as_far_as_the_jobs_own_limit_and_no_further(slurm, backend, tmp_path):
+    began = time.time()
+    job = rented(slurm, backend, "--time=180")
+    assert began + 3600 - OVERRUN - 1 <= seconds_of(slurm, job, "EndTime") <= time.time() + 3600 - OVERRUN
+    reborn = backend_for(slurm, tmp_path / "hpc")
+    assert reborn.look().jobs[job].ask.job.time_limit == 180 * 60
+    reborn.extend(job, int(began) + 7200)
+    assert seconds_of(slurm, job, "EndTime") == int(began) + 7200 - OVERRUN
+    assert len(slurm.run("strigger", "--get", "--noheader", f"--jobid={job}").splitlines()) == 1
+    reborn.look()
+    reborn.extend(job, began + 86_400)
+    assert seconds_of(slurm, job, "EndTime") == seconds_of(slurm, job, "StartTime") + 180 * 60
+    assert slurm.run("strigger", "--get", "--noheader", f"--jobid={job}") == ""
+    assert slurm.field(job, "RestartCnt") == "0"
+
+
+def test_a_job_that_is_stopped_or_handed_back_keeps_no_deadline(slurm, backend, tmp_path):
+    stopped, handed = (rented(slurm, backend, "--time=180") for _ in range(2))
+    backend.stop(stopped, "to come home")
+    reaches(backend, stopped, Phase.WAITING)
+    (tmp_path / "fleet.yaml").write_text(f"clusters: [{{name: hpc, backend: {{kind: slurm, conf: {slurm.conf}}}}}]")
+    assert hand_back(tmp_path / "fleet.yaml")["hpc"].running == [handed]
+    for job in (stopped, handed):
+        assert slurm.field(job, "TimeLimit") == "3:00:00"
+        assert slurm.run("strigger", "--get", "--noheader", f"--jobid={job}") == ""
+
+
+def test_a_submitted_job_that_is_stopped_keeps_the_output_of_its_earlier_runs(slurm, backend):
+    script, body = "echo run $SLURM_RESTART_COUNT; sleep 600", {"cwd": str(slurm.scratch)}
+    backend.deliver("job-a", submission("--gpus=1 -o out", script=script, body=body, checkpointable=True))
+    reaches(backend, "job-a", Phase.WAITING)
+    for said in ("run", "run 1"):
+        backend.start(launch("job-a", gpu1=1))
+        until(lambda said=said: f"{said}\n" in slurm.written("out"), "its output")
+        reaches(backend, "job-a", Phase.RUNNING)
+        backend.stop("job-a", "to move it")
+        reaches(backend, "job-a", Phase.WAITING)
+    assert "run\n" in slurm.written("out")
