@@ -12,7 +12,7 @@ from gpufleet.live.kubernetes.api import Api
 
 from support.kubernetes import job, node, own_path, pod
 from support.serving import saved, until
-from support.watching import placed, pods_of, reaches, told
+from support.watching import pods_of, reaches, told
 
 pytestmark = pytest.mark.live
 
@@ -133,7 +133,7 @@ def test_what_cannot_restart_rents_only_if_it_can_be_paid_for_to_its_end(kube, r
     rent()
     kube.create(pod("paid", 8, activeDeadlineSeconds=HOUR))
     until(lambda: len(kube.placed()) > 1)
-    assert placed(kube, "paid").keys() == {"first", "paid"}
+    assert kube.placed().keys() == {"first", "paid"}
     assert kube.pods()["paid"]["spec"]["activeDeadlineSeconds"] == HOUR
     told(kube, "bare", "too few GPUs")
 

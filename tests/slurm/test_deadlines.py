@@ -4,11 +4,14 @@ import time
 
 import pytest
 
+import gpufleet
 from gpufleet.live.backend import Launch, Phase
 from gpufleet.live.slurm import hand_back
 
+from support.serving import saved
 from support.slurm import ALICE, until
 from support.slurm_backend import CHECKPOINTING, OFFER, backend_for, launch, reaches, submission
+from support.watching import reaches as is_shown
 
 pytestmark = pytest.mark.live
 
@@ -43,6 +46,24 @@ def test_says_whether_a_job_can_restart_and_how_long_its_stop_takes(slurm, backe
         job = slurm.sbatch(*OFFER, script=f"#SBATCH --gpus=1 {option}\nsleep 600", user=ALICE)
         for ask in (backend.read(submission(f"--gpus=1 {option}")), reaches(backend, job, Phase.WAITING).ask):
             assert (ask.job.restartable, ask.job.grace) == (restartable, grace)
+
+
+def test_the_cap_holds_while_the_service_is_down_and_the_job_then_runs_at_home(slurm):
+    busy = slurm.sbatch("--nodes=3", "--gpus-per-node=8")
+    until(lambda: slurm.field(busy, "State") == "RUNNING", "the owned nodes to fill")
+    hpc = {"name": "hpc", "backend": {"kind": "slurm", "conf": str(slurm.conf), "interval": 0.5}}
+    sky = {"name": "sky", "price_per_gpu_hour": 3600, "backend": {"cluster": "hpc", "partition": "cloud"}}
+    fleet = saved({"clusters": [hpc], "clouds": [sky], "spending_cap": {"amount": 150, "lease": 60}})  # 1 a second
+    job, began = slurm.sbatch(*OFFER, "--gpus=1", user=ALICE), time.time()
+    with gpufleet.serve(fleet, "no-wait", port=0, rate_limit=1000):
+        assert is_shown(gpufleet.Client(), f"hpc/{job}", "running")["cluster"] == "sky"
+    until(lambda: slurm.field(job, "State") == "PENDING", "Slurm to requeue it", began + 150 - time.time())
+    slurm.run("scancel", busy)
+    with gpufleet.serve(fleet, "no-wait", port=0, rate_limit=1000):
+        until(lambda: slurm.field(job, "NodeList").startswith("gpu"), "it to run again")
+        view = is_shown(gpufleet.Client(), f"hpc/{job}", "running")
+    assert view["restarts"] == 1
+    assert 60 < view["cost"] <= 150
 
 
 def test_slurm_requeues_a_job_by_its_deadline_and_no_other_task_of_its_array(slurm, backend):
