@@ -12,7 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 import gpufleet
-from gpufleet import Client, ServiceError
+from gpufleet import Client, InputError, ServiceError
+from gpufleet.live.local.run import detached_keepers
 
 from support.build import command
 from support.serving import WAIT, until
@@ -130,6 +131,21 @@ def test_a_job_that_started_after_the_backup_is_found_running_and_not_cancelled(
         assert client.wait(second, 60)["phase"] == "succeeded"
         assert client.job(first)["phase"] == "held"
     assert runs() == ["second"]
+
+
+def test_the_service_does_not_start_beside_a_command_whose_folder_was_replaced():
+    with serve():
+        Client().backup("backup.db")
+        reaches(Client(), submit(WAIT), "running")
+    restore_on_a_new_machine()
+    try:
+        with pytest.raises(InputError, match="deleted or replaced"), serve():
+            pass
+    finally:
+        Path("go").touch()
+    until(lambda: not detached_keepers(Path("state")))
+    with serve():
+        assert Client().wait(submit("true"), 60)["phase"] == "succeeded"
 
 
 def exported(**options):

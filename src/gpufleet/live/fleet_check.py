@@ -12,7 +12,7 @@ from gpufleet.formats.backends.local import LocalSection
 from gpufleet.formats.backends.reach import LiveFleet, Reach
 from gpufleet.live.describe import listed
 from gpufleet.live.local.machine import Card, find_machine
-from gpufleet.live.local.run import Run
+from gpufleet.live.local.run import Run, detached_keepers
 from gpufleet.live.record import Record
 from gpufleet.model.errors import InputError
 
@@ -82,6 +82,11 @@ def _share_partitions(one: Reach, other: Reach) -> bool:
 
 def _lost_commands(folder: Path, cards: Mapping[str, Sequence[Card]]) -> Iterator[str]:
     """Running commands are found by their folders, since a restored database may not know them."""
+    if keepers := detached_keepers(folder):
+        yield (
+            f"Commands still run whose folders in {folder} were deleted or replaced, so their GPUs are not known. "
+            f"Wait for them to end, or stop them with: kill {' '.join(map(str, keepers))}"
+        )
     jobs: defaultdict[str, list[str]] = defaultdict(list)
     for run in (Run(pipe.parent) for pipe in folder.glob("*/*/*/control")):
         if run.alive():

@@ -21,6 +21,7 @@ from gpufleet.live import durable
 
 MARK = "GPUFLEET_RUN_MARK"
 """A variable with a random value that all of a run's processes inherit."""
+_KEEPER = "gpufleet.live.local.keeper"
 
 
 class Outcome(StrEnum):
@@ -78,7 +79,7 @@ class Run:
         pipe = os.open(self._pipe, os.O_RDWR)
         try:
             with (self.folder / "keeper.log").open("ab") as errors:
-                keeper = [sys.executable, "-P", "-m", "gpufleet.live.local.keeper", str(self.folder.absolute())]
+                keeper = [sys.executable, "-P", "-m", _KEEPER, str(self.folder.absolute())]
                 subprocess.run(keeper, stdin=pipe, stdout=errors, stderr=errors, start_new_session=True, check=True)
         finally:
             os.close(pipe)
@@ -139,6 +140,20 @@ class Run:
             os.write(pipe, message)
         os.close(pipe)
         return True
+
+
+def detached_keepers(state: Path) -> list[int]:
+    """The processes that keep runs whose folders, under `state`, were deleted or replaced by copies."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            words = process.cmdline()
+            if words[-2:-1] == [_KEEPER] and process.uids().effective == os.geteuid():
+                run = Run(Path(words[-1]).resolve())
+                # Its command line is read again, since it may just have ended.
+                if run.folder.parents[2] == state.resolve() and not run.alive() and process.cmdline():
+                    found.append(process.pid)
+    return found
 
 
 def _kill_marked(mark: str) -> bool:
