@@ -71,7 +71,7 @@ _SENTENCES = {
     Cause.OWN_GPU: "it shared a GPU, and another had come free",
     Cause.NODE_FAILED: "node {other} failed",
     Cause.INTERRUPTED: "{other} took its spot machines back",
-    Cause.LEASE_ENDED: "renting for longer would have passed the spending cap",
+    Cause.LEASE_ENDED: "its lease has ended, and could not be renewed under the spending cap",
     Cause.PROBE_ENDED: "it outlasted its trial run in the cloud",
     Cause.CHEAPER_TO_WAIT: "it had proved long enough to be worth waiting for owned GPUs",
     Cause.CAME_HOME: "owned GPUs had come free",
