@@ -16,7 +16,7 @@ from gpufleet.chip.gpu import PRESETS
 from gpufleet.chip.mechanisms import Mechanism, best_shares
 from gpufleet.chip.mig import speed_on
 from gpufleet.chip.partitioner import MaxSm
-from gpufleet.chip.running import Tenant
+from gpufleet.chip.running import SharingJob
 from gpufleet.chip.simulator import simulate
 from gpufleet.chip.slices import PROFILES
 from gpufleet.chip.steady import HANDOVER_SECONDS
@@ -184,7 +184,7 @@ def _workloads(data, gpu, family, mix):
 
 
 def _tenants(workloads):
-    return [Tenant(workload.name, workload, STEP) for workload in workloads]
+    return [SharingJob(workload.name, workload, STEP) for workload in workloads]
 
 
 def _with_links(name, scale):

@@ -35,7 +35,7 @@ def fleet_of(gpus):
     sizes = [len(each) for each in np.array_split(range(gpus // 8), CLUSTERS)]
     return Fleet(
         tuple(
-            Cluster(f"cluster-{number}", tuple(Node(f"n{index}", 8) for index in range(size)))
+            Cluster(f"cluster-{number}", tuple(Node.uniform(f"n{index}", 8) for index in range(size)))
             for number, size in enumerate(sizes)
         )
     )
@@ -76,10 +76,10 @@ def passes(data, pool, waiting=10_000, wanted=20_000):
     seconds = []
 
     def time_steps(scheduler):
-        step, queue = scheduler.step, next(iter(scheduler.state.catalog.queue_of.values()))
+        step, queue = scheduler.step, scheduler.queues.of_cluster(scheduler.state.ledger.nodes[0].cluster)
 
         def timed(now, events):
-            backlog, began = sum(len(line.keys) for line in queue.lines), time.process_time()
+            backlog, began = sum(len(each.keys) for each in queue.classes), time.process_time()
             decisions = step(now, events)
             if backlog >= waiting:
                 seconds.append(time.process_time() - began)

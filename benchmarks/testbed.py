@@ -22,8 +22,8 @@ import numpy as np
 import gpufleet
 from benchmarks.output import MISSES, table, target
 from gpufleet.fabric.contention import crowding, flows_of
+from gpufleet.fabric.links import Links
 from gpufleet.formats.routes.addresses import MadeUpAddresses
-from gpufleet.model.links import Links
 from gpufleet.model.wiring import Routed, Wiring
 from gpufleet.replay.network import crossings
 from gpufleet.study.routes import routes
@@ -386,7 +386,7 @@ class Bed:
         return outcomes
 
     def _predicted(self, paths):
-        links = Links(self._cluster, self._fabric)
+        links = Links(self._fabric)
         flows = {job: flows_of(self._fabric, its.leaves, its.traffic, paths[job]) for job, its in self.jobs.items()}
         for job, its in flows.items():
             links.post(Wiring(Routed.PINNED, self.jobs[job].leaves, its, sends=True), 1, for_real=False)

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from benchmarks.subnet_program import has_subnet
 from gpufleet.fabric.colouring import colours_of
 from gpufleet.fabric.contention import crowding, flows_of, speed
+from gpufleet.fabric.links import Links
 from gpufleet.fabric.routing import Router
 from gpufleet.fabric.subnet import find_subnet, joined_uplinks, spine_masks
 from gpufleet.fabric.traffic import MOST_FLOWS, traffic_of
 from gpufleet.model.job import COLLECTIVES
-from gpufleet.model.links import Links
 
 from support.build import fleet_of
 
@@ -27,7 +27,7 @@ layouts = st.lists(st.tuples(st.integers(0, 3), st.sampled_from([8, 8, 4, 3, 1])
 def router(collective, layout, spines, **fabric):
     leaves = 1 + max(leaf for leaf, _ in layout)
     (cluster,) = fleet_of([8] * leaves, fabric={"nodes_per_leaf": 1, "spines": spines, **fabric}).clusters
-    return Router(Links(cluster, cluster.fabric), tuple(range(leaves)), traffic_of(collective, tuple(layout)))
+    return Router(Links(cluster.fabric), tuple(range(leaves)), traffic_of(collective, tuple(layout)))
 
 
 def crowded(routes, paths):

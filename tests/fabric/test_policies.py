@@ -11,6 +11,7 @@ from gpufleet.model.fleet import Cluster, Fabric, Fleet, Node
 from gpufleet.model.job import COLLECTIVES
 from gpufleet.model.reason import Cause
 from gpufleet.replay.network import crossings
+from gpufleet.scheduler.features.link_speeds import LinkSpeeds
 
 from support.build import column, fleet_of, trace_of, write
 from support.invariants import check_run
@@ -53,7 +54,7 @@ def test_isolation_holds_for_every_size_of_job(policy, collective):
 
 @given(st.sampled_from(["vclos", "ocs-vclos"]), fabrics(10), st.randoms(use_true_random=True))
 def test_isolation_holds_on_any_fabric(policy, fabric, random):
-    nodes = tuple(Node(f"n{index}", random.choice([4, 4, 2, 8])) for index in range(10))
+    nodes = tuple(Node.uniform(f"n{index}", random.choice([4, 4, 2, 8])) for index in range(10))
     jobs = [
         (f"j{n}", 10 * n, random.randint(1, 300), gpus, {"collective": random.choice(COLLECTIVES), "workers": workers})
         for n in range(20)
@@ -83,8 +84,9 @@ def test_only_jobs_on_changed_links_are_looked_at():
     for name in "ab":
         world.submit(name, 16, comm_share=0.5)
     world.step()
-    world.state.ledger.release(world.state.entries["a"].placement)
-    assert [entry.job.id for entry, _ in world.state.speeds.changes()] == ["a"]
+    world.state.ledger.release(world.state.entries["a"].allocation)
+    links = world.state.ledger.clusters["n"].links
+    assert [entry.job.id for entry in world.state.find(LinkSpeeds).senders_on(links, links.touched)] == ["a"]
 
 
 def test_vclos_waits_for_links_and_says_so_where_ocs_patches_them():

@@ -3,7 +3,7 @@ from hypothesis import given
 
 from gpufleet import InputError, read_fleet, simulate
 from gpufleet.formats.fleet import fleet_as_yaml
-from gpufleet.model.fleet import Node, Team
+from gpufleet.model.fleet import Node, Queue
 from gpufleet.model.units import CPU, GIB, GPU
 
 from support.build import fleet_of, trace_of, write
@@ -24,8 +24,8 @@ def test_a_fleet_file():
     """
     fleet = read_fleet(write("f.yaml", text))
     assert [node.name for node in fleet.nodes] == ["007-0", "007-1", "gpu09", "gpu10", "007-4"]
-    assert fleet.nodes[-1] == Node("007-4", 8, "4090", CPU // 2, 2048 * GIB)
-    assert fleet.teams == (Team("no", 8 * GPU, 12_500),)
+    assert fleet.nodes[-1] == Node.uniform("007-4", 8, "4090", CPU // 2, 2048 * GIB)
+    assert fleet.queues == (Queue("no", 8 * GPU, 12_500),)
 
 
 @given(fleets() | hybrids())

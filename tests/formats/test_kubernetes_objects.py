@@ -41,7 +41,7 @@ def test_an_init_container_counts_with_the_sidecars_before_it():
 def test_a_limit_stands_in_for_a_missing_request():
     resources = {"limits": {"nvidia.com/gpu": "2", "memory": "8Gi"}, "requests": {"memory": "1Gi"}}
     spec = {"containers": [{"resources": resources}], "nodeSelector": {"nvidia.com/gpu.product": "H100"}}
-    assert kubernetes.pod_request({"spec": spec}) == Request(2000, 0, GIB, workers=1, gpu_types=("H100",))
+    assert kubernetes.pod_request({"spec": spec}) == Request.simple(2000, 0, GIB, workers=1, gpu_types=("H100",))
 
 
 def test_affinity_names_types_only_if_every_term_does():
@@ -78,5 +78,5 @@ def test_time_sliced_replicas_are_not_cards():
         "metadata": {"name": "n", "labels": {"nvidia.com/gpu.product": "T4", "nvidia.com/gpu.replicas": "4"}},
         "status": {"allocatable": {"nvidia.com/gpu": "8", "cpu": "7500m", "memory": "1Gi"}},
     }
-    assert kubernetes.node_from_object(node) == Node("n", 8, "T4", 7500, GIB)
+    assert kubernetes.node_from_object(node) == Node.uniform("n", 8, "T4", 7500, GIB)
     assert kubernetes.cards_of(node) == 2

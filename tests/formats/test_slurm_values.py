@@ -60,8 +60,8 @@ def test_records_on_one_line_or_many():
     )
     first, second = slurm.parse_records(text, "NodeName")
     assert (first["OS"], first["CfgTRES"], first["AllocTRES"]) == ("Linux 6.1 #1 SMP", "cpu=64,mem=2G", "")
-    assert slurm.node_from_record(first) == Node("gpu1", 8, "h100", 62_000, GIB)
-    assert slurm.node_from_record(second) == Node("login", 0, "", 4000, UNLIMITED)
+    assert slurm.node_from_record(first) == Node.uniform("gpu1", 8, "h100", 62_000, GIB)
+    assert slurm.node_from_record(second) == Node.uniform("login", 0, "", 4000, UNLIMITED)
 
 
 def test_host_lists_expand_within_a_limit():

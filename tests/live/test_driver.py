@@ -10,6 +10,7 @@ from gpufleet.live.errors import UnavailableError
 from gpufleet.live.journal import Journal
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.fleet import Node
+from gpufleet.model.job import Request
 from gpufleet.model.units import DAY, GPU
 from gpufleet.service.access import Access
 
@@ -153,11 +154,11 @@ def test_nodes_come_go_and_shrink():
     a.add("wide", 16)
     bench = Bench(a).settle()
     assert "can never fit" in a.told["wide"]
-    a.nodes["n0"] = NodeReport(Node("n0", 6))
+    a.nodes["n0"] = NodeReport(Node.uniform("n0", 6))
     a.add("small", 1)
     bench.settle().settle(2)
     assert a.where("small") == ""
-    a.nodes |= {name: NodeReport(Node(name, 8)) for name in ("n1", "n2", "n3")}
+    a.nodes |= {name: NodeReport(Node.uniform(name, 8)) for name in ("n1", "n2", "n3")}
     bench.settle(2)
     assert {*a.where("wide").split(), a.where("small")} == {"n1", "n2", "n3"}
     a.finish("big")
@@ -169,10 +170,12 @@ def test_nodes_come_go_and_shrink():
 
 def test_overhead_keeps_a_job_off_a_node_until_it_is_gone():
     a = Memory("a", [])
-    a.nodes["n0"] = NodeReport(Node("n0", 8, cpus=4000), overhead_cpus=3000)
+    a.nodes["n0"] = NodeReport(Node.uniform("n0", 8, cpus=4000), overhead_cpus=3000)
     a.add("job", 1)
     job = a.jobs["job"].ask.job
-    a.jobs["job"].ask = a.jobs["job"].ask._replace(job=replace(job, request=job.request._replace(cpus=2000)))
+    a.jobs["job"].ask = a.jobs["job"].ask._replace(
+        job=replace(job, request=Request.simple(job.request.gpus, cpus=2000))
+    )
     bench = Bench(a).settle()
     assert bench.view("a/job").cause == "cpu-or-memory"
     a.nodes["n0"] = replace(a.nodes["n0"], overhead_cpus=2000)
@@ -269,7 +272,7 @@ def test_what_was_learned_survives_a_restart_and_a_new_node():
         a.finish(f"j{number}")
         bench.settle(500)
     probe = replace(a.jobs["j0"].ask.job, id="probe")
-    a.nodes["n1"] = NodeReport(Node("n1", 8))
+    a.nodes["n1"] = NodeReport(Node.uniform("n1", 8))
     learned = bench.settle(2).state.estimator.forecast(probe).remaining(0)
     assert learned == pytest.approx(500, rel=0.3)
     bench.restart()

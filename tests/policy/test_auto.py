@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from gpufleet import simulate
@@ -42,7 +44,7 @@ def test_a_long_job_joins_other_long_jobs_and_a_short_one_does_not(duration, nod
 
 def test_small_jobs_keep_off_the_only_cluster_that_fits_large_gangs():
     world = World(nodes={"large": [8] * 4, "small": [8]}, policy="auto")
-    world.state.foretell([Request(GPU)] * 9 + [Request(32 * GPU)])
+    world.scheduler.fix_demand(Counter([Request.simple(GPU)] * 9 + [Request.simple(32 * GPU)]))
     world.running(a=(7, "large0"))
     world.submit("one", gpus=1)
     world.submit("tied", gpus=1, clusters=["large"])
@@ -51,7 +53,7 @@ def test_small_jobs_keep_off_the_only_cluster_that_fits_large_gangs():
 
 def test_cpus_are_not_taken_from_gpus_that_would_be_stranded():
     world = World(nodes=[8, 8], policy="auto", cpus=64 * CPU)
-    world.state.foretell([Request(GPU, 8 * CPU)])
+    world.scheduler.fix_demand(Counter([Request.simple(GPU, 8 * CPU)]))
     world.running(lean=(6, "n1"), cpus=6)
     world.submit("cpu-only", gpus=0, cpus=40)
     assert world.step() == [Start("cpu-only", on="n1")]
@@ -59,7 +61,7 @@ def test_cpus_are_not_taken_from_gpus_that_would_be_stranded():
 
 def test_a_share_goes_where_what_remains_can_still_be_filled():
     world = World(nodes=[1, 1], policy="auto")
-    world.state.foretell([Request(300), Request(400)])
+    world.scheduler.fix_demand(Counter([Request.simple(300), Request.simple(400)]))
     world.running(a=(0.5, "n0"), b=(0.3, "n1"))
     world.submit("new", gpus=0.3)
     assert world.step() == [Start("new", on="n1")]  # leaving 0.4, where the tighter GPU would leave a useless 0.2

@@ -1,17 +1,19 @@
 """Each published method does what its description says."""
 
+from collections import Counter
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufleet import simulate
+from gpufleet.ledger.ledger import Ledger
 from gpufleet.model.job import Request
-from gpufleet.model.ledger import Ledger
 from gpufleet.model.reason import Cause
 from gpufleet.model.units import CPU, DAY, GPU, HOUR, UNLIMITED
-from gpufleet.policy.demand import Fragmentation, Kind, Leftover
+from gpufleet.policy.fragmentation import Fragmentation, FreeResources, NodeType
 from gpufleet.policy.methods.defrags import space_time_score
-from gpufleet.policy.shape import Shape
+from gpufleet.scheduler.jobs.shape import JobShape
 
 from support.build import column, fleet_of, trace_of
 from support.world import Move, Start, World
@@ -91,34 +93,36 @@ def test_scenario_4_backfill_never_delays_a_reservation_when_jobs_keep_to_their_
 
 def unusable(mix, left):
     ledger = Ledger(fleet_of([8]))
-    return Fragmentation({Shape(request, ledger): share for request, share in mix.items()})(left)
+    return Fragmentation({JobShape(request, ledger): share for request, share in mix.items()})(left)
 
 
 def test_mcg_fragmentation_worked_by_hand():
-    mix = {Request(1 * GPU): 0.5, Request(2 * GPU): 0.25, Request(4 * GPU): 0.25}
-    values = [unusable(mix, Leftover(Kind(8, ""), free, (), UNLIMITED, UNLIMITED)) for free in range(5)]
+    mix = {Request.simple(1 * GPU): 0.5, Request.simple(2 * GPU): 0.25, Request.simple(4 * GPU): 0.25}
+    values = [unusable(mix, FreeResources(NodeType(8, ""), free, (), UNLIMITED, UNLIMITED)) for free in range(5)]
     assert values == [0, 0.5, 0.5, 0.75, 0]
 
 
 @pytest.mark.parametrize(
     ("asked", "expected"),
     [
-        (Request(500), 0.3),  # only the part that is too small
-        (Request(GPU), 0.9),
-        (Request(2 * GPU), 1.9),  # it does not fit, so everything
-        (Request(500, cpus=5 * CPU), 1.9),
-        (Request(500, gpu_types=("other",)), 1.9),
-        (Request(0, cpus=CPU), 1.9),
+        (Request.simple(500), 0.3),  # only the part that is too small
+        (Request.simple(GPU), 0.9),
+        (Request.simple(2 * GPU), 1.9),  # it does not fit, so everything
+        (Request.simple(500, cpus=5 * CPU), 1.9),
+        (Request.simple(500, gpu_types=("other",)), 1.9),
+        (Request.simple(0, cpus=CPU), 1.9),
     ],
 )
 def test_fgd_fragmentation_worked_by_hand(asked, expected):
-    assert unusable({asked: 1.0}, Leftover(Kind(8, "T4"), 1, (300, 600), 4 * CPU, UNLIMITED)) == pytest.approx(expected)
+    assert unusable({asked: 1.0}, FreeResources(NodeType(8, "T4"), 1, (300, 600), 4 * CPU, UNLIMITED)) == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.parametrize(("queue_weight", "node"), [(1.0, "n1"), (0.0, "n0")])
 def test_mcg_keeps_room_for_the_jobs_that_are_waiting(queue_weight, node):
     world = World(nodes=[4, 5], policy="mcg", settings={"place.queue_weight": queue_weight, "walk": "in-order"})
-    world.state.foretell([Request(GPU)])
+    world.scheduler.fix_demand(Counter([Request.simple(GPU)]))
     world.submit("new", gpus=1)
     world.submit("four", gpus=4)
     assert world.step()[0] == Start("new", on=node)
@@ -160,7 +164,7 @@ def test_stbf_prefers_a_node_whose_jobs_end_at_the_same_time_to_a_tighter_one():
     world.submit("new", gpus=2, duration=1000)
     assert world.step() == [Start("new", on="n1")]
     new, tight = world.state.entries["new"], world.state.ledger.nodes[0]
-    assert space_time_score(world.state, new, tight, new.shape.piece(2)) == pytest.approx(0 / 8 + 900 / 1000)
+    assert space_time_score(world.state, new, tight, new.shape.largest.part(2)) == pytest.approx(0 / 8 + 900 / 1000)
 
 
 def test_defrags_empties_a_node_after_a_job_ends_but_moves_only_checkpointable_jobs():

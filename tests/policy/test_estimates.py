@@ -9,7 +9,7 @@ from gpufleet.model.units import DAY, GPU, HOUR
 
 
 def job(job_id="new", gpus=1, **labels):
-    return Job(job_id, 0.0, Request(gpus * GPU), **labels)
+    return Job(job_id, 0.0, Request.simple(gpus * GPU), **labels)
 
 
 def taught(*histories):

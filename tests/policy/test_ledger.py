@@ -2,24 +2,30 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufleet.model.ledger import Ledger
-from gpufleet.model.placement import Piece, Slot
+from gpufleet.ledger.ledger import Ledger
+from gpufleet.model.allocation import Allocation, TaskAllocation, TaskRequest
 from gpufleet.model.units import CPU, GPU
 
 from support.build import fleet_of
 from support.invariants import check_ledger, snapshot
 from support.strategies import fleets
 
-PIECES = [Piece(1, GPU, 0, 0), Piece(4, GPU, CPU, 5), Piece(1, 300, CPU, 0), Piece(1, 700, 0, 0), Piece(0, GPU, CPU, 9)]
+TASKS = [
+    TaskRequest(1, GPU, 0, 0),
+    TaskRequest(4, GPU, CPU, 5),
+    TaskRequest(1, 300, CPU, 0),
+    TaskRequest(1, 700, 0, 0),
+    TaskRequest(0, GPU, CPU, 9),
+]
 
 
 def shuffle_bookings(ledger, held, random, steps):
     for step in range(steps):
-        node, piece = random.choice(ledger.nodes), random.choice(PIECES)
+        node, task = random.choice(ledger.nodes), random.choice(TASKS)
         if held and random.random() < 0.4:
             ledger.release(held.pop(random.randrange(len(held))))
-        elif node.fits(piece):
-            held.append((node.slot_for(f"job{step}", piece),))
+        elif node.fits(task):
+            held.append(Allocation((node.allocate(f"job{step}", task),)))
             ledger.book(held[-1])
         check_ledger(ledger)
 
@@ -28,7 +34,7 @@ def shuffle_bookings(ledger, held, random, steps):
 def test_scenario_8_an_abandoned_trial_leaves_the_ledger_exactly_as_before(fleet, random):
     ledger, held = Ledger(fleet), []
     shuffle_bookings(ledger, held, random, 25)
-    ledger.set_up(0, up=random.random() < 0.5)
+    ledger.set_up(ledger.nodes[0], up=random.random() < 0.5)
     before = snapshot(ledger)
     with ledger.trial():
         shuffle_bookings(ledger, held, random, 10)
@@ -46,7 +52,7 @@ def test_a_trial_that_raises_is_undone_too():
 
     def fail_midway():
         with ledger.trial():
-            ledger.book((ledger.nodes[0].slot_for("a", PIECES[0]),))
+            ledger.book(Allocation((ledger.nodes[0].allocate("a", TASKS[0]),)))
             raise KeyError
 
     with pytest.raises(KeyError):
@@ -56,11 +62,11 @@ def test_a_trial_that_raises_is_undone_too():
 
 def test_usage_above_capacity_is_held_and_a_gpu_is_idle_only_once_everyone_has_left():
     ledger = Ledger(fleet_of([1], cpus=4 * CPU))
-    first, second = ((Slot(name, 0, (0,), GPU, 3 * CPU, 0),) for name in "ab")
+    first, second = (Allocation((TaskAllocation(name, 0, (0,), GPU, 3 * CPU, 0),)) for name in "ab")
     ledger.book(first)
     ledger.book(second)
     assert (ledger.nodes[0].used, ledger.nodes[0].cpus) == ([2 * GPU], -2 * CPU)
     ledger.release(first)
-    assert not ledger.nodes[0].fits(Piece(1, 1, 0, 0))
+    assert not ledger.nodes[0].fits(TaskRequest(1, 1, 0, 0))
     ledger.release(second)
-    assert ledger.nodes[0].fits(Piece(1, GPU, 4 * CPU, 0))
+    assert ledger.nodes[0].fits(TaskRequest(1, GPU, 4 * CPU, 0))

@@ -8,7 +8,7 @@ from gpufleet import simulate
 from gpufleet.model.fleet import Cluster, Fleet, Node
 from gpufleet.model.reason import Cause
 from gpufleet.model.units import CPU, GIB, HOUR
-from gpufleet.policy.explain import expected_starts, explain
+from gpufleet.scheduler.forecast import Snapshot, expected_starts
 
 from support.build import column, trace_of
 from support.world import Move, Start, Stop, World
@@ -44,7 +44,7 @@ def test_a_gang_fills_the_largest_nodes_and_puts_the_rest_on_one(nodes, asked, w
     ],
 )
 def test_a_job_that_can_never_fit_gets_its_reason_and_blocks_nobody(asked, reason):
-    fleet = Fleet((Cluster("c", tuple(Node(name, 8, "H100", 8 * CPU, 64 * GIB) for name in "ab")),))
+    fleet = Fleet((Cluster("c", tuple(Node.uniform(name, 8, "H100", 8 * CPU, 64 * GIB) for name in "ab")),))
     jobs = [{"job_id": "never", "submit_time": 0, "duration": 5, **asked}, ("next", 0, 5, 16, {"gpu_type": "h100"})]
     run = simulate(trace_of(jobs), fleet, "fifo")
     assert column(run, "reason") == {"never": f"can never fit: {reason}", "next": ""}
@@ -115,9 +115,8 @@ def test_expected_starts_follow_the_policy_and_asking_changes_nothing():
     world.submit("short", gpus=8, duration=HOUR)
     world.step()
     before = pickle.dumps(world.scheduler)
-    assert expected_starts(world.scheduler) == {"short": HOUR, "long": 2 * HOUR}
-    found = explain(world.scheduler, "long")
-    assert (found.reason.cause, found.ahead, found.expected_start) == (Cause.CAPACITY, ["short"], 2 * HOUR)
+    assert expected_starts(Snapshot(world.scheduler, world.now)) == {"short": HOUR, "long": 2 * HOUR}
+    assert (world.cause("long"), world.scheduler.jobs_ahead("long")) == (Cause.CAPACITY, ["short"])
     assert pickle.dumps(world.scheduler) == before
 
 
@@ -126,4 +125,4 @@ def test_no_start_is_expected_while_the_only_node_is_down():
     world.set_node("n0", up=False)
     world.submit("job", gpus=1)
     world.step()
-    assert explain(world.scheduler, "job").expected_start is None
+    assert expected_starts(Snapshot(world.scheduler, world.now)) == {}

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from gpufleet import simulate
-from gpufleet.model.fleet import Team
+from gpufleet.model.fleet import Queue
 from gpufleet.model.reason import Cause
 from gpufleet.model.units import CPU, DAY, GPU, HOUR
 from gpufleet.policy.presets import PRESETS
@@ -53,12 +53,12 @@ def test_scenario_2_nobody_is_stopped_in_vain_and_a_later_job_is_not_held_up(pol
 
 @pytest.mark.parametrize("policy", ["fifo", "auto"])
 def test_scenario_3_a_job_that_waits_for_fragmentation_uses_no_quota(policy):
-    world = World(nodes=[8, 8], policy=policy, teams=[Team("red", quota=16 * GPU, limit=16 * GPU)])
+    world = World(nodes=[8, 8], policy=policy, teams=[Queue("red", quota=16 * GPU, limit=16 * GPU)])
     world.running(a=(4, "n0"), b=(4, "n1"), team="red")
     world.submit("big", gpus=8, team="red")
     assert world.step() == []
     assert str(world.scheduler.reason("big")) == "fragmentation: it needs 8 GPUs and 8 are free, but not together"
-    assert world.state.quotas.held["red"] == 8 * GPU
+    assert world.state.ledger.quotas.held["red"] == 8 * GPU
 
 
 @pytest.mark.parametrize("checkpointable", ["all", "none"])

@@ -3,14 +3,14 @@
 import pytest
 
 from gpufleet import simulate
-from gpufleet.model.fleet import Team
+from gpufleet.model.fleet import Queue
 from gpufleet.model.reason import Cause
 from gpufleet.model.units import DAY, GPU
 
 from support.build import column, fleet_of, trace_of
 from support.world import Reject, Start, Stop, World
 
-HALVES = [Team("red", quota=8 * GPU), Team("blue", quota=8 * GPU)]
+HALVES = [Queue("red", quota=8 * GPU), Queue("blue", quota=8 * GPU)]
 STOPPING = [("auto", {}), ("tiresias", {}), ("fifo", {"room": "outranked"})]
 
 
@@ -70,7 +70,7 @@ def test_a_team_within_its_quota_goes_before_a_borrower(policy):
 
 @pytest.mark.parametrize("policy", ["fifo", "mcg", "auto"])
 def test_a_team_at_its_limit_waits_and_holds_up_nobody(policy):
-    world = World(nodes=[8, 8], policy=policy, teams=[Team("red", limit=4 * GPU)])
+    world = World(nodes=[8, 8], policy=policy, teams=[Queue("red", limit=4 * GPU)])
     world.running(a=(4, "n0"), team="red")
     world.submit("never", gpus=5, team="red")
     world.submit("more", gpus=1, team="red")
@@ -83,7 +83,7 @@ def test_a_team_at_its_limit_waits_and_holds_up_nobody(policy):
 
 
 def test_what_a_team_gives_back_in_one_cluster_starts_its_job_in_another():
-    fleet = fleet_of({"east": [8], "west": [8]}, [Team("red", limit=8 * GPU)])
+    fleet = fleet_of({"east": [8], "west": [8]}, [Queue("red", limit=8 * GPU)])
     trace = trace_of([(name, 0, 100, 8, {"cluster": name, "team": "red"}) for name in ("east", "west")])
     assert column(simulate(trace, fleet, "fifo", routing="home"), "start_time") == {"east": 0, "west": 100}
 
@@ -91,7 +91,7 @@ def test_what_a_team_gives_back_in_one_cluster_starts_its_job_in_another():
 @pytest.mark.parametrize("policy", ["fifo", "mcg", "auto"])
 def test_fair_share_divides_a_busy_fleet_by_weight(policy):
     jobs = [(f"{team}{i}", 0, 1800, 1, {"team": team}) for team in ("red", "blue") for i in range(1200)]
-    fleet = fleet_of([8], [Team("red", weight=1), Team("blue", weight=3)])
+    fleet = fleet_of([8], [Queue("red", weight=1), Queue("blue", weight=3)])
     run = simulate(trace_of(jobs), fleet, policy, settings={"share": "recent-use"})
     early = run.jobs.filter(run.jobs["start_time"] < 3 * DAY)
     assert (early["team"] == "blue").mean() == pytest.approx(0.75, abs=0.05)

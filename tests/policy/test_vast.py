@@ -4,8 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufleet import simulate
+from gpufleet.model.allocation import TaskRequest
+from gpufleet.model.job import Request
 from gpufleet.model.units import DAY
-from gpufleet.policy.shortlist import shortlist
+from gpufleet.scheduler.placement.diagnose import probe_for
+from gpufleet.scheduler.preemption.shortlist import shortlist
 
 from support.build import column, fleet_of, trace_of
 from support.world import Move, Start, Stop, World
@@ -22,9 +25,9 @@ def test_the_shortlist_is_the_emptiest_nodes(idle, turn):
     world = World(nodes=[8] * NODES, policy="fifo")
     for number in range(NODES):
         node = world.state.ledger.nodes[number]
-        world.state.ledger.set_up(number, number % 29 == 0)
-        world.state.ledger.book((node.slot_for("x", (8 - idle[number // 29], 1000, 0, 0)),))
-    entry = world.state.admit(job := world._job("gang", 16, 0.0), world.state.catalog.line_for(job))
+        world.state.ledger.set_up(node, number % 29 == 0)
+        world.state.ledger.post((node.allocate("x", TaskRequest(8 - idle[number // 29], 1000, 0, 0)),), 1)
+    entry = probe_for(Request.simple(16_000), world.state.ledger)
     ((cluster, nodes),) = shortlist(entry, turn).items()
     assert sorted(node.idle for node in cluster.members(nodes)) == sorted(idle)[-6:]
 

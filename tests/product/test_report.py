@@ -4,7 +4,7 @@ from pathlib import Path
 
 import gpufleet
 from gpufleet.model.cloud import Cloud
-from gpufleet.model.fleet import Team
+from gpufleet.model.fleet import Queue
 from gpufleet.report.verdict import verdict
 
 from support.build import fleet_of, trace_of, write
@@ -44,7 +44,7 @@ def test_users_text_stays_text(visit):
 
 def test_each_teams_share_quota_and_delay(visit):
     jobs = [("a", 0, 100, 6, {"team": "red"}), ("b", 0, 100, 4, {"team": "blue"}), ("end", 400, 0, 0, {"team": "red"})]
-    gpufleet.simulate(trace_of(jobs), fleet_of([8], [Team("red", quota=6000)]), "fifo", out="out")
+    gpufleet.simulate(trace_of(jobs), fleet_of([8], [Queue("red", quota=6000)]), "fifo", out="out")
     rows = visit("out/report.html").locator(".groups tr").all_inner_texts()[1:]
     assert rows == ["red\t2\t18.8%\t75.0%\t0 s\t0 s", "blue\t1\t12.5%\tnone\t100 s\t100 s"]
 

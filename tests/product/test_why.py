@@ -80,8 +80,8 @@ def test_any_saved_run_can_be_rewound_and_explained(fleet, jobs):
     simulate(trace_of(jobs), fleet, node_mtbf=30_000, out="out", report=False)
     run = read_run("out")
     for job, time in run.waits.select("job_id", "start_time").head(3).iter_rows():
-        state = rewind(run, time).state
-        check_state(state)
+        scheduler = rewind(run, time)
+        check_state(scheduler)
         running = run.allocations.filter(pl.col("start_time") <= time, pl.col("end_time") > time)["job_id"]
-        assert all(state.entries[name].placement for name in running)
+        assert all(scheduler.state.entries[name].allocation.tasks for name in running)
         assert any(step["event"] == "waited" for step in why(job, run)["story"])

@@ -1,5 +1,6 @@
 """What must hold for every preset, on random fleets and traces."""
 
+import copy
 import pickle
 from unittest.mock import patch
 
@@ -10,10 +11,11 @@ from hypothesis import strategies as st
 
 from gpufleet import simulate
 from gpufleet.model.decisions import Burst
-from gpufleet.policy.gang import fit_gang
-from gpufleet.policy.methods.plain import Tightest
 from gpufleet.policy.presets import PRESETS
-from gpufleet.policy.scheduler import Scheduler
+from gpufleet.scheduler.placement.gang import fit_gang
+from gpufleet.scheduler.placement.stages import Tightest
+from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.stages import Reserve
 
 from support.build import trace_of
 from support.invariants import check_run, check_state
@@ -38,11 +40,10 @@ def replay(jobs, fleet, policy, watch=None, **chosen):
 def replay_with_checks(jobs, fleet, policy, **chosen):
     def checked(scheduler, now, events):
         decisions, state = step(scheduler, now, events), scheduler.state
-        check_state(state)
+        check_state(scheduler)
         for entry in (state.entries[each.job] for each in decisions if isinstance(each, Burst)):
-            over_limit = state.has_quotas and state.quotas.over_limit(entry)
-            if not over_limit and not state.stages.reserve:
-                assert state.offer(entry) is None
+            if not state.ledger.quotas.over_limit(entry.job) and not state.find(Reserve):
+                assert state.placer.offer(entry) is None
         return decisions
 
     run = replay(jobs, fleet, policy, checked, **chosen)
@@ -69,7 +70,7 @@ def test_the_cap_holds_and_owned_gpus_come_first(policy, fleet, jobs, chosen, mt
 def test_auto_with_any_mix_of_features(fleet, jobs, chosen, mtbf, mostly_small, vast_above):
     small = {"gpus": 1.0, "workers": 0, "cpus": 1, "memory": 0}
     jobs = [job | small if mostly_small and number % 4 else job for number, job in enumerate(jobs)]
-    with patch("gpufleet.policy.shortlist._ALL_UP_TO", vast_above):
+    with patch("gpufleet.scheduler.preemption.shortlist._ALL_UP_TO", vast_above):
         replay_with_checks(jobs, fleet, "auto", node_mtbf=mtbf, **chosen)
 
 
@@ -85,7 +86,7 @@ def test_changing_anything_after_a_time_changes_no_decision_before_it(policy, fl
         def logged(scheduler, now, events):
             decisions = step(scheduler, now, events)
             if now < time:
-                log.append((now, decisions))
+                log.append((now, copy.deepcopy(decisions)))  # an allocation changes with its share
             return decisions
 
         return log, replay(these, fleet, policy, logged, **chosen)
@@ -122,7 +123,7 @@ def test_no_placement_stage_refuses_a_job_that_fits(fleet, jobs, policy):
         for entry in state.entries.values():
             for cluster, nodes in entry.shape.options.items():
                 fits = fit_gang(entry, cluster, nodes, plain, state.ledger)
-                assert bool(state.fit(entry, cluster, nodes)) == bool(fits)
+                assert bool(state.placer.fit(entry, cluster, nodes)) == bool(fits)
         return decisions
 
     replay(jobs[:20], fleet, policy, compared)

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("no_job_outlives_the_test")
 
 
 def backend_of(gpu_type="H100", **settings):
-    return LocalBackend(Setup("local", LocalSection(**settings), Path("local"), (Node("n", 2, gpu_type),)))
+    return LocalBackend(Setup("local", LocalSection(**settings), Path("local"), (Node.uniform("n", 2, gpu_type),)))
 
 
 def start(backend, name, script, gpus=1000, devices=(1,), **fields):
@@ -179,15 +179,15 @@ def test_nvml_leaves_out_split_broken_and_unwanted_gpus(monkeypatch):
 def test_declared_gpus_that_the_environment_hides_are_refused(visible, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     with pytest.raises(InputError, match="allows none"):
-        find_machine([Node("n", 1)], ())
+        find_machine([Node.uniform("n", 1)], ())
 
 
 def test_amd_gpus_are_hidden_by_their_own_variable(monkeypatch):
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "3")
-    assert [card.id for card in find_machine([Node("n", 1, "MI300X")], ())[1]] == ["3"]
+    assert [card.id for card in find_machine([Node.uniform("n", 1, "MI300X")], ())[1]] == ["3"]
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")
     with pytest.raises(InputError, match="allows none"):
-        find_machine([Node("n", 1, "MI300X")], ())
+        find_machine([Node.uniform("n", 1, "MI300X")], ())
 
 
 def test_a_job_states_its_grace_time():

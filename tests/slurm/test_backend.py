@@ -49,7 +49,7 @@ def test_discovers_owned_nodes_with_their_leaves_and_states(slurm, backend):
     slurm.run("scontrol", "update", "NodeName=gpu2", "State=DRAIN", "Reason=bad fan")
     nodes = backend.look().nodes
     slurm.run("scontrol", "update", "NodeName=gpu2", "State=RESUME")
-    assert [each.node for each in nodes] == [Node(name, 8, "h100", 64 * CPU, 500 * GIB) for name in slurm.nodes]
+    assert [each.node for each in nodes] == [Node.uniform(name, 8, "h100", 64 * CPU, 500 * GIB) for name in slurm.nodes]
     assert [each.leaf for each in nodes] == ["left", "left", "right"]
     assert ["drain: bad fan" in each.closed for each in nodes] == [False, True, False]
     until(lambda: not any(each.closed for each in backend.look().nodes), "gpu2 to open")

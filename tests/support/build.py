@@ -21,7 +21,7 @@ def fleet_of(nodes, teams=(), fabric=None, clouds=(), cap=None, **node_settings)
         tuple(
             Cluster(
                 name,
-                tuple(Node(f"{name}{index}", gpus, **node_settings) for index, gpus in enumerate(sizes)),
+                tuple(Node.uniform(f"{name}{index}", gpus, **node_settings) for index, gpus in enumerate(sizes)),
                 fabric and fabric_of(len(sizes), **fabric),
             )
             for name, sizes in clusters.items()

@@ -8,32 +8,31 @@ import pytest
 
 from gpufleet.fabric.contention import crowding, speed
 from gpufleet.model.units import CPU, GPU, HOUR
-from gpufleet.model.wiring import Wired
-from gpufleet.policy.queue import DRAINING, WAITING
-from gpufleet.policy.sharing import Tenant
+from gpufleet.scheduler.features.sharing import SharingJob, Split
+from gpufleet.scheduler.jobs.states import RUNNING, WAITING
 
 
 def snapshot(ledger):
-    nodes = [(node.up, node.used[:], node.idle, node.cpus, node.memory, node.slots[:]) for node in ledger.nodes]
+    nodes = [(node.up, node.used[:], node.idle, node.cpus, node.memory, node.tasks[:]) for node in ledger.nodes]
     wired = [c.links for c in ledger.clusters.values() if c.links]
     links = [(k.load.tolist(), k.sent.tolist(), k.owners.tolist(), k.spine_ports[:], k.touched) for k in wired]
     return nodes, links, [(c.by_idle[:], c.idle, c.held, c.shared) for c in ledger.clusters.values()]
 
 
 def check_ledger(ledger):
-    """Every total and index follows from the slots."""
+    """Every total and index follows from the tasks."""
     for node in ledger.nodes:
-        assert node.used == [sum(s.share for s in node.slots if device in s.devices) for device in range(node.size)]
+        assert node.used == [sum(s.share for s in node.tasks if device in s.devices) for device in range(node.size)]
         assert node.idle == node.used.count(0)
-        assert node.cpus == node.spec.cpus - sum(slot.cpus for slot in node.slots)
-        assert node.memory == node.spec.memory - sum(slot.memory for slot in node.slots)
+        assert node.cpus == node.spec.cpus - sum(task.cpus for task in node.tasks)
+        assert node.memory == node.spec.memory - sum(task.memory for task in node.tasks)
     for cluster in ledger.clusters.values():
         up = [node for node in cluster.nodes if node.up]
         assert cluster.by_idle == [sum(n.bit for n in up if n.idle == idle) for idle in range(len(cluster.by_idle))]
         assert cluster.idle == sum(node.idle for node in up)
         assert cluster.held == sum(sum(node.used) for node in cluster.nodes)
-        assert cluster.shared == sum(node.bit for node in up if any(slot.share < GPU for slot in node.slots))
-        for leaf in cluster.links.leaves if cluster.links else ():
+        assert cluster.shared == sum(node.bit for node in up if any(task.share < GPU for task in node.tasks))
+        for leaf in cluster.leaves:
             assert leaf.idle == sum(node.idle for node in up if node.leaf is leaf)
 
 
@@ -42,16 +41,17 @@ def check_links(state, cluster):
     links, nodes = cluster.links, state.ledger.nodes
     load, owners, load_now, owners_now = (np.zeros_like(table) for table in (links.load, links.owners) * 2)
     for entry in state.entries.values():
-        for placement in (entry.placement, entry.promise):
-            if not placement or nodes[placement[0].node].cluster is not cluster:
+        for allocation in filter(None, (entry.allocation, entry.nomination)):
+            tasks = allocation.tasks
+            if not tasks or nodes[tasks[0].node].cluster is not cluster:
                 continue
-            leaves = {nodes[slot.node].leaf for slot in placement if slot.devices}
-            assert isinstance(placement, Wired) == (len(leaves) > 1)
+            leaves = {nodes[task.node].leaf for task in tasks if task.devices}
+            assert bool(allocation.wiring) == (len(leaves) > 1)
             if entry.job.request.network == "leaf":
-                assert len({nodes[slot.node].leaf for slot in placement}) == 1
+                assert len({nodes[task.node].leaf for task in tasks}) == 1
             if len(leaves) < 2:
                 continue
-            wiring, running = placement.wiring, placement is entry.placement
+            wiring, running = allocation.wiring, allocation is entry.allocation
             assert wiring.own or entry.job.request.network != "isolated"
             if wiring.flows:
                 for table in (load, load_now) if running else (load,):
@@ -70,33 +70,34 @@ def check_links(state, cluster):
 def check_accounts(state):
     accounts, rented = state.ledger.accounts, Counter()
     for entry in state.entries.values():
-        if entry.rental:
+        if entry.allocation.rental:
             assert entry.job.may_burst
-            assert not entry.placement
-            rented[entry.rental.quote.cloud.name] += entry.rental.quote.gpus
+            assert not entry.allocation.tasks
+            rented[entry.allocation.rental.quote.cloud.name] += entry.allocation.rental.quote.gpus
     assert +rented == +accounts.rented
-    assert all(cloud.capacity is None or rented[cloud.name] <= cloud.capacity * GPU for cloud in state.fleet.clouds)
+    assert all(cloud.capacity is None or rented[cloud.name] <= cloud.capacity * GPU for cloud in accounts.clouds)
     assert all(amount <= accounts.cap.amount + 1e-6 for amount in accounts.charged.values())
 
 
 def check_shared_gpus(state):
-    """Floors hold, memory suffices, and a GPU that nobody else has a claim on is wholly its tenants'."""
-    on_card = defaultdict(list)
+    """Floors hold, memory suffices, and a GPU that nobody else has a claim on is wholly its sharers'."""
+    on_gpu = defaultdict(list)
     for entry in state.entries.values():
-        if isinstance(entry.job, Tenant) and entry.placement:
-            ((_, node, (device,), share, _, _),) = entry.placement
+        if isinstance(entry.job, SharingJob) and entry.allocation.tasks:
+            ((_, node, (device,), share, *_),) = entry.allocation.tasks
             assert share >= entry.job.floor
-            on_card[node, device].append(entry)
-    for (node, device), tenants in on_card.items():
-        assert len(tenants) <= state.stages.split.most
-        assert [each.job.profile for each in tenants].count("huge") <= 1
-        claims = [slot for slot in state.ledger.nodes[node].slots if device in slot.devices]
-        if len(claims) == len(tenants) and all(each.status is not DRAINING for each in tenants):
-            assert sum(slot.share for slot in claims) == GPU
-            assert all((each.speed == 1) == (len(tenants) == 1) for each in tenants)
+            on_gpu[node, device].append(entry)
+    for (node, device), sharers in on_gpu.items():
+        assert len(sharers) <= state.find(Split).most
+        assert [each.job.profile for each in sharers].count("huge") <= 1
+        claims = [task for task in state.ledger.nodes[node].tasks if device in task.devices]
+        if len(claims) == len(sharers) and all(each.state is RUNNING for each in sharers):
+            assert sum(task.share for task in claims) == GPU
+            assert all((each.speed == 1) == (len(sharers) == 1) for each in sharers)
 
 
-def check_state(state):
+def check_state(scheduler):
+    state = scheduler.state
     check_ledger(state.ledger)
     check_accounts(state)
     check_shared_gpus(state)
@@ -104,52 +105,57 @@ def check_state(state):
         if cluster.links:
             check_links(state, cluster)
     entries = state.entries.values()
-    booked = sorted(slot for node in state.ledger.nodes for slot in node.slots)
-    assert booked == sorted(slot for entry in entries for slot in (*entry.placement, *entry.promise))
+    booked = sorted(task for node in state.ledger.nodes for task in node.tasks)
+    assert booked == sorted(task for entry in entries for task in (*entry.allocation.tasks, *_nominated(entry)))
 
     # Neither what runs now, nor what will run once the victims have left, is overbooked.
-    now = [slot for entry in entries for slot in entry.placement]
-    later = [slot for e in entries for slot in (e.promise if e.promise or e.status is DRAINING else e.placement)]
-    for slots in (now, later):
+    now = [task for entry in entries for task in entry.allocation.tasks]
+    later = [task for e in entries for task in (e.allocation.tasks if e.state is RUNNING else _nominated(e))]
+    for tasks in (now, later):
         for node in state.ledger.nodes:
-            here = [slot for slot in slots if slot.node == node.number]
+            here = [task for task in tasks if task.node == node.number]
             assert all(sum(s.share for s in here if device in s.devices) <= GPU for device in range(node.size))
-            assert sum(slot.cpus for slot in here) <= node.spec.cpus
-            assert sum(slot.memory for slot in here) <= node.spec.memory
+            assert sum(task.cpus for task in here) <= node.spec.cpus
+            assert sum(task.memory for task in here) <= node.spec.memory
 
-    queues = {*state.catalog.queue_of.values(), state.catalog.cloud_queue}
-    queued = [entry.job.id for queue in queues for entry in queue.in_order(queue.lines)]
-    assert sorted(queued) == sorted(entry.job.id for entry in entries if entry.status is WAITING)
-    assert all(entry.line.reason for entry in entries if entry.status is WAITING)
-    if state.has_quotas:
+    queued = [entry.job.id for entry in scheduler.queues.waiting_jobs()]
+    assert sorted(queued) == sorted(entry.job.id for entry in entries if entry.state is WAITING)
+    assert all(entry.request_class.reason for entry in entries if entry.state is WAITING)
+    quotas = state.ledger.quotas
+    if quotas.queues:
         held = Counter()
-        for slot in later:
-            job = state.entries[slot.job].job
-            held[job.team] += GPU if isinstance(job, Tenant) else len(slot.devices) * slot.share
-        assert +held == +state.quotas.held
-        assert all(team.limit is None or held[team.name] <= team.limit for team in state.fleet.teams)
+        for task in later:
+            job = state.entries[task.job].job
+            for queue in quotas.path(job.team):
+                held[queue.name] += GPU if isinstance(job, SharingJob) else len(task.devices) * task.share
+        assert +held == +quotas.held
+        assert all(team.limit is None or held[team.name] <= team.limit for team in quotas.queues.values())
+
+
+def _nominated(entry):
+    return entry.nomination.tasks if entry.nomination else ()
 
 
 def check_run(run):
     """The tables tell a story that could have happened."""
     jobs = {job["job_id"]: job for job in run.jobs.to_dicts()}
-    nodes = dict(zip(run.fleet.places, run.fleet.nodes, strict=True))
-    stays = defaultdict(lambda: defaultdict(list))
+    nodes = dict(zip(run.fleet.node_names, run.fleet.nodes, strict=True))
+    attempts = defaultdict(lambda: defaultdict(list))
     for row in run.allocations.to_dicts():
-        stays[row["job_id"]][row["run"]].append(row)
+        attempts[row["job_id"]][row["run"]].append(row)
     for name, job in jobs.items():
-        assert (job["state"] == "finished") == (name in stays) == (job["reason"] == "")
-        if name in stays:
-            _check_job(job, list(stays[name].values()), nodes, run)
-    _check_capacity(jobs, stays, nodes)
+        assert (job["state"] == "finished") == (name in attempts) == (job["reason"] == "")
+        if name in attempts:
+            _check_job(job, list(attempts[name].values()), nodes, run)
+    _check_capacity(jobs, attempts, nodes)
     _check_bills(run)
 
 
 def _check_bills(run):
     cap, spent, clouds = run.fleet.spending_cap, Counter(), {cloud.name: cloud for cloud in run.fleet.clouds}
-    stays = run.rentals.join(run.allocations, on=["job_id", "run"], suffix="_held")
-    assert len(stays) == len(run.rentals) == (run.allocations["node"] == "").sum()
-    for bill in stays.to_dicts():
+    attempts = run.rentals.join(run.allocations, on=["job_id", "run"], suffix="_held")
+    assert len(attempts) == len(run.rentals) == (run.allocations["node"] == "").sum()
+    for bill in attempts.to_dicts():
         cloud, start, end = clouds[bill["cloud"]], bill["start_time"], bill["end_time"]
         assert start == pytest.approx(bill["start_time_held"] - cloud.startup_time, abs=1e-3)
         assert end == pytest.approx(max(bill["end_time_held"], start + cloud.billing_minimum), abs=1e-3)
@@ -165,9 +171,9 @@ def _check_bills(run):
     assert run.summary["cloud_cost"] == pytest.approx(run.rentals["cost"].sum(), abs=1e-3)
 
 
-def _check_job(job, stays, nodes, run):
+def _check_job(job, attempts, nodes, run):
     free_from, worked, waited = job["submit_time"], 0.0, 0.0
-    for number, rows in enumerate(stays):
+    for number, rows in enumerate(attempts):
         ((cluster, start, end),) = {(row["cluster"], row["start_time"], row["end_time"]) for row in rows}
         assert free_from <= start <= end
         shares = run.shares.filter(job_id=job["job_id"], run=number)
@@ -180,12 +186,14 @@ def _check_job(job, stays, nodes, run):
         worked += max(0.0, end - start - run.summary["restart_cost"] * bool(number))
         waited, free_from = waited + start - free_from, end
     assert worked == pytest.approx(job["duration"] + job["lost_seconds"] + job["slowdown_seconds"], abs=1e-3)
-    assert job["slowdown_seconds"] == pytest.approx(_slowdown(job, stays, run), rel=1e-4, abs=0.2)  # speeds are rounded
+    assert job["slowdown_seconds"] == pytest.approx(
+        _slowdown(job, attempts, run), rel=1e-4, abs=0.2
+    )  # speeds are rounded
     assert job["delay"] == pytest.approx(free_from - job["submit_time"] - job["duration"], abs=1e-3)
     waits = run.waits.filter(job_id=job["job_id"])
     assert (waits["end_time"] - waits["start_time"]).sum() == pytest.approx(waited, abs=1e-3)
     stops = run.stops.filter(job_id=job["job_id"])
-    assert len(stops) == job["restarts"] == len(stays) - 1
+    assert len(stops) == job["restarts"] == len(attempts) - 1
     assert job["checkpointable"] or set(stops["cause"]) <= {"node-failed", "interrupted", "lease-ended", "probe-ended"}
 
 
@@ -205,19 +213,19 @@ def _check_nodes(job, rows, used, run):
         assert where != cluster or node not in [n.name for n in used] or end <= down or up <= start
 
 
-def _slowdown(job, stays, run):
+def _slowdown(job, attempts, run):
     total = 0.0
     for _, number, time, pace in (speeds := run.speeds.filter(job_id=job["job_id"])).iter_rows():
-        stay, later = stays[number][0], [t for _, n, t, _ in speeds.iter_rows() if n == number]
+        attempt, later = attempts[number][0], [t for _, n, t, _ in speeds.iter_rows() if n == number]
         speeds = speeds.slice(1)
-        working = stay["start_time"] + run.summary["restart_cost"] * bool(number)
-        total += (max([*later, stay["end_time"]][1], working) - max(time, working)) * (1 - pace)
+        working = attempt["start_time"] + run.summary["restart_cost"] * bool(number)
+        total += (max([*later, attempt["end_time"]][1], working) - max(time, working)) * (1 - pace)
     return total
 
 
-def _check_capacity(jobs, stays, nodes):
+def _check_capacity(jobs, attempts, nodes):
     changes = defaultdict(list)
-    for name, runs in stays.items():
+    for name, runs in attempts.items():
         for rows in runs.values():
             for row in filter(itemgetter("node"), rows):
                 job, node, devices = jobs[name], (row["cluster"], row["node"]), row["devices"].split()

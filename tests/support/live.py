@@ -45,7 +45,7 @@ class Memory(Backend):
         pools = {cloud: PoolSection() for cloud in clouds}
         super().__init__(Setup(name, BackendSection(kind="memory", **settings), Path(name), clouds=pools))
         self.nodes = {
-            f"n{index}": NodeReport(Node(f"n{index}", size), leaf=leaves[index] if leaves else "")
+            f"n{index}": NodeReport(Node.uniform(f"n{index}", size), leaf=leaves[index] if leaves else "")
             for index, size in enumerate(sizes)
         }
         self.jobs, self.told, self.calls = {}, {}, []
@@ -54,7 +54,7 @@ class Memory(Backend):
         self.before = self.after = lambda verb, job: None
 
     def add(self, name, gpus, on=None, managed=True, nodes=None, time=0.0, workers=0, **labels):
-        job = Job(name, time, Request(round(gpus * GPU), workers=workers), **labels)
+        job = Job(name, time, Request.simple(round(gpus * GPU), workers=workers), **labels)
         seats = (Seat(on, job.request.gpus),) if on else ()
         self.jobs[name] = Thing(
             Ask(job, nodes and frozenset(nodes)), Phase.RUNNING if on else Phase.WAITING, seats, managed
@@ -75,7 +75,7 @@ class Memory(Backend):
         return Report(tuple(self.nodes.values()), jobs)
 
     def read(self, submission):
-        return Ask(Job("", 0.0, Request(round(submission.body["gpus"] * GPU))))
+        return Ask(Job("", 0.0, Request.simple(round(submission.body["gpus"] * GPU))))
 
     def deliver(self, name, submission):
         self._answer("deliver", name)
@@ -164,6 +164,6 @@ class Bench:
 
     def holdings(self):
         return {
-            node: sorted((s.job, s.devices) for s in each.slots)
+            node: sorted((s.job, s.devices) for s in each.tasks)
             for node, each in zip(self.desk.atlas.places, self.state.ledger.nodes, strict=True)
         }

@@ -5,7 +5,7 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 from gpufleet.model.cloud import Cloud, Instance, SpendingCap
-from gpufleet.model.fleet import Cluster, Fabric, Fleet, Node, Team
+from gpufleet.model.fleet import Cluster, Fabric, Fleet, Node, Queue
 from gpufleet.model.units import CPU, DAY, GIB, GPU, HOUR, UNLIMITED
 
 from support.build import PROFILES
@@ -45,7 +45,7 @@ def hybrids(draw):
 @st.composite
 def fleets(draw, teams=True, wired=True):
     def node(name):
-        return Node(
+        return Node.uniform(
             name,
             draw(st.sampled_from([8, 8, 8, 4, 4, 6, 2, 0])),
             draw(st.sampled_from(["A", "A", "B"])),
@@ -55,11 +55,11 @@ def fleets(draw, teams=True, wired=True):
 
     sizes = draw(st.lists(st.integers(1, 4), min_size=1, max_size=3))
     clusters = [Cluster(f"c{c}", tuple(node(f"n{n}") for n in range(count))) for c, count in enumerate(sizes)]
-    clusters[0] = Cluster("c0", (*clusters[0].nodes, Node("last", 8, "A")))
+    clusters[0] = Cluster("c0", (*clusters[0].nodes, Node.uniform("last", 8, "A")))
     if wired and draw(st.booleans()):
-        nodes = (*clusters[0].nodes, *(Node(f"more{n}", 8, "A") for n in range(draw(st.integers(0, 3)))))
+        nodes = (*clusters[0].nodes, *(Node.uniform(f"more{n}", 8, "A") for n in range(draw(st.integers(0, 3)))))
         clusters[0] = Cluster("c0", nodes, draw(fabrics(len(nodes))))
-    quotas = [(), (Team("red", 8 * GPU, 16 * GPU), Team("blue", 4 * GPU, weight=2))]
+    quotas = [(), (Queue("red", 8 * GPU, 16 * GPU), Queue("blue", 4 * GPU, weight=2))]
     return Fleet(tuple(clusters), draw(st.sampled_from(quotas)) if teams else ())
 
 

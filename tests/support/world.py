@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from gpufleet.estimate.clairvoyant import Clairvoyant
 from gpufleet.model import decisions
-from gpufleet.model.events import Cancelled, Finished, Found, NodeChanged, Stopped, Submitted
+from gpufleet.model.allocation import Allocation
+from gpufleet.model.events import Adopted, Cancelled, Finished, NodeChanged, Stopped, Submitted
 from gpufleet.model.job import Job, Request
 from gpufleet.model.units import CPU, DAY, GPU
 from gpufleet.policy import registry
-from gpufleet.policy.scheduler import Scheduler
-from gpufleet.policy.shape import Shape
+from gpufleet.scheduler.jobs.shape import JobShape
+from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.study.inputs import as_recipes
 
 from support.build import fleet_of
@@ -49,16 +50,15 @@ class World:
         estimator = Clairvoyant(self._durations) if clairvoyant or recipe.clairvoyant else None
         self.scheduler = Scheduler(self.fleet, registry.build(recipe, estimator))
         self.state = self.scheduler.state
-        self._names = [node.name for node in self.fleet.nodes]
 
     def running(self, jobs=None, /, *, for_seconds=600.0, **more):
         """Each job is `name=(gpus, node)`. Other keywords are those of `submit`, for all of them."""
         jobs = (jobs or {}) | {name: value for name, value in more.items() if isinstance(value, tuple)}
         for name, (gpus, node) in jobs.items():
             job = self._job(name, gpus, -for_seconds, **{key: value for key, value in more.items() if key not in jobs})
-            shape = Shape(job.request, self.state.ledger)
-            slot = self.state.ledger.nodes[self._names.index(node)].slot_for(name, shape.worker or shape.piece(gpus))
-            assert self._tell([Found(job, (slot,), self.now - for_seconds)]) == []
+            shape = JobShape(job.request, self.state.ledger)
+            task = self._node(node).allocate(name, shape.largest.task or shape.largest.part(gpus))
+            assert self._tell([Adopted(job, Allocation((task,)), self.now - for_seconds)]) == []
 
     def submit(self, name, gpus, **details):
         self._events.append(Submitted(self._job(name, gpus, self.now, **details)))
@@ -73,7 +73,7 @@ class World:
         self._events += map(Stopped, names)
 
     def set_node(self, node, up):
-        self._events.append(NodeChanged(self._names.index(node), up))
+        self._events.append(NodeChanged(self._node(node).number, up))
 
     def step(self, after=0.0):
         self.now += after
@@ -86,33 +86,35 @@ class World:
     def assert_settled(self):
         """Nothing oscillates: five more rounds, each looking at every job afresh, change nothing."""
         for _ in range(5):
-            for queue in self.state.catalog.queue_of.values():
-                self.state.changed(queue)
+            self.scheduler.queues.retry_all()
             assert self.step(after=31) == []
 
     def _job(self, name, gpus, time, cpus=0, gpu_type=None, clusters=(), duration=DAY, **labels):
         self._durations[name] = duration
         asked = {key: labels.pop(key) for key in ("workers", "network", "collective") if key in labels}
         types = (gpu_type,) if gpu_type else ()
-        request = Request(round(gpus * GPU), cpus * CPU, gpu_types=types, clusters=tuple(clusters), **asked)
+        request = Request.simple(round(gpus * GPU), cpus * CPU, gpu_types=types, clusters=tuple(clusters), **asked)
         return Job(name, time, request, **labels)
 
     def _tell(self, events):
         told = []
         for decision in self.scheduler.step(self.now, events):
             match decision:
-                case decisions.Start(job, placement):
-                    told.append(Start(job, self._where(placement)))
-                case decisions.Move(job, placement):
-                    told.append(Move(job, self._where(placement)))
+                case decisions.Start(job, allocation):
+                    told.append(Start(job, self._where(allocation)))
+                case decisions.Move(job, allocation):
+                    told.append(Move(job, self._where(allocation)))
                 case decisions.Preempt(job):
                     told.append(Stop(job))
                 case decisions.Reject(job, reason):
                     told.append(Reject(job, str(reason)))
         if not self._slow_exits:
             self.exit(*(each.job for each in told if isinstance(each, Move | Stop)))
-        check_state(self.state)
+        check_state(self.scheduler)
         return told
 
-    def _where(self, placement):
-        return " ".join(self._names[slot.node] for slot in placement)
+    def _node(self, name):
+        return next(node for (_, its_name), node in self.state.ledger.named.items() if its_name == name)
+
+    def _where(self, allocation):
+        return " ".join(self.state.ledger.nodes[task.node].spec.name for task in allocation.tasks)

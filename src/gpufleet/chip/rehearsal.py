@@ -9,7 +9,7 @@ from gpufleet.chip.control import Plan
 from gpufleet.chip.goal import Goal
 from gpufleet.chip.gpu import Gpu
 from gpufleet.chip.partitioner import MaxSm
-from gpufleet.chip.running import Running, Tenant
+from gpufleet.chip.running import Running, SharingJob
 from gpufleet.chip.simulator import simulate
 from gpufleet.chip.split import needed_sms
 from gpufleet.chip.timing import timing_of
@@ -38,7 +38,7 @@ def rehearse(
     least = needed_sms(gpu, members, [floors.get(name, 0.0) for name in workloads], step)
     least = np.minimum(least, gpu.sms // step * step)  # MIG can meet a floor that whole steps cannot
     tenants = [
-        Tenant(name, workload, floor, seconds / 3 * index / len(members), seconds / 2 if index == 0 else np.inf)
+        SharingJob(name, workload, floor, seconds / 3 * index / len(members), seconds / 2 if index == 0 else np.inf)
         for index, ((name, workload), floor) in enumerate(zip(workloads.items(), least.tolist(), strict=True))
     ]
     times = [0.0]

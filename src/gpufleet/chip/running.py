@@ -13,7 +13,7 @@ from gpufleet.model.arrays import Ints
 
 
 @dataclass(frozen=True)
-class Tenant:
+class SharingJob:
     """A workload's stay on the GPU."""
 
     name: str
@@ -26,7 +26,7 @@ class Tenant:
 
 
 class Running:
-    def __init__(self, tenant: Tenant, gpu: Gpu) -> None:
+    def __init__(self, tenant: SharingJob, gpu: Gpu) -> None:
         timing = timing_of(tenant.workload, gpu)
         columns = (timing.width, timing.work, timing.appetite, timing.alone)
         self._kernels: list[tuple[int, float, float, float]] = list(

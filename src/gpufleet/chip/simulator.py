@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpufleet.chip.control import Controller, Plan
 from gpufleet.chip.dispatch import Dispatcher
 from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.running import Running, Tenant
+from gpufleet.chip.running import Running, SharingJob
 from gpufleet.chip.steady import HANDOVER_SECONDS
 
 Watcher = Callable[[float, float, Sequence[Running]], None]
@@ -22,7 +22,7 @@ class Outcome:
 
 def simulate(
     gpu: Gpu,
-    tenants: Sequence[Tenant],
+    tenants: Sequence[SharingJob],
     controller: Controller,
     seconds: float,
     handover: float = HANDOVER_SECONDS,

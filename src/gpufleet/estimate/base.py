@@ -45,3 +45,7 @@ class Estimator(ABC):
 
     def advance(self, now: float) -> None:  # noqa: B027
         """Time has passed for the jobs being watched."""
+
+    @abstractmethod
+    def copy(self) -> "Estimator":
+        """One that gives the same forecasts, and that another thread may use."""

@@ -24,3 +24,6 @@ class Clairvoyant(Estimator):
 
     def learn(self, job: Job, duration: float) -> None:
         pass
+
+    def copy(self) -> Estimator:
+        return self

@@ -10,7 +10,7 @@ estimator that waits for them thinks that they do not exist.
 import math
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from typing import Annotated
 
@@ -44,6 +44,9 @@ class _Family:
 
     def __post_init__(self) -> None:
         self.kept = 1 - 1 / self.memory
+
+    def copy(self) -> "_Family":
+        return _Family(self.memory, self.reached.copy(), self.ended.copy(), self.counted)
 
     def lean_on(self, wider: list[float], trust: float) -> None:
         news = (self.counted if self.counted < self.memory else self.memory) / 16
@@ -109,6 +112,13 @@ class Learned(Estimator):
             if (watched := self._jobs.get(job)) and watched.next_look == time:  # else it has ended or paused
                 self._count_survival(watched, stretch)
                 self._look_again(job, watched)
+
+    def copy(self) -> Estimator:
+        other = replace(self)
+        copies = {family: family.copy() for family in (self._everyone, *self._families.values())}
+        other.informed, other._everyone = self.informed, copies[self._everyone]
+        other._families = {(copies[wider], trait): copies[family] for (wider, trait), family in self._families.items()}
+        return other
 
     def _look_again(self, job: str, watched: _Watched) -> None:
         stretch = watched.stretch + 1 if watched.stretch >= _FIRST_LOOK else _FIRST_LOOK

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from annotated_types import Ge
@@ -19,6 +19,11 @@ class Sample(Forecast):
     def __init__(self) -> None:
         self.recent: deque[float] = deque()
         self._sorted: list[float] = []
+
+    def copy(self) -> "Sample":
+        other = Sample()
+        other.recent, other._sorted = self.recent.copy(), self._sorted.copy()
+        return other
 
     def add(self, duration: float, keep: int) -> None:
         self.recent.append(duration)
@@ -54,3 +59,9 @@ class UserHistory(Estimator):
     def learn(self, job: Job, duration: float) -> None:
         self._everyone.add(duration, self.keep)
         self._users[job.user].add(duration, self.keep)
+
+    def copy(self) -> Estimator:
+        other = replace(self)
+        other._everyone = self._everyone.copy()
+        other._users.update({user: sample.copy() for user, sample in self._users.items()})
+        return other

@@ -6,10 +6,10 @@ its mean over its own steps, weighted by volume, as if all were sending at once.
 
 import numpy as np
 
+from gpufleet.fabric.links import Links
 from gpufleet.fabric.routing import Paths
 from gpufleet.fabric.traffic import Traffic
 from gpufleet.model.fleet import Fabric
-from gpufleet.model.links import Links
 from gpufleet.model.wiring import FLOW, Flows
 
 

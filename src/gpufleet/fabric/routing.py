@@ -6,9 +6,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from gpufleet.fabric.colouring import colours_of
+from gpufleet.fabric.links import Links
 from gpufleet.fabric.traffic import Traffic
 from gpufleet.model.arrays import Bools, Ints
-from gpufleet.model.links import Links
 from gpufleet.model.wiring import FLOW
 
 Paths = tuple[Ints, Ints]

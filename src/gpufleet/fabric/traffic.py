@@ -8,8 +8,8 @@ from operator import attrgetter
 
 import numpy as np
 
+from gpufleet.model.allocation import Tasks
 from gpufleet.model.arrays import Floats, Ints
-from gpufleet.model.placement import Placement
 
 MOST_FLOWS = 1 << 20
 """A larger all-to-all is represented by evenly spaced steps."""
@@ -30,12 +30,12 @@ class Traffic:
     sampled: bool
 
 
-def layout_of(placement: Placement, leaf_of: Callable[[int], int]) -> tuple[tuple[int, ...], Layout]:
-    """The leaves of a placement in order of ranks, and its layout on those. Each device is a rank."""
+def layout_of(tasks: Tasks, leaf_of: Callable[[int], int]) -> tuple[tuple[int, ...], Layout]:
+    """The leaves of some tasks in order of ranks, and their layout on those. Each device is a rank."""
     numbers: dict[int, int] = {}
     layout = []
-    for node, slots in groupby(placement, attrgetter("node")):
-        if ranks := sum(len(slot.devices) for slot in slots):
+    for node, on_node in groupby(tasks, attrgetter("node")):
+        if ranks := sum(len(task.devices) for task in on_node):
             layout.append((numbers.setdefault(leaf_of(node), len(numbers)), ranks))
     return tuple(numbers), tuple(layout)
 

@@ -101,7 +101,7 @@ def _amounts(quantities: Object | None) -> Counter[str]:
 def pod_request(pod: Object) -> Request:
     """One worker. Resources other than whole GPUs, CPU and memory are in `pod_resources` alone."""
     resources = pod_resources(pod)
-    return Request(
+    return Request.simple(
         gpus=_gpus(resources) * GPU,
         cpus=math.ceil(resources.get("cpu", 0) * CPU),
         memory=math.ceil(resources.get("memory", 0)),
@@ -215,7 +215,7 @@ def node_from_object(node: Object) -> Node:
     """What pods can have of a node. `gpus` is what it advertises, which `cards_of` may say is not whole cards."""
     status = node.get("status") or {}
     room = {name: parse_quantity(n) for name, n in (status.get("allocatable") or status.get("capacity") or {}).items()}
-    return Node(
+    return Node.uniform(
         name=node["metadata"]["name"],
         gpus=_gpus(room),
         gpu_type=marks_of(node).get(GPU_PRODUCT, ""),

@@ -135,7 +135,7 @@ def node_from_record(record: Mapping[str, str]) -> Node:
     memory = parse_memory(record.get("RealMemory") or "0")
     if not is_absent(reserved := record.get("MemSpecLimit", "")):
         memory -= parse_memory(reserved)
-    return Node(
+    return Node.uniform(
         name=record["NodeName"],
         gpus=sum(gpus.values()),
         gpu_type=next(iter(gpus)) if len(gpus) == 1 else "",

@@ -6,15 +6,14 @@ from dataclasses import replace
 from gpufleet.fabric.traffic import layout_of, traffic_of
 from gpufleet.formats.backends.reach import LiveFleet
 from gpufleet.formats.routes.stored import StoredWiring
+from gpufleet.ledger.ledger import Ledger
 from gpufleet.live.backend import NodeReport, Seat
 from gpufleet.live.record import Run
-from gpufleet.model.events import Event, NodeChanged, Overhead
+from gpufleet.model.allocation import Allocation, TaskAllocation, Tasks
+from gpufleet.model.events import Event, NodeChanged, OverheadChanged
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job
-from gpufleet.model.ledger import Ledger
-from gpufleet.model.placement import Placement, Slot
 from gpufleet.model.units import GPU
-from gpufleet.model.wiring import Wired
 
 Place = tuple[str, str]
 """A cluster and a node."""
@@ -35,7 +34,7 @@ class Atlas:
             for cluster in declared.fleet.clusters
         )
         self.fleet: Fleet = replace(declared.fleet, clusters=tuple(clusters))
-        self.places = self.fleet.places
+        self.places = self.fleet.node_names
         self.numbers = {place: number for number, place in enumerate(self.places)}
         self.closed = [""] * len(self.places)
         self.stale = False
@@ -63,9 +62,9 @@ class Atlas:
                     if (site, node.name) in drained
                     else report.closed
                 )
-                if (overhead := (report.overhead_cpus, report.overhead_memory)) != (before := self._overhead[number]):
+                if (overhead := (report.overhead_cpus, report.overhead_memory)) != self._overhead[number]:
                     self._overhead[number] = overhead
-                    yield Overhead(number, overhead[0] - before[0], overhead[1] - before[1])
+                    yield OverheadChanged(number, *overhead)
             if bool(closed) != bool(self.closed[number]):
                 yield NodeChanged(number, up=not closed)
             self.closed[number] = closed
@@ -73,21 +72,21 @@ class Atlas:
     def nodes_of(self, site: str) -> list[str]:
         return [node.name for node in self._clusters[site].nodes] if site in self._clusters else []
 
-    def seats_of(self, placement: Placement) -> tuple[Seat, ...]:
+    def seats_of(self, placement: Tasks) -> tuple[Seat, ...]:
         return tuple(
             Seat(self.places[slot.node][1], slot.share * len(slot.devices), slot.cpus, slot.memory, slot.devices)
             for slot in placement
         )
 
-    def seat(self, job: Job, site: str, run: Run, ledger: Ledger) -> Placement:
+    def seat(self, job: Job, site: str, run: Run, ledger: Ledger) -> Allocation:
         """Book a run that was found, on the devices that it names if they are free, and give its seats those."""
         slots, seats = [], list(run.seats)
         for index, seat in enumerate(seats):
             if (number := self.numbers.get((site, seat.node))) is not None:
                 share = min(seat.gpus, GPU) or GPU
                 devices = _devices(ledger.nodes[number].used, seat, share)
-                slots.append(Slot(job.id, number, devices, share, seat.cpus, seat.memory))
-                ledger.book((slots[-1],))
+                slots.append(TaskAllocation(job.id, number, devices, share, seat.cpus, seat.memory))
+                ledger.post((slots[-1],), 1)
                 seats[index] = seat._replace(devices=devices)
         run.seats, placement = tuple(seats), tuple(slots)
         cluster = self._clusters.get(site)
@@ -96,10 +95,10 @@ class Atlas:
             leaves, layout = layout_of(placement, lambda node: fabric.leaf_of[node - first])
             if run.wiring[0] == drawing_of(fabric.uplinks, layout):
                 wiring = StoredWiring(run.wiring[1], fabric, leaves, traffic_of(job.request.collective, layout))
-                return Wired.of(placement, wiring.wiring(sends=job.comm_share > 0))
-        return placement
+                return Allocation(placement, wiring.wiring(sends=job.comm_share > 0))
+        return Allocation(placement, rental=None if placement else run.rental)
 
-    def drawing(self, placement: Placement) -> str:
+    def drawing(self, placement: Tasks) -> str:
         """What a stored wiring depends on."""
         site = self.places[placement[0].node][0]
         cluster = self._clusters[site]

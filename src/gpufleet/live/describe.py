@@ -54,8 +54,8 @@ def reason_of(desk: Desk, record: Record) -> tuple[str, str]:
     entry = desk.scheduler.state.entries.get(record.id)
     if not entry or not (reason := desk.scheduler.reason(record.id)):
         return "behind", "it is behind other jobs"
-    if reason.cause is entry.line.diagnosis.cause:
-        reason = entry.line.diagnosis  # the same cause, with newer numbers
+    if reason.cause is entry.request_class.diagnosis.cause:
+        reason = entry.request_class.diagnosis  # the same cause, with newer numbers
     return reason.cause.value, str(reason)
 
 

@@ -15,11 +15,11 @@ from gpufleet.live.money import Money
 from gpufleet.live.record import Record
 from gpufleet.live.recovery import RENTING_HELD
 from gpufleet.live.site import Fault, Order, Site
-from gpufleet.model.accounts import Rental
+from gpufleet.model.cloud import Rental
 from gpufleet.model.events import Cancelled, Event
 from gpufleet.model.job import Job
 from gpufleet.model.recipe import Recipe
-from gpufleet.policy.scheduler import Scheduler
+from gpufleet.scheduler.scheduler import Scheduler
 
 _Nodes = frozenset[Place] | None
 _RENEWAL_NOTICE = 30.0  # seconds for a renewal or a stop to reach the cluster before its own deadline acts
@@ -132,7 +132,8 @@ class Desk:
             if any(cluster in places for cluster, _ in allowed - record.avoids):
                 nodes = allowed - record.avoids
         # No clusters would mean any, so a job with nowhere to go is given a name that no cluster has.
-        request = job.request._replace(clusters=tuple(places) or only or ("",), nodes=nodes)
+        request = job.request._replace(clusters=tuple(places) or only or ("",))
+        request = request.map_groups(lambda group: group._replace(nodes=nodes))
         stoppable = job.checkpointable and record.managed and not (record.run and self.now < record.stays_until)
         may_burst, grace = (
             job.may_burst and record.managed and (bool(record.run) or not self.renting_held),

@@ -9,7 +9,6 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from gpufleet.formats.fleet import fleet_as_yaml
@@ -29,11 +28,11 @@ from gpufleet.live.shadow import Shadow
 from gpufleet.live.site import Site
 from gpufleet.live.stops import Stops
 from gpufleet.model.decisions import Blocked, Burst, Decision, Move, Preempt, Queued, Reject, Renew, Start, WakeAt
-from gpufleet.model.events import Cancelled, CloudChanged, Finished, Found, Stopped
+from gpufleet.model.events import Adopted, Cancelled, CloudChanged, Finished, Stopped
 from gpufleet.model.units import DAY
 from gpufleet.policy import registry
-from gpufleet.policy.queue import Line
-from gpufleet.policy.scheduler import Scheduler
+from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.view import SchedulerOptions
 
 log = logging.getLogger("gpufleet.live")
 
@@ -162,7 +161,7 @@ class Driver:
 
     def _rebuild_at(self) -> float:
         wanted = min(max(self._stale_since, self._built_at + _BETWEEN_REBUILDS), self._built_at + _OLDEST_PASS)
-        return wanted + _PLANS_GET if self.desk.scheduler.state.promises.plans else wanted
+        return wanted + _PLANS_GET if self.desk.scheduler.state.plans else wanted
 
     def _rebuild(self) -> None:
         """What was learned and spent carries over. Every job is then found again, in order of arrival."""
@@ -171,16 +170,14 @@ class Driver:
             self._step()  # or the estimator would never hear of these ends
         atlas = Atlas(settings.fleet, {name: site.nodes for name, site in desk.sites.items()})
         stages = registry.build(settings.recipe, desk.scheduler.state.estimator if self.ready else None)
-        scheduler = Scheduler(atlas.fleet, stages, "any", settings.restart_cost, settings.seed, settings.delay_budget)
-        state = scheduler.state
-        state.now, state.learns = desk.now, True  # expected starts need estimates under any policy
+        # Expected starts need estimates under any policy.
+        options = SchedulerOptions("any", settings.restart_cost, settings.seed, settings.delay_budget, learns=True)
+        scheduler = Scheduler(atlas.fleet, stages, options)
+        scheduler.apply(desk.now, ())
         desk.begin_with(scheduler, atlas)
-        past = desk.journal.finished(_JOBS_IN_THE_MIX if self.ready else _JOBS_LEARNED_FROM)
-        for job, duration in () if self.ready else past:
-            state.estimator.learn(replace(job, id=""), duration)
-        for job, _ in past[-_JOBS_IN_THE_MIX:]:
-            if isinstance(line := state.catalog.line_for(job), Line):
-                state.demand.count(line.shape)
+        past = [] if self.ready else desk.journal.finished(_JOBS_LEARNED_FROM)
+        for index, (job, duration) in enumerate(past):
+            scheduler.learn_from(job, duration, counts_as_demand=len(past) - index <= _JOBS_IN_THE_MIX)
         for record in desk.records.values():
             record.known_as, record.rejected, record.read_at = None, None, 0.0
             if (run := record.run) and run.imagined:
@@ -201,7 +198,7 @@ class Driver:
         for record in [record for record in desk.records.values() if record.run and record.run.rental]:
             self._follower.follow(record)
         desk.found.clear()
-        desk.money.restore(state.ledger.accounts, desk.rentals(), desk.now)
+        desk.money.restore(scheduler.state.ledger.accounts, desk.now)
         desk.due = dict.fromkeys(desk.records.values())
         if atlas.fleet.gpus:
             desk.journal.set("fleet", fleet_as_yaml(atlas.fleet))
@@ -216,7 +213,7 @@ class Driver:
         desk.journal.counts["passes"] += 1
         self.pass_seconds += time.perf_counter() - began
 
-    def _found(self) -> list[Found]:
+    def _found(self) -> list[Adopted]:
         """Devices are chosen on the ledger as it will be once the leaving jobs have left. Named ones go first."""
         desk, events = self.desk, []
         records, desk.found = desk.found, []
@@ -226,14 +223,14 @@ class Driver:
         with state.ledger.trial():
             for gone in {event.job for event in desk.events if isinstance(event, Finished | Cancelled | Stopped)}:
                 if entry := state.entries.get(gone):
-                    state.ledger.release(entry.placement)
+                    state.ledger.release(entry.allocation)
             for record in sorted(records, key=lambda each: not (each.run and any(s.devices for s in each.run.seats))):
                 run, job = record.run, desk.as_the_pass_sees(record)
                 assert run
-                placement = desk.atlas.seat(job, record.site, run, state.ledger)
-                if placement or (run.rental and state.bursting):
+                allocation = desk.atlas.seat(job, record.site, run, state.ledger)
+                if allocation.tasks or allocation.rental:
                     record.known_as, record.rejected = job, None
-                    events.append(Found(job, placement, run.since, record.runs - 1, record.progress, run.rental))
+                    events.append(Adopted(job, allocation, run.since, record.runs - 1, record.progress))
         return events
 
     def _take(self, decision: Decision) -> None:
@@ -241,7 +238,7 @@ class Driver:
         match decision:
             case Start() | Burst():
                 record = desk.records[decision.job]
-                self._runs.begin(record, decision.placement if isinstance(decision, Start) else ())
+                self._runs.begin(record, desk.scheduler.state.entries[record.id].allocation)
                 if desk.settings.shadow:
                     self.shadow.would_start(record)
             case Renew():
@@ -257,10 +254,10 @@ class Driver:
                 self._to_tell[record] = None
             case Queued():
                 record = desk.records[decision.job]
-                self._lines[decision.line].add(record)
+                self._lines[decision.request_class].add(record)
                 self._to_tell[record] = None
             case Blocked():
-                waiting = self._lines[decision.line]
+                waiting = self._lines[decision.request_class]
                 waiting -= {record for record in waiting if record.run or not record.known_as}
                 self._to_tell |= dict.fromkeys(waiting)
             case WakeAt():
@@ -273,9 +270,9 @@ class Driver:
         if isinstance(decision, Move):
             kind, what = (
                 "move",
-                f"move to {listed([seat.node for seat in desk.atlas.seats_of(decision.to)])}: {decision.reason}",
+                f"move to {listed([seat.node for seat in desk.atlas.seats_of(decision.to.tasks)])}: {decision.reason}",
             )
-        plan = next(plan for plan in state.promises.plans if state.entries[record.id] in plan.leaving)
+        plan = next(plan for plan in state.plans if state.entries[record.id] in plan.leaving)
         run.leaving, run.fellows = str(decision.reason), [desk.records[entry.job.id] for entry in plan.leaving]
         desk.due[record] = None
         if desk.settings.shadow:

@@ -18,8 +18,9 @@ from gpufleet.live.runs import Runs
 from gpufleet.live.shadow import Shadow
 from gpufleet.live.site import Fault
 from gpufleet.live.stops import Stops
+from gpufleet.model.allocation import NOTHING
 from gpufleet.model.errors import InputError
-from gpufleet.model.events import Amended, Found, Submitted
+from gpufleet.model.events import Adopted, Submitted, Updated
 from gpufleet.model.job import Request
 
 _READ_AGAIN = 60.0  # a submission that has not been sent, since the nodes that suit it may have changed
@@ -227,7 +228,7 @@ class Follower:
         elif not self._may_start(record):
             desk.remind(record, record.not_before)
             entry = desk.scheduler.state.entries.get(record.id)
-            if not (entry and entry.promise and not record.cancelled_by):  # a job that moves is held for a moment
+            if not (entry and entry.nomination and not record.cancelled_by):  # a job that moves is held for a moment
                 desk.withdraw(record)
             return
         job = desk.as_the_pass_sees(record)
@@ -235,13 +236,13 @@ class Follower:
             desk.withdraw(record)
         if record.known_as:
             if job != known and not (run and _size(record.known_as.request) != _size(job.request)):
-                desk.events.append(Amended(job))
+                desk.events.append(Updated(job))
                 record.known_as = job
         elif run:
             desk.found.append(record)
         elif not record.rejected or record.rejected[0] != job:
             record.known_as, record.rejected = job, None
-            again = Found(job, (), desk.now, record.runs, record.progress)
+            again = Adopted(job, NOTHING, desk.now, record.runs, record.progress)
             desk.events.append(again if record.runs else Submitted(job))
 
     def _may_start(self, record: Record) -> bool:
@@ -253,7 +254,7 @@ class Follower:
 
 
 def _size(request: Request) -> Request:
-    return request._replace(clusters=(), nodes=None)
+    return request.on_any_node()._replace(clusters=())
 
 
 def _totals(seats: Sequence[Seat], amount: str) -> Counter[str]:

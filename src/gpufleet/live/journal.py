@@ -4,7 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpufleet.live import stored
 from gpufleet.live.archive import archived_history
@@ -12,7 +12,7 @@ from gpufleet.live.errors import UnavailableError
 from gpufleet.live.record import Record
 from gpufleet.live.store import Store
 from gpufleet.live.views import Happening, JobView
-from gpufleet.model.cloud import Cloud
+from gpufleet.model.cloud import Bill, Cloud
 from gpufleet.model.job import Job
 
 log = logging.getLogger("gpufleet.live")
@@ -33,17 +33,6 @@ _VERSIONS = [
         "CREATE INDEX happenings_by_job ON happenings (job)",
     ]
 ]
-
-
-class Bill(NamedTuple):
-    """Machines that have been given back, and are paid for from `start` to `until`."""
-
-    job: str
-    cloud: str
-    start: float
-    until: float
-    hourly: float
-    transfer: float
 
 
 class Journal:
@@ -97,8 +86,8 @@ class Journal:
         self._meta["last_job"] = int(record.id)
         self._log(record, "submitted", text)
 
-    def add_bill(self, bill: Bill) -> None:
-        self._writes.append(("INSERT INTO bills VALUES (?, ?, ?, ?, ?, ?)", bill))
+    def add_bill(self, job: str, bill: Bill) -> None:
+        self._writes.append(("INSERT INTO bills VALUES (?, ?, ?, ?, ?, ?)", (job, *bill)))
 
     def note(self, time: float, record: Record, kind: str, text: str) -> None:
         self._writes.append(("INSERT INTO happenings VALUES (?, ?, ?, ?)", (time, record.id, kind, text)))
@@ -170,7 +159,7 @@ class Journal:
         return ((stored.load_job(job), stored.load_view(view), duration) for job, view, duration in rows)
 
     def bills(self) -> list[Bill]:
-        return [Bill(*row) for row in self._read("SELECT * FROM bills")]
+        return [Bill(*row) for _, *row in self._read("SELECT * FROM bills")]
 
     def happenings(self, limit: int, job: str | None = None) -> list[Happening]:
         """The newest first."""

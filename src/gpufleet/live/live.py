@@ -1,6 +1,5 @@
 """A running scheduler, as its service and its users' programs see it."""
 
-import copy
 import logging
 import math
 import threading
@@ -36,6 +35,7 @@ from gpufleet.model.job import Job
 from gpufleet.model.recipe import Recipe
 from gpufleet.model.units import DAY, HOUR
 from gpufleet.policy import registry
+from gpufleet.scheduler import forecast
 
 log = logging.getLogger("gpufleet.live")
 
@@ -147,7 +147,7 @@ class Live:
                 return first
         asks = asks_of(submission, self._sites, vet=True)
         if check:
-            teams = {team.name for team in self._settings.fleet.fleet.teams}
+            teams = {team.name for team in self._settings.fleet.fleet.queues}
             for site, ask in asks.items():
                 granted = self.backend(site).setup.settings.teams_granted(submission.user)
                 check(job_from(ask, "", 0.0, submission), teams.difference(granted))
@@ -163,7 +163,7 @@ class Live:
                 return queries.why_of(desk, record)
             trial = queries.trial_desk(desk, record)
             why = queries.why_of(trial, record)
-        return _with_start(why, queries.starts_from(trial.scheduler, trial.now, {DRY_RUN}))
+        return _with_start(why, forecast.expected_starts(forecast.Snapshot(trial.scheduler, trial.now), {DRY_RUN}))
 
     def cancel(self, id: str, user: str | None) -> JobView:
         """No `user` means an administrator. A user may cancel only what they submitted."""
@@ -225,8 +225,8 @@ class Live:
             why, desk = self._why(driver, id), driver.desk
             if why.job.phase is not Phase.WAITING or id not in desk.scheduler.state.entries:
                 return why
-            scheduler, now = copy.deepcopy(desk.scheduler), desk.now
-        return _with_start(why, queries.starts_from(scheduler, now, {id}))
+            snapshot = forecast.Snapshot(desk.scheduler, desk.now)
+        return _with_start(why, forecast.expected_starts(snapshot, {id}))
 
     def ended(self, limit: int = 100, user: str | None = None) -> list[JobView]:
         """The newest first."""
@@ -248,8 +248,8 @@ class Live:
         with self._estimating:
             if (began := time.monotonic()) >= self._estimates[0]:
                 with self._driving() as driver:
-                    scheduler, now = copy.deepcopy(driver.desk.scheduler), driver.desk.now
-                starts = queries.starts_from(scheduler, now)
+                    snapshot = forecast.Snapshot(driver.desk.scheduler, driver.desk.now)
+                starts = forecast.expected_starts(snapshot)
                 self._estimates = began + max(_ESTIMATES_KEPT, 10 * (time.monotonic() - began)), starts
             return self._estimates[1]
 

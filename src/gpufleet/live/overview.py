@@ -2,14 +2,14 @@
 
 from collections import Counter
 
+from gpufleet.ledger.nodes import NodeState
 from gpufleet.live.backend import Phase
 from gpufleet.live.describe import job_view
 from gpufleet.live.desk import Desk
 from gpufleet.live.driver import Driver
 from gpufleet.live.record import Record
 from gpufleet.live.views import CapView, CloudView, ClusterView, NodeView, Snapshot, TeamView
-from gpufleet.model.fleet import Team
-from gpufleet.model.ledger import NodeState
+from gpufleet.model.fleet import Queue
 from gpufleet.model.units import GPU
 
 _HAPPENINGS = 100
@@ -38,7 +38,10 @@ def snapshot_of(driver: Driver) -> Snapshot:
             for cloud, site in desk.site_of.items()
         ),
         cap=CapView(
-            cap.amount, accounts.charged[int(desk.now // cap.period)], accounts.next_period(desk.now), desk.renting_held
+            cap.amount,
+            accounts.charged_at(desk.now),
+            accounts.next_period(desk.now),
+            desk.renting_held,
         )
         if cap
         else None,
@@ -53,7 +56,7 @@ def snapshot_of(driver: Driver) -> Snapshot:
 
 def _node(desk: Desk, node: NodeState) -> NodeView:
     jobs: list[dict[str, None]] = [{} for _ in node.used]
-    for slot in node.slots:
+    for slot in node.tasks:
         for device in slot.devices:
             jobs[device][slot.job] = None
     links = node.cluster.links
@@ -74,8 +77,8 @@ def _teams(desk: Desk) -> tuple[TeamView, ...]:
             waiting[record.job.team] += record.job.request.gpus
         elif record.run and not record.run.rental:
             held[record.job.team] += record.job.request.gpus
-    teams = {team.name: team for team in desk.atlas.fleet.teams}
-    teams |= {name: Team(name) for name in sorted({*held, *waiting} - {"", *teams})}
+    teams = {team.name: team for team in desk.atlas.fleet.queues}
+    teams |= {name: Queue(name) for name in sorted({*held, *waiting} - {"", *teams})}
     return tuple(
         TeamView(name, team.quota / GPU, team.limit and team.limit / GPU, held[name] / GPU, waiting[name] / GPU)
         for name, team in teams.items()
@@ -83,8 +86,6 @@ def _teams(desk: Desk) -> tuple[TeamView, ...]:
 
 
 def _queue_first(desk: Desk) -> list[Record]:
-    catalog = desk.scheduler.state.catalog
-    queues = dict.fromkeys([*catalog.queue_of.values(), catalog.cloud_queue])
-    queued = [desk.records[entry.job.id] for queue in queues for entry in queue.in_order(queue.lines)]
+    queued = [desk.records[entry.job.id] for entry in desk.scheduler.queues.waiting_jobs()]
     others = sorted(desk.records.values(), key=lambda record: record.phase not in (Phase.WAITING, Phase.HELD))
     return list(dict.fromkeys([*queued, *others]))

@@ -11,10 +11,8 @@ from gpufleet.live.views import Happening, JobView, Why
 from gpufleet.model.decisions import Reject
 from gpufleet.model.errors import InputError
 from gpufleet.model.events import Submitted
-from gpufleet.model.reason import Reason
-from gpufleet.policy.explain import expected_starts
-from gpufleet.policy.queue import RUNNING, WAITING
-from gpufleet.policy.scheduler import Scheduler
+from gpufleet.scheduler.forecast import Snapshot
+from gpufleet.scheduler.jobs.states import RUNNING
 
 _STORY = 100
 
@@ -22,37 +20,29 @@ _STORY = 100
 def trial_desk(desk: Desk, record: Record) -> Desk:
     """A stand-in for the desk, whose pass is a copy that has been given this job."""
     trial = copy.copy(desk)
-    trial.scheduler, job = copy.deepcopy(desk.scheduler), desk.as_the_pass_sees(record)
+    trial.scheduler, job = Snapshot(desk.scheduler, desk.now).scheduler(), desk.as_the_pass_sees(record)
     record.known_as = job
     for decision in trial.scheduler.step(desk.now, [Submitted(job)]):
         if isinstance(decision, Reject) and decision.job == job.id:
             record.known_as, record.rejected = None, (job, decision.reason)
-    if (entry := trial.scheduler.state.entries.get(job.id)) and entry.status is RUNNING:
-        record.run = Run(desk.atlas.seats_of(entry.placement), entry.since, entry.rental)
-        record.site = desk.atlas.places[entry.placement[0].node][0] if entry.placement else ""
+    if (entry := trial.scheduler.state.entries.get(job.id)) and entry.state is RUNNING:
+        tasks = entry.allocation.tasks
+        record.run = Run(desk.atlas.seats_of(tasks), entry.since, entry.allocation.rental)
+        record.site = desk.atlas.places[tasks[0].node][0] if tasks else ""
     return trial
 
 
 def refuse_if_hopeless(desk: Desk, record: Record) -> None:
     """A cluster that has never answered may yet turn out to have room."""
-    if all(desk.sites[site].report for site in record.asks):
-        job, state = desk.as_the_pass_sees(record), desk.scheduler.state
-        refusal = state.catalog.line_for(job)
-        if isinstance(refusal, Reason) and not (
-            state.bursting and state.bursting.market.can_finish(job, refusal, state.restart_cost)
-        ):
-            raise InputError(f"The job {refusal}.")
+    heard = all(desk.sites[site].report for site in record.asks)
+    if heard and (refusal := desk.scheduler.refusal(desk.as_the_pass_sees(record))):
+        raise InputError(f"The job {refusal}.")
 
 
 def why_of(desk: Desk, record: Record) -> Why:
     """All but the expected start of a job that waits."""
-    view, ahead = job_view(desk, record), []
-    entry = desk.scheduler.state.entries.get(record.id)
-    if entry and entry.status is WAITING:
-        for other in entry.line.queue.in_order(entry.line.queue.lines):
-            if other is entry:
-                break
-            ahead.append(other.job.id)
+    view = job_view(desk, record)
+    ahead = desk.scheduler.jobs_ahead(record.id) if record.id in desk.scheduler.state.entries else []
     if record.run and view.phase is Phase.STARTING:
         reason = view.reason or f"it starts {where(record, record.run)}"
         view = replace(view, reason=reason, expected_start=max(record.run.since, desk.now))
@@ -66,9 +56,3 @@ def why_ended(desk: Desk, view: JobView) -> Why:
 def _story(desk: Desk, view: JobView) -> tuple[Happening, ...]:
     """Without that of an earlier job of the same name."""
     return tuple(each for each in desk.journal.happenings(_STORY, view.id)[::-1] if each.time >= view.submit_time)
-
-
-def starts_from(scheduler: Scheduler, now: float, jobs: set[str] | None = None) -> dict[str, float]:
-    """`scheduler` is a copy, which may be changed."""
-    scheduler.state.now = now
-    return expected_starts(scheduler, jobs)

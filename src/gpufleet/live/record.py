@@ -6,7 +6,7 @@ from typing import Any
 
 from gpufleet.formats.routes.stored import Cells
 from gpufleet.live.backend import Ask, JobReport, Phase, Seat, Submission
-from gpufleet.model.accounts import Rental
+from gpufleet.model.cloud import Rental
 from gpufleet.model.job import Job
 from gpufleet.model.reason import Reason
 

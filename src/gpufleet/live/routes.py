@@ -13,26 +13,26 @@ from gpufleet.formats.routes.job import JobRoutes, Rank, as_json, job_routes, pa
 from gpufleet.formats.routes.rules import switches_of
 from gpufleet.formats.routes.stored import StoredWiring, cells_of
 from gpufleet.live.errors import RefusedError
+from gpufleet.model.allocation import Allocation
 from gpufleet.model.fleet import Cluster
 from gpufleet.model.job import Job
-from gpufleet.model.placement import Placement
 from gpufleet.model.units import GPU
-from gpufleet.model.wiring import Routed, Wired
+from gpufleet.model.wiring import Routed
 
 _TIMEOUT = 30.0
 
 
 def documents(
-    job: Job, placement: Placement, cluster: Cluster, first: int, settings: BackendSection
+    job: Job, allocation: Allocation, cluster: Cluster, first: int, settings: BackendSection
 ) -> dict[str, dict[str, Any]]:
     """What the command reads, by its action. `first` is the number of the cluster's first node."""
-    routes, told = _routes(job, placement, cluster, first), dict[str, dict[str, Any]]()
+    routes, told = _routes(job, allocation, cluster, first), dict[str, dict[str, Any]]()
     for action in ("add", "remove"):
         told[action] = as_json(routes, remove=action == "remove") | {"cluster": cluster.name}
         if settings.routes_format in DIALECTS:
             told[action]["switches"] = []
     # Rules on the address of a shared GPU would steer other jobs' traffic too.
-    pinned = (routes.routes or routes.descents) and all(slot.share == GPU for slot in placement)
+    pinned = (routes.routes or routes.descents) and all(slot.share == GPU for slot in allocation.tasks)
     if pinned and (fabric := cluster.fabric) and (dialect := DIALECTS.get(settings.routes_format)):
         path = settings.routes_addresses
         cables = ListedAddresses(cluster, fabric, path) if path else MadeUpAddresses(cluster, fabric)
@@ -43,8 +43,8 @@ def documents(
     return told
 
 
-def _routes(job: Job, placement: Placement, cluster: Cluster, first: int) -> JobRoutes:
-    fabric = cluster.fabric
+def _routes(job: Job, allocation: Allocation, cluster: Cluster, first: int) -> JobRoutes:
+    fabric, placement, wiring = cluster.fabric, allocation.tasks, allocation.wiring
     ranks = tuple(
         Rank(
             cluster.nodes[slot.node - first].name,
@@ -54,9 +54,8 @@ def _routes(job: Job, placement: Placement, cluster: Cluster, first: int) -> Job
         for slot in placement
         for device in slot.devices
     )
-    if not (fabric and isinstance(placement, Wired)):
+    if not (fabric and wiring):
         return JobRoutes(job.id, ranks)
-    wiring = placement.wiring
     leaves, layout = layout_of(placement, lambda node: fabric.leaf_of[node - first])
     traffic = traffic_of(job.request.collective, layout)
     if traffic.sampled:  # only some of its flows are modelled, so the switches are left to route them all

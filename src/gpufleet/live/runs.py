@@ -11,11 +11,10 @@ from gpufleet.live.desk import Desk
 from gpufleet.live.errors import RefusedError
 from gpufleet.live.record import Record, Run
 from gpufleet.live.site import Fault, Order
+from gpufleet.model.allocation import Allocation
 from gpufleet.model.cloud import START_TIMEOUT
 from gpufleet.model.errors import InputError
 from gpufleet.model.events import Finished, Stopped
-from gpufleet.model.placement import Placement
-from gpufleet.model.wiring import Wired
 
 _LONGEST_BACK_OFF = 300.0
 
@@ -27,11 +26,13 @@ class Runs:
         for site, document in desk.journal.get("unwiring", []):
             self._unwire(site, document)
 
-    def begin(self, record: Record, placement: Placement) -> None:
-        """The pass has started the job: on these slots, or with none in a cloud. No order is given yet."""
+    def begin(self, record: Record, allocation: Allocation) -> None:
+        """The pass has started the job: on owned nodes or in a cloud. No order is given yet."""
         desk = self._desk
-        entry = desk.scheduler.state.entries[record.id]
-        run = record.run = Run(desk.atlas.seats_of(placement), entry.since, entry.rental, imagined=desk.settings.shadow)
+        entry, placement = desk.scheduler.state.entries[record.id], allocation.tasks
+        run = record.run = Run(
+            desk.atlas.seats_of(placement), entry.since, allocation.rental, imagined=desk.settings.shadow
+        )
         desk.due[record] = None
         if run.imagined:
             return
@@ -40,8 +41,8 @@ class Runs:
         )
         record.runs += 1
         self.set_deadline(record, run)
-        if isinstance(placement, Wired):
-            run.wiring = desk.atlas.drawing(placement), cells_of(placement.wiring)
+        if allocation.wiring:
+            run.wiring = desk.atlas.drawing(placement), cells_of(allocation.wiring)
         desk.journal.save(record)
         desk.journal.note(desk.now, record, "burst" if run.rental else "start", f"starts {where(record, run)}")
 
@@ -169,7 +170,7 @@ class Runs:
         if finished and record.known_as:
             desk.events.append(Finished(record.id))
         elif finished and duration is not None:
-            desk.scheduler.state.recall(record.job, duration)
+            desk.scheduler.learn_from(record.job, duration)
         else:
             desk.withdraw(record)
         view = job_view(desk, record, (phase, why, end))
@@ -208,12 +209,12 @@ class Runs:
     def _routes(self, record: Record) -> dict[str, dict[str, object]] | None:
         desk = self._desk
         entry = desk.scheduler.state.entries.get(record.id)
-        if not entry or not entry.placement:
+        if not entry or not entry.allocation.tasks:
             return None
         cluster = next(cluster for cluster in desk.atlas.fleet.clusters if cluster.name == record.site)
         first = desk.atlas.numbers[record.site, cluster.nodes[0].name]
         return routes.documents(
-            record.job, entry.placement, cluster, first, desk.sites[record.site].backend.setup.settings
+            record.job, entry.allocation, cluster, first, desk.sites[record.site].backend.setup.settings
         )
 
     def _unwire(self, site: str, document: dict[str, object]) -> None:

@@ -7,7 +7,7 @@ from gpufleet.live.desk import Desk
 from gpufleet.live.errors import RefusedError
 from gpufleet.live.record import Record, Run
 from gpufleet.live.site import Fault
-from gpufleet.model.events import Stayed
+from gpufleet.model.events import StopFailed
 
 _LONGEST_STOP = 900.0  # after which the room is no longer counted on
 _REPRIEVE = 60.0  # for a job that could not be stopped, before it may be chosen again
@@ -62,7 +62,7 @@ class Stops:
                 its.leaving, its.fellows, its.checked, its.told_to_stop = "", [], False, False
                 desk.due[each] = None
                 if each.known_as:
-                    desk.events.append(Stayed(each.id))
+                    desk.events.append(StopFailed(each.id))
 
     def _may_stop(self, run: Run) -> bool:
         """Stops that end spending, or a start that has failed, wait for nothing."""

@@ -9,9 +9,8 @@ from gpufleet.formats.routes.stored import Cells
 from gpufleet.live.backend import Phase, Seat, Submission
 from gpufleet.live.record import Record, Run
 from gpufleet.live.views import JobView, SeatView
-from gpufleet.model.accounts import Rental
-from gpufleet.model.cloud import Cloud, Quote
-from gpufleet.model.job import Job, Request
+from gpufleet.model.cloud import Cloud, Quote, Rental
+from gpufleet.model.job import Job, Request, TaskGroup
 
 Json = dict[str, Any]
 
@@ -61,15 +60,26 @@ def _fields(value: Any) -> Json:
 
 
 def _job(job: Job) -> Json:
-    return _fields(job) | {"request": job.request._replace(nodes=None)._asdict()}
+    groups = [group._asdict() for group in job.request.on_any_node().groups]
+    return _fields(job) | {"request": job.request._asdict() | {"groups": groups}}
 
 
 def _job_from(content: Json) -> Job:
-    request: Json = {
-        key: tuple(value) if isinstance(value, list) else value for key, value in content["request"].items()
-    }
-    labels: Json = content | {"request": Request(**request)}
+    asked = content["request"]
+    if "groups" in asked:
+        groups = tuple(TaskGroup(**_with_tuples(group)) for group in asked["groups"])
+        request = Request(**_with_tuples(asked))._replace(groups=groups)
+    else:  # version 1 has the whole job's amounts
+        request = Request.simple(**_with_tuples(asked))
+    labels: Json = content | {"request": request}
     return Job(**labels)
+
+
+def _with_tuples(content: Json) -> Json:
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {key: frozen(value) for key, value in content.items()}
 
 
 def _run(run: Run) -> Json:

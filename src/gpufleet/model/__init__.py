@@ -1,1 +1,1 @@
-"""The words that every floor shares: jobs, fleets, the ledger, events, decisions and reasons."""
+"""The types that every layer shares: jobs, fleets, allocations, attempts, events, decisions and reasons."""

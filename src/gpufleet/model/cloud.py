@@ -1,6 +1,7 @@
 """GPUs that can be rented, and what renting them for one job costs."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,6 +53,27 @@ class SpendingCap:
     lease: float = HOUR
 
 
+class Bill(NamedTuple):
+    """What a cloud charges for one rental. Every cost in a replay or live comes from here."""
+
+    cloud: str
+    start: float
+    until: float
+    hourly: float
+    transfer: float = 0.0
+
+    @property
+    def cost(self) -> float:
+        return self.transfer + self.hourly * (self.until - self.start) / HOUR
+
+    def by_period(self, length: float) -> Iterator[tuple[int, float]]:
+        """The cost in each period of this length that the machines ran in. The transfer counts in the first."""
+        first = int(self.start // length)
+        for period in range(first, int(self.until // length) + 1):
+            start, until = max(self.start, period * length), min(self.until, (period + 1) * length)
+            yield period, Bill(self.cloud, start, until, self.hourly, self.transfer if period == first else 0.0).cost
+
+
 class Quote(NamedTuple):
     """One way to run one job in a cloud. `gpus`, in thousandths, is what is rented, which may be more than is used."""
 
@@ -63,6 +85,22 @@ class Quote(NamedTuple):
     hourly: float
     transfer: float
 
+    def bill(self, start: float, end: float) -> Bill:
+        """For machines that were ordered at `start` and given back at `end`."""
+        return Bill(self.cloud.name, start, max(end, start + self.cloud.billing_minimum), self.hourly, self.transfer)
+
     def cost(self, seconds: float) -> float:
         """Of having the machines that long, start-up included."""
-        return self.transfer + self.hourly * max(seconds, self.cloud.billing_minimum) / HOUR
+        return self.bill(0.0, seconds).cost
+
+
+@dataclass(slots=True)
+class Rental:
+    """Money is committed for it from `start`, when the machines were ordered, until `paid_until`."""
+
+    quote: Quote
+    start: float
+    paid_until: float
+
+    def bill(self, end: float) -> Bill:
+        return self.quote.bill(self.start, end)

@@ -1,9 +1,9 @@
-"""What the pass tells a driver."""
+"""What the scheduler tells a driver."""
 
 from dataclasses import dataclass
 
+from gpufleet.model.allocation import Allocation
 from gpufleet.model.cloud import Quote
-from gpufleet.model.placement import Placement
 from gpufleet.model.reason import Reason
 
 
@@ -12,7 +12,7 @@ class Start:
     """Run the job here. The ledger already counts it, so a start that fails must be reported as `Stopped`."""
 
     job: str
-    placement: Placement
+    allocation: Allocation
 
 
 @dataclass(slots=True)
@@ -44,7 +44,7 @@ class Move:
     """Stop the job, keeping its progress, and report `Stopped`. `to` is held for it, and a `Start` follows."""
 
     job: str
-    to: Placement
+    to: Allocation
     reason: Reason
 
 
@@ -67,7 +67,7 @@ class Speed:
 
 @dataclass(slots=True)
 class Reject:
-    """The job can never run on this fleet. The pass has forgotten it."""
+    """The job can never run on this fleet. The scheduler has forgotten it."""
 
     job: str
     reason: Reason
@@ -75,17 +75,17 @@ class Reject:
 
 @dataclass(slots=True)
 class Queued:
-    """The job waits in this line, with the others that ask for the same, until its next `Start`."""
+    """The job waits, with the others that ask for the same, until its next `Start`."""
 
     job: str
-    line: int
+    request_class: int
 
 
 @dataclass(slots=True)
 class Blocked:
-    """Every job of the line now waits for this reason. Said once for each change of cause."""
+    """Every job of the class now waits for this reason. Sent once for each change of cause."""
 
-    line: int
+    request_class: int
     reason: Reason
 
 

@@ -1,10 +1,12 @@
-"""What a driver tells the pass."""
+"""What a driver tells the scheduler."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gpufleet.model.accounts import Rental
+from gpufleet.model.allocation import Allocation
+from gpufleet.model.cloud import Cloud, SpendingCap
+from gpufleet.model.fleet import Cluster, Fleet, Node, Queue
 from gpufleet.model.job import Job
-from gpufleet.model.placement import Placement
 
 
 @dataclass(slots=True)
@@ -13,30 +15,28 @@ class Submitted:
 
 
 @dataclass(slots=True)
-class Found:
-    """A job from before the pass's time has been running here since then, or waiting if there is no placement.
+class Adopted:
+    """A job that this scheduler did not start has run here since then, or waited if the allocation is empty.
 
-    It need not fit. Before that it had `runs` runs, which did `progress` seconds of its work.
-    A job in a cloud has a `rental`, whose money the accounts already hold.
+    It need not fit. Before that it had `attempts` attempts, which kept `progress` seconds of its work.
     """
 
     job: Job
-    placement: Placement
+    allocation: Allocation
     since: float
-    runs: int = 0
+    attempts: int = 0
     progress: float = 0.0
-    rental: Rental | None = None
 
 
 @dataclass(slots=True)
-class Amended:
-    """The job asks for as much as before, but may use other places, or may no longer be stopped. It keeps its turn."""
+class Updated:
+    """The job asks for as much as before, but may use other nodes, or may no longer be stopped. It keeps its turn."""
 
     job: Job
 
 
 @dataclass(slots=True)
-class Stayed:
+class StopFailed:
     """The job could not be stopped, and runs on. Each plan that counted on its room is dropped."""
 
     job: str
@@ -73,8 +73,8 @@ class NodeChanged:
 
 
 @dataclass(slots=True)
-class Overhead:
-    """This much more of a node, or less, is taken by what is no job, such as daemons."""
+class OverheadChanged:
+    """This much of a node is now taken by what is no job, such as daemons."""
 
     node: int
     cpus: int
@@ -89,4 +89,82 @@ class CloudChanged:
     up: bool
 
 
-Event = Submitted | Found | Amended | Stayed | Finished | Cancelled | Stopped | NodeChanged | Overhead | CloudChanged
+@dataclass(slots=True)
+class NodeAdded:
+    """The cluster may be new too. If it has a fabric, a `FabricChanged` must follow among the same changes."""
+
+    cluster: str
+    node: Node
+
+
+@dataclass(slots=True)
+class NodeRemoved:
+    """Each job that had tasks there keeps its allocation until an event of its own ends that."""
+
+    cluster: str
+    node: str
+
+
+@dataclass(slots=True)
+class FabricChanged:
+    """The cluster's nodes, which the scheduler all has by now, are cabled like this."""
+
+    cluster: Cluster
+
+
+@dataclass(slots=True)
+class SettingsChanged:
+    """Running jobs go on, even above a new limit, and rented ones keep their price."""
+
+    queues: tuple[Queue, ...]
+    clouds: tuple[Cloud, ...]
+    spending_cap: SpendingCap | None
+
+
+FleetChange = NodeAdded | NodeRemoved | FabricChanged | SettingsChanged
+
+
+@dataclass(slots=True)
+class FleetChanged:
+    """Changes that take effect together. Running jobs, the order of the queue and what was learned all stay."""
+
+    changes: Sequence[FleetChange]
+
+
+Event = (
+    Submitted
+    | Adopted
+    | Updated
+    | StopFailed
+    | Finished
+    | Cancelled
+    | Stopped
+    | NodeChanged
+    | OverheadChanged
+    | CloudChanged
+    | FleetChanged
+)
+
+
+def fleet_changes(old: Fleet, new: Fleet) -> Iterator[FleetChange]:
+    """What turns one fleet into the other. A node that differs is removed and added again."""
+    before, after = ({cluster.name: cluster for cluster in fleet.clusters} for fleet in (old, new))
+    for name in before | after:
+        was, now = before.get(name, Cluster(name, ())), after.get(name, Cluster(name, ()))
+        if was != now:
+            yield from _cluster_changes(was, now)
+    if (old.queues, old.clouds, old.spending_cap) != (new.queues, new.clouds, new.spending_cap):
+        yield SettingsChanged(new.queues, new.clouds, new.spending_cap)
+
+
+def _cluster_changes(old: Cluster, new: Cluster) -> Iterator[FleetChange]:
+    gone, added = {node.name: node for node in old.nodes}, []
+    for node in new.nodes:
+        if (known := gone.get(node.name)) is node or known == node:
+            del gone[node.name]
+        else:
+            added.append(node)
+    yield from (NodeRemoved(new.name, name) for name in gone)
+    yield from (NodeAdded(new.name, node) for node in added)
+    if old.fabric or new.fabric:
+        yield FabricChanged(new)

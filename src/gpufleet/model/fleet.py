@@ -1,23 +1,52 @@
-"""The hardware that is owned, what can be rented, and the teams that share it."""
+"""The hardware that is owned, what can be rented, and the queues that share it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import NamedTuple
 
 from gpufleet.model.cloud import Cloud, SpendingCap
+from gpufleet.model.job import Labels, NodeName
 from gpufleet.model.units import UNLIMITED
 
 ANY_GPU = "any"
 """A type that suits every job, so that a quick fleet rejects none for the type that it names."""
 
 
+class Device(NamedTuple):
+    """One GPU."""
+
+    type: str = ""
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
-    """One machine. `gpus` counts cards; `cpus` and `memory` are in the units of `units.py`."""
+    """One machine. `cpus` and `memory` are in the units of `units.py`."""
 
     name: str
-    gpus: int
-    gpu_type: str = ""
+    devices: tuple[Device, ...]
     cpus: int = UNLIMITED
     memory: int = UNLIMITED
+    labels: Labels = ()
+    domains: Labels = ()  # its place in the topology, from the top: (("block", "b0"), ("rack", "r3"))
+
+    @classmethod
+    def uniform(
+        cls, name: str, gpus: int, gpu_type: str = "", cpus: int = UNLIMITED, memory: int = UNLIMITED
+    ) -> "Node":
+        """A node whose GPUs are all of one type."""
+        return cls(name, _alike(gpu_type, gpus), cpus, memory)
+
+    def with_gpus(self, gpus: int, gpu_type: str) -> "Node":
+        return replace(self, devices=_alike(gpu_type, gpus))
+
+    @property
+    def gpus(self) -> int:
+        return len(self.devices)
+
+    @property
+    def gpu_type(self) -> str:
+        """Several are joined by `|`."""
+        return _type_of(self.devices)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,28 +78,31 @@ class Cluster:
 
 
 @dataclass(frozen=True, slots=True)
-class Team:
-    """A team is guaranteed `quota` and may borrow up to `limit`, both in thousandths of a GPU."""
+class Queue:
+    """A team in the tree of quotas. What its jobs hold also counts against every queue above it.
+
+    It is guaranteed `quota` and may borrow up to `limit`, both in thousandths of a GPU.
+    """
 
     name: str
     quota: int = 0
     limit: int | None = None
     weight: float = 1.0
+    parent: str = ""
+    node_selector: Labels = ()  # its jobs, and those of the queues below it, run only on nodes with these labels
 
 
 @dataclass(frozen=True, slots=True)
 class Fleet:
-    """Every cluster. Two clusters may use the same node names, so a node is known by its position in `nodes`."""
-
     clusters: tuple[Cluster, ...]
-    teams: tuple[Team, ...] = ()
+    queues: tuple[Queue, ...] = ()
     clouds: tuple[Cloud, ...] = ()
     spending_cap: SpendingCap | None = None
     files: tuple[str, ...] = field(default=(), compare=False, repr=False)  # its sources, which no output may replace
 
     @property
-    def places(self) -> list[tuple[str, str]]:
-        """The cluster's name and the node's, for each of `nodes`."""
+    def node_names(self) -> list[NodeName]:
+        """For each of `nodes`."""
         return [(cluster.name, node.name) for cluster in self.clusters for node in cluster.nodes]
 
     @property
@@ -80,3 +112,13 @@ class Fleet:
     @property
     def gpus(self) -> int:
         return sum(cluster.gpus for cluster in self.clusters)
+
+
+@cache
+def _alike(gpu_type: str, count: int) -> tuple[Device, ...]:
+    return (Device(gpu_type),) * count
+
+
+@cache
+def _type_of(devices: tuple[Device, ...]) -> str:
+    return "|".join(dict.fromkeys(device.type for device in devices))

@@ -1,5 +1,6 @@
 """What a scheduler may know about a job. How long it will run is not part of that."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,31 +9,91 @@ LARGE_JOB_GPUS = 32
 COLLECTIVES = ("ring", "halving-doubling", "all-to-all")
 ONE_LEAF, ISOLATED = "leaf", "isolated"
 
+NodeName = tuple[str, str]
+"""A cluster's name and a node's, since two clusters may use the same node names."""
 
-class Request(NamedTuple):
-    """What a whole job asks for, in the units of `units.py`.
+Labels = tuple[tuple[str, str], ...]
+"""Keys and their values."""
 
-    With `workers` the job is that many equal workers, each inside a node. With none it takes as
-    many whole nodes as it fills, and one more node for the rest. No types or clusters means any.
-    `network` is blank, `ONE_LEAF` or `ISOLATED`. `nodes`, each with its cluster, are the only owned
-    ones that it may use. Workers that are `spread` each need a node of their own.
-    """
 
+class TaskGroup(NamedTuple):
+    """`count` identical tasks, each inside one node. Amounts are for one task, in the units of `units.py`."""
+
+    count: int  # type: ignore[assignment]  # it hides tuple.count
     gpus: int
     cpus: int = 0
     memory: int = 0
-    workers: int = 0
-    gpu_types: tuple[str, ...] = ()
-    clusters: tuple[str, ...] = ()
-    network: str = ""
+    gpu_types: tuple[str, ...] = ()  # none means any
+    nodes: frozenset[NodeName] | None = None  # the only owned nodes that it may use
+    spread: bool = False  # each task needs a node of its own
+    splits: bool = False  # its one task takes as many whole nodes as it fills, and one more node for the rest
+    topology: str = ""  # a level, such as "rack": the tasks should all be in one domain of it
+    topology_required: bool = False
+
+
+class Request(NamedTuple):
+    """What a whole job asks for. Its groups start together, inside one cluster."""
+
+    groups: tuple[TaskGroup, ...]
+    clusters: tuple[str, ...] = ()  # and clouds; none means any
+    network: str = ""  # blank, `ONE_LEAF` or `ISOLATED`
     collective: str = "ring"
-    nodes: frozenset[tuple[str, str]] | None = None
-    spread: bool = False
+    node_selector: Labels = ()  # that every one of its nodes must have
+
+    @classmethod
+    def simple(
+        cls,
+        gpus: int,
+        cpus: int = 0,
+        memory: int = 0,
+        workers: int = 0,
+        gpu_types: tuple[str, ...] = (),
+        clusters: tuple[str, ...] = (),
+        network: str = "",
+        collective: str = "ring",
+        nodes: frozenset[NodeName] | None = None,
+        spread: bool = False,
+    ) -> "Request":
+        """One task group, from the whole job's amounts. With no `workers` it is split over whole nodes."""
+        count = workers or 1
+        each = gpus // count, -(-cpus // count), -(-memory // count)
+        return cls((TaskGroup(count, *each, gpu_types, nodes, spread, not workers),), clusters, network, collective)
+
+    @property
+    def gpus(self) -> int:
+        total = 0
+        for group in self.groups:  # several times as fast as sum(), and every ranking asks
+            total += group.count * group.gpus
+        return total
+
+    @property
+    def cpus(self) -> int:
+        return sum([group.count * group.cpus for group in self.groups])
+
+    @property
+    def memory(self) -> int:
+        return sum([group.count * group.memory for group in self.groups])
+
+    @property
+    def workers(self) -> int:
+        """The number of tasks, or 0 if that depends on the sizes of the nodes."""
+        return 0 if any(group.splits for group in self.groups) else sum(group.count for group in self.groups)
+
+    @property
+    def gpu_types(self) -> tuple[str, ...]:
+        """Every type that a group names."""
+        return tuple(dict.fromkeys(name for group in self.groups for name in group.gpu_types))
+
+    def map_groups(self, change: Callable[[TaskGroup], TaskGroup]) -> "Request":
+        return self._replace(groups=tuple(map(change, self.groups)))
+
+    def on_any_node(self) -> "Request":
+        return self.map_groups(lambda group: group._replace(nodes=None))
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """A gang that runs inside one cluster. `cluster` is its home; a higher `priority` goes first."""
+    """A gang. `cluster` is its home, `team` names its queue, and a higher `priority` goes first."""
 
     id: str
     submit_time: float
@@ -56,5 +117,5 @@ class Job:
 
     @property
     def owner(self) -> str:
-        """Who shares the fleet with whom: the team, or else the user."""
+        """Whose fair share it counts against: the team, or else the user."""
         return self.team or self.user

@@ -15,6 +15,7 @@ class Cause(StrEnum):
     TOO_MUCH_MEMORY = "too-much-memory"
     OVER_TEAM_LIMIT = "over-team-limit"
     NO_SUCH_NETWORK = "no-such-network"
+    NO_SUCH_DOMAIN = "no-such-domain"
     # The job waits.
     CAPACITY = "capacity"
     FRAGMENTATION = "fragmentation"
@@ -53,6 +54,7 @@ _SENTENCES = {
     "{has:g} each",
     Cause.OVER_TEAM_LIMIT: "can never fit: it needs {needs:g} GPUs, and team {other} may hold at most {has:g}",
     Cause.NO_SUCH_NETWORK: "can never fit: no cluster that it may use can give {needs:g} GPUs {other}",
+    Cause.NO_SUCH_DOMAIN: "can never fit: its tasks must be in one {other}, and none has room for them",
     Cause.CAPACITY: "too few GPUs are free: it needs {needs:g}, and {has:g} are",
     Cause.FRAGMENTATION: "fragmentation: it needs {needs:g} GPUs and {has:g} are free, but not together",
     Cause.CPU_OR_MEMORY: "GPUs are free, but their nodes lack the CPUs or memory",

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
 
 from gpufleet.model.arrays import Floats, Ints
-from gpufleet.model.placement import Placement, Slot
 
 FLOW = 1 << 20
 """The load of one flow that is there in every step. Loads are integers, so that releasing them is exact."""
@@ -45,15 +43,3 @@ class Wiring:
     own: tuple[tuple[int, ...], ...] = ()  # for each leaf, uplinks; those at one position are joined to each other
     patched_to: tuple[int, ...] = ()  # the spine of each such position, unless two leaves are patched directly
     setup: float = 0.0  # seconds before the links are ready
-
-
-class Wired(tuple[Slot, ...]):
-    """A placement across leaves, in order of ranks. Booking it books its links."""
-
-    wiring: Wiring
-
-    @classmethod
-    def of(cls, placement: Placement, wiring: Wiring) -> Self:
-        wired = cls(placement)
-        wired.wiring = wiring
-        return wired

@@ -1,8 +1,19 @@
-"""The scheduling pass and its stages. The names here are all that a stage in another package needs."""
+"""The policies: presets, the published methods and `auto`. The names here are all that a stage elsewhere needs."""
 
-from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
-from gpufleet.model.placement import Piece
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.stage import ChooseCluster, Order, Place, Spot
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.allocation import TaskRequest
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.placement.stages import ChooseCluster, NodeChoice, Place
+from gpufleet.scheduler.stages import Order
 
-__all__ = ["ChooseCluster", "ClusterState", "Entry", "NodeSet", "NodeState", "Order", "Piece", "Place", "Spot"]
+__all__ = [
+    "ChooseCluster",
+    "ClusterState",
+    "Entry",
+    "NodeChoice",
+    "NodeSet",
+    "NodeState",
+    "Order",
+    "Place",
+    "TaskRequest",
+]

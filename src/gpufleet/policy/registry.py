@@ -38,23 +38,17 @@ from gpufleet.policy.methods import (
 )
 from gpufleet.policy.methods.lhrs.placer import LearnedPlace, LearnedRent
 from gpufleet.policy.methods.lhrs.rule import Lhrs
-from gpufleet.policy.stage import (
-    ChooseCluster,
-    MakeRoom,
-    Network,
-    Order,
-    Place,
-    Rent,
-    Reserve,
-    Share,
-    Split,
-    Stages,
-    Tidy,
-    Walk,
-)
+from gpufleet.scheduler.features.bursting import Rent
+from gpufleet.scheduler.features.preemption import MakeRoom
+from gpufleet.scheduler.features.rebalancing import Rebalance
+from gpufleet.scheduler.features.sharing import Split
+from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.stages import ChooseCluster, Place, Tightest
+from gpufleet.scheduler.plugin_set import Stages
+from gpufleet.scheduler.stages import FairShare, Order, Reserve, Walk
 
 _BASES: dict[str, type] = {
-    "share": Share,
+    "share": FairShare,
     "order": Order,
     "walk": Walk,
     "cluster": ChooseCluster,
@@ -62,7 +56,7 @@ _BASES: dict[str, type] = {
     "network": Network,
     "room": MakeRoom,
     "reserve": Reserve,
-    "tidy": Tidy,
+    "tidy": Rebalance,
     "burst": Rent,
     "split": Split,
     "estimate": Estimator,
@@ -80,7 +74,7 @@ BUILT_IN: dict[str, dict[str, type | None]] = {
     "walk": {"in-order": plain.InOrder, "adaptive-window": mcg.AdaptiveWindow},
     "cluster": {"none": None, "balance": mcg.Balance, "least-needed": LeastNeeded},
     "place": {
-        "tightest": plain.Tightest,
+        "tightest": Tightest,
         "random": fgd.AnyNode,
         "best-fit": fgd.BestFit,
         "fgd": fgd.Fgd,
@@ -189,8 +183,7 @@ def _stage_class(step: str, name: str) -> type | None:
 def _settings_of(stage: type | None) -> dict[str, TypeAdapter[Any]]:
     if stage is None or not dataclasses.is_dataclass(stage):
         return {}
-    # `State` is imported by the base class for type checking only.
-    hints = get_type_hints(stage, localns={"State": Any}, include_extras=True)
+    hints = get_type_hints(stage, include_extras=True)
     config = ConfigDict(allow_inf_nan=False)
     return {field.name: TypeAdapter(_lenient(hints[field.name]), config=config) for field in dataclasses.fields(stage)}
 

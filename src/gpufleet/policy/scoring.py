@@ -1,7 +1,7 @@
 """Placement by a score of what a node has left, at a cost that follows the changes and not the fleet's size.
 
-Nodes with the same leftover form a group and are scored once. For each piece the groups are kept in
-order of score, and only groups that appeared since that piece was last placed are scored anew.
+Nodes with the same leftover form a group and are scored once. For each task the groups are kept in
+order of score, and only groups that appeared since that task was last placed are scored anew.
 """
 
 import math
@@ -10,13 +10,13 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
-from gpufleet.model.placement import Piece
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.allocation import TaskRequest
 from gpufleet.model.units import GPU
-from gpufleet.policy.demand import Leftover
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.stage import Place, Spot
-from gpufleet.policy.state import State
+from gpufleet.policy.fragmentation import FreeResources
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.placement.stages import NodeChoice, Place
+from gpufleet.scheduler.view import SchedulerView
 
 _TIE = 1e-12  # times a node's turn, so that ties between clusters fall as they do inside one
 
@@ -25,12 +25,12 @@ _TIE = 1e-12  # times a node's turn, so that ties between clusters fall as they 
 class Group:
     """Nodes that have the same left. `members` holds each with its turn in a tie, in that order."""
 
-    left: Leftover
+    left: FreeResources
     born: int
     nodes: NodeSet = 0
     members: list[tuple[int, NodeState]] = field(default_factory=list)
 
-    def spot(self, score: float, part: int, nodes: NodeSet) -> Spot:
+    def choice(self, score: float, part: int, nodes: NodeSet) -> NodeChoice:
         """The first of `nodes` in this group, and its GPU that has `part` left."""
         turn, node = next(member for member in self.members if member[1].bit & nodes)
         return score + turn * _TIE, node, device_with(node, part)
@@ -42,11 +42,11 @@ class Groups:
     def __init__(self, cluster: ClusterState, turns: Sequence[int]) -> None:
         self.births = 0
         self._cluster, self._turns = cluster, turns
-        self._groups: dict[Leftover, Group] = {}
-        self._group_of: dict[NodeState, Group] = {}
+        self._groups: dict[FreeResources, Group] = {}
+        self._group_of: dict[int, Group] = {}  # by number, which a new node may take over from a removed one
         cluster.touched = (1 << len(cluster.nodes)) - 1
 
-    def current(self) -> dict[Leftover, Group]:
+    def current(self) -> dict[FreeResources, Group]:
         cluster = self._cluster
         if cluster.touched:
             for node in cluster.members(cluster.touched):
@@ -55,11 +55,12 @@ class Groups:
         return self._groups
 
     def _regroup(self, node: NodeState) -> None:
-        left, old, member = Leftover.of(node), self._group_of.get(node), (self._turns[node.number], node)
+        left, old, member = FreeResources.of(node), self._group_of.get(node.number), (self._turns[node.number], node)
         if old:
-            if node.up and old.left == left:
+            position = bisect_left(old.members, member[:1])
+            if node.up and old.left == left and old.members[position][1] is node:
                 return
-            del self._group_of[node], old.members[bisect_left(old.members, member)]
+            del self._group_of[node.number], old.members[position]
             old.nodes ^= node.bit
             if not old.nodes:
                 del self._groups[old.left]
@@ -72,7 +73,7 @@ class Groups:
                 group.born = self.births = self.births + 1
             group.nodes |= node.bit
             insort(group.members, member)
-            self._group_of[node] = group
+            self._group_of[node.number] = group
 
 
 @dataclass(slots=True)
@@ -86,11 +87,17 @@ class GroupedPlace(Place):
 
     uses_demand = True
 
-    def attach(self, state: State) -> None:
+    def attach(self, state: SchedulerView) -> None:
         super().attach(state)
-        turns = self.turns(len(state.ledger.nodes))
-        self.groups = {cluster: Groups(cluster, turns) for cluster in state.ledger.clusters.values()}
+        self._turns = list(self.turns(len(state.ledger.nodes)))
+        self.groups = {cluster: Groups(cluster, self._turns) for cluster in state.ledger.clusters.values()}
         self._edition = -1
+
+    def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
+        self._turns += range(len(self._turns), len(self.state.ledger.nodes))
+        for cluster in self.state.ledger.clusters.values():
+            if cluster not in self.groups:
+                self.groups[cluster] = Groups(cluster, self._turns)
 
     def turns(self, count: int) -> Sequence[int]:
         """Each node's turn in a tie."""
@@ -112,19 +119,19 @@ class ScoredPlace(GroupedPlace):
     """A placement stage whose scores change only with a node's leftover and with the mix of jobs."""
 
     @abstractmethod
-    def score(self, left: Leftover, piece: Piece) -> tuple[float, int] | None:
+    def score(self, left: FreeResources, task: TaskRequest) -> tuple[float, int] | None:
         """The score, and for a share how much is left on the GPU to use, else 0. None if it does not fit."""
 
-    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
-        for score, part, group in self.ranked(cluster, nodes, piece):
-            return group.spot(score, part, nodes)
+    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
+        for score, part, group in self.ranked(cluster, nodes, task):
+            return group.choice(score, part, nodes)
         return None
 
-    def ranked(self, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Iterator[tuple[float, int, Group]]:
+    def ranked(self, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> Iterator[tuple[float, int, Group]]:
         """The groups that fit and have some of `nodes`, best first."""
-        if not nodes & cluster.candidates(piece):
+        if not nodes & cluster.candidates(task):
             return
-        rows, index = self._rows(cluster, piece), 0
+        rows, index = self._rows(cluster, task), 0
         while index < len(rows):
             score, turn, born, part, group = rows[index]
             if not group.nodes or group.born != born:
@@ -137,17 +144,17 @@ class ScoredPlace(GroupedPlace):
                 if group.nodes & nodes:
                     yield score, part, group
 
-    def _rows(self, cluster: ClusterState, piece: Piece) -> list[tuple[float, int, int, int, Group]]:
+    def _rows(self, cluster: ClusterState, task: TaskRequest) -> list[tuple[float, int, int, int, Group]]:
         if self.follow_demand():
-            self._rankings: dict[tuple[ClusterState, Piece], _Ranking] = {}
-        ranking = self._rankings.get((cluster, piece))
+            self._rankings: dict[tuple[ClusterState, tuple[int, ...]], _Ranking] = {}
+        ranking = self._rankings.get(key := (cluster, task[:4]))
         if ranking is None:
-            ranking = self._rankings[cluster, piece] = _Ranking()
+            ranking = self._rankings[key] = _Ranking()
         groups = self.groups[cluster].current()
         for group in reversed(groups.values()):
             if group.born <= ranking.seen:
                 break
-            if scored := self.score(group.left, piece):
+            if scored := self.score(group.left, task):
                 insort(ranking.rows, (scored[0], group.members[0][0], group.born, scored[1], group))
         ranking.seen = self.groups[cluster].births
         if len(ranking.rows) > 4 * len(groups) + 16:
@@ -160,7 +167,7 @@ def device_with(node: NodeState, part: int) -> int | None:
     return node.used.index(GPU - part) if part else None
 
 
-def best_way(scores: list[tuple[float, int]], piece: Piece) -> tuple[float, int] | None:
-    """The lowest of the scores of `Leftover.after`'s ways, in the form that `ScoredPlace.score` returns."""
+def best_way(scores: list[tuple[float, int]], task: TaskRequest) -> tuple[float, int] | None:
+    """The lowest of the scores of `FreeResources.after`'s ways, in the form that `ScoredPlace.score` returns."""
     score, part = min(scores, default=(math.inf, 0))
-    return (score, part if piece.share < GPU else 0) if scores else None
+    return (score, part if task.share < GPU else 0) if scores else None

@@ -10,6 +10,8 @@ from itertools import count
 from random import Random
 
 from gpufleet.formats.routes.stored import Cells, cells_of
+from gpufleet.model.allocation import Allocation
+from gpufleet.model.attempt import Attempt
 from gpufleet.model.cloud import Quote
 from gpufleet.model.decisions import (
     Blocked,
@@ -26,49 +28,31 @@ from gpufleet.model.decisions import (
 )
 from gpufleet.model.events import Event, Finished, NodeChanged, Stopped, Submitted
 from gpufleet.model.job import Job
-from gpufleet.model.placement import Placement
 from gpufleet.model.reason import Cause, Reason
-from gpufleet.model.wiring import Wired
-from gpufleet.policy.scheduler import Scheduler
 from gpufleet.replay.accuracy import QUANTILES, Guess
 from gpufleet.replay.outages import NodeChange
+from gpufleet.scheduler.features.learning import RunTimeLearning
+from gpufleet.scheduler.scheduler import Scheduler
 
 Progress = Callable[[float], None]
 """Told from time to time what share of the work is done."""
 
 _JOBS_BETWEEN_REPORTS = 2048
 _JOBS_BETWEEN_GUESSES = 8
-_CUT_SHORT = -1
-_NO_LINE = -1  # of a job that waits for its machines to start
-
-
-@dataclass(slots=True)
-class Stay:
-    """One unbroken run of a job. `end` is when it would finish, until it is cut short."""
-
-    job: str
-    number: int
-    placement: Placement
-    start: float
-    end: float
-    done: float  # seconds of work kept from earlier runs
-    ticket: int  # of its entries in the heap of ends, the one that counts; none once it is cut short
-    speed: float = 1.0
-    slowdown: float = 0.0  # seconds by which speeds below 1 have lengthened it, up to `end`
+_NO_CLASS = -1  # of a job that waits for its machines to start
 
 
 @dataclass
 class History:
     """What happened, as plain rows."""
 
-    stays: list[Stay] = field(default_factory=list)
-    waits: list[tuple[str, int, float, float]] = field(default_factory=list)  # job, line, from, until
-    reasons: list[tuple[int, float, Reason]] = field(default_factory=list)  # line, time, reason
+    attempts: list[Attempt] = field(default_factory=list)
+    waits: list[tuple[str, int, float, float]] = field(default_factory=list)  # job, request class, from, until
+    reasons: list[tuple[int, float, Reason]] = field(default_factory=list)  # request class, time, reason
     stops: list[tuple[str, int, float, bool, float, Reason]] = field(default_factory=list)  # as in stops.csv
-    speeds: list[tuple[str, int, float, float]] = field(default_factory=list)  # job, run, time, speed
-    shares: list[tuple[str, int, float, int, int]] = field(default_factory=list)  # job, run, time, share, floor
-    routes: list[tuple[str, int, Cells]] = field(default_factory=list)  # job, run, links
-    rentals: list[tuple[Stay, Quote]] = field(default_factory=list)
+    speeds: list[tuple[str, int, float, float]] = field(default_factory=list)  # job, attempt, time, speed
+    shares: list[tuple[str, int, float, int, int]] = field(default_factory=list)  # job, attempt, time, share, floor
+    routes: list[tuple[str, int, Cells]] = field(default_factory=list)  # job, attempt, links
     guesses: list[Guess] = field(default_factory=list)
     rejected: dict[str, Reason] = field(default_factory=dict)
 
@@ -86,30 +70,28 @@ class Replay:
     ) -> None:
         self._node_changes = [(math.inf, 0, True), *reversed(node_changes)]
         self._checkpoint_interval = checkpoint_interval
-        self._scheduler = scheduler
+        self._scheduler, self._entries = scheduler, scheduler.state.entries
         self._jobs = jobs
         self._durations = durations
-        self._restart_cost = scheduler.state.restart_cost
         self._history = History()
-        self._ends: list[tuple[float, int, Stay]] = []
-        self._latest: dict[str, Stay] = {}
-        self._kept: dict[str, float] = {}  # the work done by jobs that are stopped
+        self._ends: list[tuple[float, int, str, bool]] = []  # time, ticket, job, and whether it finishes then
+        self._running: dict[str, int] = {}  # the ticket of each running job's rows in `_ends` that still count
         self._waiting: dict[str, tuple[int, float]] = {}
+        self._wired: list[Attempt] = []
         self._wake_at = math.inf
         self._tickets = count()
-        self._spot_clouds: dict[str, str] = {}  # of the jobs that are going to be interrupted
 
     def run(self, progress: Progress | None = None) -> History:
-        jobs, ends, latest, step = self._jobs, self._ends, self._latest, self._scheduler.step
+        jobs, ends, running, step = self._jobs, self._ends, self._running, self._scheduler.step
         times = [job.submit_time for job in jobs] + [math.inf]
-        state, node_changes = self._scheduler.state, self._node_changes
-        unfinished = state.entries
+        unfinished, node_changes, attempts = self._entries, self._node_changes, self._history.attempts
+        learns = self._scheduler.state.find(RunTimeLearning)
         arrived, next_report = 0, _JOBS_BETWEEN_REPORTS
         while True:  # Python 3.11 never specialises a function that is called once and loops only on a condition
             if not unfinished and arrived == len(jobs):
                 return self._history
             # A pass at the time when a stopped job would have ended would give its duration away.
-            while ends and ends[0][1] != ends[0][2].ticket:
+            while ends and ends[0][1] != running.get(ends[0][2]):
                 heappop(ends)
             now = times[arrived]
             if ends and ends[0][0] < now:
@@ -123,17 +105,18 @@ class Replay:
 
             events: list[Event] = []
             while ends and ends[0][0] == now:
-                _, ticket, stay = heappop(ends)
-                if ticket == stay.ticket:
-                    if stay.end > now:
-                        events.append(self._interrupt(stay, now))
-                    else:
-                        del latest[stay.job]
-                        events.append(Finished(stay.job))
+                _, ticket, job, finishes = heappop(ends)
+                if ticket != running.get(job):
+                    continue
+                if finishes:
+                    del running[job]
+                    events.append(Finished(job))
+                else:
+                    events.append(self._interrupt(job, now))
             while node_changes[-1][0] == now:
                 events += self._change_node(*node_changes.pop())
             while times[arrived] == now:
-                if state.learns and not arrived % _JOBS_BETWEEN_GUESSES:
+                if learns and not arrived % _JOBS_BETWEEN_GUESSES:
                     self._note_guess(jobs[arrived])
                 events.append(Submitted(jobs[arrived]))
                 arrived += 1
@@ -142,98 +125,98 @@ class Replay:
             while (decisions := step(now, events)) and (events := self._carry_out(decisions, now)):
                 pass
 
-            if progress and len(self._history.stays) >= next_report:
+            if len(attempts) >= next_report:
                 next_report += _JOBS_BETWEEN_REPORTS
-                progress((arrived - len(unfinished)) / len(jobs))
+                if progress:
+                    progress((arrived - len(unfinished)) / len(jobs))
 
     def _carry_out(self, decisions: list[Decision], now: float) -> list[Event]:
         events: list[Event] = []
         for decision in decisions:
             if type(decision) is Start:
-                self._start(decision.job, decision.placement, now)
+                self._start(decision.job)
             elif type(decision) is Queued:
-                self._waiting[decision.job] = decision.line, now
+                self._waiting[decision.job] = decision.request_class, now
             elif type(decision) is Blocked:
-                self._history.reasons.append((decision.line, now, decision.reason))
+                self._history.reasons.append((decision.request_class, now, decision.reason))
             elif type(decision) is WakeAt:
                 self._wake_at = decision.time
             elif type(decision) is Preempt or type(decision) is Move:
                 events.append(self._stop(decision.job, now, decision.reason, moved=type(decision) is Move))
             elif type(decision) is Burst:
                 self._rent(decision.job, decision.quote, now)
-            elif type(decision) is Speed:
-                self._change_speed(self._latest[decision.job], decision.speed, now)
+            elif type(decision) is Speed and decision.job in self._running:
+                attempt = self._attempt(decision.job)
+                self._expect_end(attempt, now)
+                self._history.speeds.append((attempt.job, attempt.number, now, decision.speed))
             elif type(decision) is Repartition:
-                run = self._latest[decision.job].number
-                self._history.shares.append((decision.job, run, now, decision.share, decision.floor))
+                number = self._attempt(decision.job).number
+                self._history.shares.append((decision.job, number, now, decision.share, decision.floor))
             elif type(decision) is Reject:
                 self._history.rejected[decision.job] = decision.reason
         return events
 
-    def _start(self, job: str, placement: Placement, now: float) -> None:
-        history, left, ticket = self._history, self._durations[job], next(self._tickets)
-        if job in self._kept:
-            done, number = self._kept.pop(job), self._latest[job].number + 1
-            stay = Stay(job, number, placement, now, now + self._restart_cost + left - done, done, ticket)
-        else:
-            stay = Stay(job, 0, placement, now, now + left, 0.0, ticket)
-        if type(placement) is Wired:
-            history.routes.append((job, stay.number, cells_of(placement.wiring)))
-            stay.placement = tuple(placement)  # the flows of every run would fill the memory
-        self._latest[job] = stay
-        history.stays.append(stay)
-        heappush(self._ends, (stay.end, ticket, stay))
-        if (wait := self._waiting.pop(job, None)) and wait[1] < now:
-            history.waits.append((job, *wait, now))
+    def _attempt(self, job: str) -> Attempt:
+        attempt = self._entries[job].attempt
+        assert attempt
+        return attempt
+
+    def _start(self, job: str) -> None:
+        history, attempt = self._history, self._attempt(job)
+        history.attempts.append(attempt)
+        self._expect_end(attempt, attempt.start)
+        if (wait := self._waiting.pop(job, None)) and wait[1] < attempt.start:
+            history.waits.append((job, *wait, attempt.start))
+        if wiring := attempt.allocation.wiring:
+            history.routes.append((job, attempt.number, cells_of(wiring)))
+            self._drop_old_wiring()
+            self._wired.append(attempt)
+
+    def _expect_end(self, attempt: Attempt, now: float) -> None:
+        end = attempt.time_of(self._durations[attempt.job])
+        ticket = self._running[attempt.job] = next(self._tickets)
+        heappush(self._ends, (end if end > now else now, ticket, attempt.job, True))
+
+    def _drop_old_wiring(self) -> None:
+        """The flows of every attempt would fill the memory."""
+        for attempt in self._wired:
+            if attempt.end < math.inf:
+                attempt.allocation = Allocation(attempt.allocation.tasks)
+        self._wired = [attempt for attempt in self._wired if attempt.allocation.wiring]
 
     def _rent(self, job: str, quote: Quote, now: float) -> None:
-        history, up = self._history, now + quote.cloud.startup_time
         if (wait := self._waiting.pop(job, None)) and wait[1] < now:
-            history.waits.append((job, *wait, now))
-        self._waiting[job] = _NO_LINE, now
-        self._start(job, (), up)
-        stay = self._latest[job]
-        history.rentals.append((stay, quote))
+            self._history.waits.append((job, *wait, now))
+        self._waiting[job] = _NO_CLASS, now
+        self._start(job)
         if quote.spot:
-            random = Random(f"spot {self._scheduler.state.seed} {job} {stay.number}")
-            taken = up + round(random.expovariate(1 / quote.cloud.spot_lifetime), 3)
-            if taken < stay.end:
-                self._spot_clouds[job] = quote.cloud.name
-                heappush(self._ends, (taken, stay.ticket, stay))
+            attempt = self._attempt(job)
+            random = Random(f"spot {self._scheduler.state.seed} {job} {attempt.number}")
+            taken = attempt.start + round(random.expovariate(1 / quote.cloud.spot_lifetime), 3)
+            if taken < attempt.time_of(self._durations[job]):
+                heappush(self._ends, (taken, self._running[job], job, False))
 
-    def _interrupt(self, stay: Stay, now: float) -> Stopped:
-        return self._stop(stay.job, now, Reason(Cause.INTERRUPTED, other=self._spot_clouds.pop(stay.job)))
-
-    def _change_speed(self, stay: Stay, speed: float, now: float) -> None:
-        if stay.ticket != _CUT_SHORT:
-            later = self._working_time_left(stay, now) * (stay.speed / speed - 1)
-            stay.end, stay.slowdown = max(now, stay.end + later), stay.slowdown + later
-            stay.speed, stay.ticket = speed, next(self._tickets)
-            heappush(self._ends, (stay.end, stay.ticket, stay))
-            self._history.speeds.append((stay.job, stay.number, now, speed))
-
-    def _working_time_left(self, stay: Stay, now: float) -> float:
-        return stay.end - max(now, stay.start + (self._restart_cost if stay.number else 0.0))
+    def _interrupt(self, job: str, now: float) -> Stopped:
+        rental = self._attempt(job).allocation.rental
+        assert rental
+        return self._stop(job, now, Reason(Cause.INTERRUPTED, other=rental.quote.cloud.name))
 
     def _stop(self, job: str, now: float, reason: Reason, moved: bool = False) -> Stopped:
-        stay, lost = self._latest[job], 0.0
-        stay.slowdown -= self._working_time_left(stay, now) * (1 - stay.speed)
-        worked = max(0.0, now - stay.start - (self._restart_cost if stay.number else 0.0) - stay.slowdown)
-        if not self._scheduler.state.entries[job].job.checkpointable or reason.cause is Cause.PROBE_ENDED:
-            lost = worked
+        attempt, lost = self._attempt(job), 0.0
+        if not self._entries[job].job.checkpointable or reason.cause is Cause.PROBE_ENDED:
+            lost = attempt.unsaved_work(now)
         elif reason.cause in (Cause.NODE_FAILED, Cause.INTERRUPTED):
-            lost = worked % self._checkpoint_interval
-        self._kept[job] = min(stay.done + worked - lost, self._durations[job])
-        stay.end, stay.ticket = now, _CUT_SHORT
-        self._history.stops.append((job, stay.number, now, moved, lost, reason))
+            lost = attempt.unsaved_work(now, self._checkpoint_interval)
+        del self._running[job]
+        self._history.stops.append((job, attempt.number, now, moved, lost, reason))
         return Stopped(job, lost)
 
     def _change_node(self, now: float, number: int, up: bool) -> list[Event]:
         node = self._scheduler.state.ledger.nodes[number]
         events: list[Event] = [NodeChanged(number, up)]
-        for slot in () if up else node.slots:
-            if (stay := self._latest.get(slot.job)) and stay.ticket != _CUT_SHORT and stay.placement:
-                events.append(self._stop(slot.job, now, Reason(Cause.NODE_FAILED, other=node.spec.name)))
+        for task in () if up else node.tasks:
+            if task.job in self._running and self._attempt(task.job).allocation.tasks:
+                events.append(self._stop(task.job, now, Reason(Cause.NODE_FAILED, other=node.spec.name)))
         return events
 
     def _note_guess(self, job: Job) -> None:

@@ -9,8 +9,8 @@ import polars as pl
 from gpufleet.fabric.traffic import layout_of, traffic_of
 from gpufleet.formats.routes.stored import Cells, StoredWiring
 from gpufleet.formats.run import SCHEMAS
+from gpufleet.model.allocation import TaskAllocation
 from gpufleet.model.fleet import Fabric, Fleet
-from gpufleet.model.placement import Slot
 from gpufleet.model.units import GPU
 from gpufleet.model.wiring import FLOW
 
@@ -38,11 +38,11 @@ def crossings(fleet: Fleet, jobs: pl.DataFrame, allocations: pl.DataFrame, route
     rows = routes.join(runs_of, on=["job_id", "run"], maintain_order="left")
     for row in rows.join(jobs.select("job_id", "collective"), on="job_id", maintain_order="left").iter_rows(named=True):
         fabric, index_of = wired[row["cluster"]]
-        slots = tuple(
-            Slot("", index_of[node], tuple(map(int, devices.split())), GPU, 0, 0)
+        tasks = tuple(
+            TaskAllocation("", index_of[node], tuple(map(int, devices.split())), GPU, 0, 0)
             for node, devices in zip(row["node"], row["devices"], strict=True)
         )
-        leaves, layout = layout_of(slots, fabric.leaf_of.__getitem__)
+        leaves, layout = layout_of(tasks, fabric.leaf_of.__getitem__)
         cells = Cells(*(row[name] for name in Cells._fields))
         wiring = StoredWiring(cells, fabric, leaves, traffic_of(row["collective"], layout))
         yield Crossing(row["job_id"], row["cluster"], row["start_time"], row["end_time"], wiring)

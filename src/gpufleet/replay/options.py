@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from gpufleet.formats.chip.profiles import profile_files
 from gpufleet.model.errors import InputError, suggest
-from gpufleet.policy.catalog import Routing
+from gpufleet.scheduler.view import Routing
 
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
 

@@ -1,6 +1,7 @@
 """FGD's experiment: pods arrive one at a time and never end, and one that does not fit is dropped."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +15,9 @@ from gpufleet.model.recipe import Recipe
 from gpufleet.model.units import GPU
 from gpufleet.policy import registry
 from gpufleet.policy.presets import placement_of
-from gpufleet.policy.scheduler import Scheduler
 from gpufleet.replay.driver import rare_collections
+from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.view import SchedulerOptions
 
 _MOST_PODS = 10_000_000
 
@@ -35,8 +37,8 @@ def pack_pods(listed: list[Request], fleet: Fleet, recipe: Recipe, demand: float
     stages = registry.build(placement_of(recipe))
     with rare_collections():
         began = time.process_time()
-        scheduler = Scheduler(fleet, stages, seed=seed)
-        scheduler.state.foretell(listed)
+        scheduler = Scheduler(fleet, stages, SchedulerOptions(seed=seed))
+        scheduler.fix_demand(Counter(listed))
         placed, dropped = [], list[Event]()
         for job in jobs:
             decisions = scheduler.step(0.0, [*dropped, Submitted(job)])

@@ -19,7 +19,6 @@ from gpufleet.model.job import LARGE_JOB_GPUS
 from gpufleet.model.recipe import Recipe
 from gpufleet.model.units import HOUR
 from gpufleet.policy import registry
-from gpufleet.policy.scheduler import Scheduler
 from gpufleet.replay.accuracy import accuracy_of
 from gpufleet.replay.driver import Progress, Replay, rare_collections
 from gpufleet.replay.options import Options
@@ -28,6 +27,8 @@ from gpufleet.replay.tables import tables_of
 from gpufleet.replay.timeline import Timeline
 from gpufleet.replay.warnings import warnings_of
 from gpufleet.replay.workload import arrange, jobs_of
+from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.view import SchedulerOptions
 
 FIGURES = [
     *(
@@ -61,9 +62,8 @@ def replay(
         stages = registry.build(recipe, Clairvoyant(durations) if clairvoyant else None)
         changes = node_changes(trace, fleet, options, rows["submit_time"][-1])
         began = time.process_time()
-        scheduler = Scheduler(
-            fleet, stages, options.routing, options.restart_cost, options.seed, options.delay_budget, profiles
-        )
+        settings = SchedulerOptions(options.routing, options.restart_cost, options.seed, options.delay_budget)
+        scheduler = Scheduler(fleet, stages, settings, profiles)
         if prepare:
             prepare(scheduler)
         history = Replay(scheduler, jobs, durations, changes, options.checkpoint_interval).run(progress)

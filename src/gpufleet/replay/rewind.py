@@ -4,16 +4,17 @@ import polars as pl
 
 from gpufleet.estimate.clairvoyant import Clairvoyant
 from gpufleet.formats.run import Run
-from gpufleet.model.events import Event, Found, NodeChanged
-from gpufleet.model.job import Job
-from gpufleet.model.placement import Placement, Slot
+from gpufleet.model.allocation import NOTHING, Allocation, TaskAllocation, Tasks
+from gpufleet.model.attempt import Attempt
+from gpufleet.model.events import Adopted, Event, NodeChanged
+from gpufleet.model.job import Job, NodeName
 from gpufleet.model.units import CPU, GPU
-from gpufleet.model.wiring import Wired
 from gpufleet.policy import registry
 from gpufleet.policy.presets import preset
-from gpufleet.policy.scheduler import Scheduler
 from gpufleet.replay.network import crossings
 from gpufleet.replay.workload import jobs_of
+from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.view import SchedulerOptions
 
 
 def rewind(run: Run, time: float) -> Scheduler:
@@ -35,59 +36,59 @@ def rewind(run: Run, time: float) -> Scheduler:
         workers=pl.col("workers").fill_null(0),
     )
     knows = Clairvoyant(dict(rows.select("job_id", "duration").iter_rows())) if how["clairvoyant"] else None
-    stages = registry.build(
-        registry.amend(registry.amend(preset("fifo"), changes), {"burst": None, "split": None}), knows
-    )
-    scheduler = Scheduler(run.fleet, stages, how["routing"], how["restart_cost"], how["seed"])
-    scheduler.state.learns = True
+    recipe = registry.amend(registry.amend(preset("fifo"), changes), {"burst": None, "split": None})
+    options = SchedulerOptions(how["routing"], how["restart_cost"], how["seed"], learns=True)
+    scheduler = Scheduler(run.fleet, registry.build(recipe, knows), options)
 
     ended = rows.filter(pl.col("end_time") <= time).sort("end_time", maintain_order=True)
     for job, duration in zip(jobs_of(ended), ended["duration"], strict=True):
-        scheduler.state.recall(job, duration)
+        scheduler.learn_from(job, duration)
 
-    numbers = {place: number for number, place in enumerate(run.fleet.places)}
+    numbers = {name: number for number, name in enumerate(run.fleet.node_names)}
     down = run.outages.filter(pl.col("start_time") <= time, pl.col("end_time") > time)
-    events: list[Event] = [
-        NodeChanged(numbers[place], up=False) for place in down.select("cluster", "node").iter_rows()
-    ]
+    events: list[Event] = [NodeChanged(numbers[name], up=False) for name in down.select("cluster", "node").iter_rows()]
     present = rows.filter(pl.col("end_time") > time)
     begun = run.allocations.filter(pl.col("start_time") <= time).join(present, on="job_id", how="semi")
-    stays = begun.partition_by("job_id", as_dict=True)
-    lost = dict(run.stops.filter(pl.col("time") <= time).group_by("job_id").agg(pl.sum("lost_seconds")).iter_rows())
-    slowed = _slowdowns(run, begun, time)
+    rows_of, past = begun.partition_by("job_id", as_dict=True), _PastAttempts(run, begun, time)
     holding = run.routes.join(begun.filter(pl.col("end_time") > time), on=["job_id", "run"], how="semi")
     wirings = {each.job: each.wiring for each in crossings(run.fleet, run.jobs, run.allocations, holding)}
     for job in jobs_of(present):
-        own = stays.get((job.id,), begun.clear())
-        over = own.filter(pl.col("end_time") <= time).unique("run").select("run", "start_time", "end_time").rows()
-        worked = sum(max(0.0, end - start - how["restart_cost"] * bool(number)) for number, start, end in sorted(over))
-        held = own.filter(pl.col("end_time") > time)
-        since = held["start_time"][0] if len(held) else max((end for *_, end in over), default=job.submit_time)
-        if (held["node"] == "").any():
-            continue
-        placement = _placement(job, held, numbers)
-        if job.id in wirings:
-            placement = Wired.of(placement, wirings[job.id].wiring(sends=job.comm_share > 0))
-        events.append(Found(job, placement, since, len(over), worked - lost.get(job.id, 0.0) - slowed.get(job.id, 0.0)))
+        held = rows_of.get((job.id,), begun.clear()).filter(pl.col("end_time") > time)
+        if not (held["node"] == "").any():
+            wiring = wirings[job.id].wiring(sends=job.comm_share > 0) if job.id in wirings else None
+            events.append(Adopted(job, Allocation(_tasks(job, held, numbers), wiring), *past.of(job)))
     scheduler.step(time, events)
     return scheduler
 
 
-def _slowdowns(run: Run, begun: pl.DataFrame, time: float) -> dict[str, float]:
-    """The seconds that each job had lost to speeds below 1 by this time."""
-    keys = ["job_id", "run"]
-    speeds = run.speeds.filter(pl.col("time") <= time).join(begun.unique(keys), on=keys, maintain_order="left")
-    working = pl.col("start_time") + run.summary["restart_cost"] * (pl.col("run") > 0)
-    until = pl.col("time").shift(-1).over(keys).fill_null(pl.col("end_time").clip(upper_bound=time))
-    seconds = (until.clip(working) - pl.col("time").clip(working)) * (1 - pl.col("speed"))
-    return dict(speeds.with_columns(seconds=seconds).group_by("job_id").agg(pl.sum("seconds")).iter_rows())
+class _PastAttempts:
+    """Goes through the recorded attempts again, to find how far each job had come."""
+
+    def __init__(self, run: Run, begun: pl.DataFrame, time: float) -> None:
+        self._time, self._restart_cost = time, run.summary["restart_cost"]
+        attempts = begun.unique(["job_id", "run"]).sort("run").select("job_id", "run", "start_time", "end_time")
+        self._attempts = attempts.rows_by_key("job_id")
+        self._speeds = run.speeds.filter(pl.col("time") <= time).rows_by_key(["job_id", "run"])
+        self._lost = run.stops.select("job_id", "run", "lost_seconds").rows_by_key(["job_id", "run"], unique=True)
+
+    def of(self, job: Job) -> tuple[float, int, float]:
+        """Since when it had run or waited, and the attempts and the progress that it had before."""
+        since, progress, attempts = job.submit_time, 0.0, self._attempts.get(job.id, [])
+        for number, start, end in attempts:
+            attempt = Attempt(job.id, number, NOTHING, start, progress, self._restart_cost)
+            for change, speed in self._speeds.get((job.id, number), ()):
+                attempt.set_speed(change, speed)
+            if end > self._time:  # an adopted attempt is taken to have run at full speed
+                return start, number, progress - attempt.slowdown_at(self._time)
+            since, progress = end, attempt.close(end, *self._lost.get((job.id, number), ()))
+        return since, len(attempts), progress
 
 
-def _placement(job: Job, rows: pl.DataFrame, numbers: dict[tuple[str, str], int]) -> Placement:
-    slots, request = [], job.request
+def _tasks(job: Job, rows: pl.DataFrame, numbers: dict[NodeName, int]) -> Tasks:
+    tasks, request = [], job.request
     for cluster, node, gpus, listed in rows.select("cluster", "node", "gpus", "devices").iter_rows():
         devices, amount = tuple(map(int, listed.split())), round(gpus * GPU)
         part, whole = (amount, request.gpus) if amount else (1, len(rows))
         cpus, memory = (-(-total * part // whole) for total in (request.cpus, request.memory))
-        slots.append(Slot(job.id, numbers[cluster, node], devices, min(amount, GPU) or GPU, cpus, memory))
-    return tuple(slots)
+        tasks.append(TaskAllocation(job.id, numbers[cluster, node], devices, min(amount, GPU) or GPU, cpus, memory))
+    return tuple(tasks)

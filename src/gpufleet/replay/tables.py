@@ -5,6 +5,8 @@ from functools import cache
 import polars as pl
 
 from gpufleet.formats.run import SCHEMAS
+from gpufleet.model.attempt import Attempt
+from gpufleet.model.cloud import Rental
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.units import CPU, GPU
 from gpufleet.replay.driver import History
@@ -18,7 +20,7 @@ NEVER_RAN = "it never ran in the trace, which gives it no duration"
 
 def tables_of(history: History, rows: pl.DataFrame, fleet: Fleet, changes: list[NodeChange]) -> dict[str, pl.DataFrame]:
     """`rows` is the arranged trace."""
-    reasons = [(line, time, reason.cause.value, *reason[1:]) for line, time, reason in history.reasons]
+    reasons = [(number, time, reason.cause.value, *reason[1:]) for number, time, reason in history.reasons]
     stops = [(*stop[:-1], stop[-1].cause.value, *stop[-1][1:]) for stop in history.stops]
     shares = pl.DataFrame(history.shares, SCHEMAS["shares"], orient="row").with_columns(pl.col("share", "floor") / GPU)
     tables = {
@@ -44,17 +46,17 @@ def _allocations(history: History, fleet: Fleet, jobs: pl.DataFrame) -> pl.DataF
     def listed(devices: tuple[int, ...]) -> str:
         return " ".join(map(str, devices))
 
-    places = fleet.places
+    names = fleet.node_names
     rows = [
-        (job, stay.number, *places[node], len(devices) * share / GPU, listed(devices), stay.start, stay.end)
-        for stay in history.stays
-        for job, node, devices, share, _, _ in stay.placement
+        (job, attempt.number, *names[node], len(devices) * share / GPU, listed(devices), attempt.start, attempt.end)
+        for attempt in history.attempts
+        for job, node, devices, share, _, _, _ in attempt.allocation.tasks
     ]
     owned = pl.DataFrame(rows, SCHEMAS["allocations"], orient="row")
-    if not history.rentals:
+    if not (rented := _rented(history)):
         return owned
     gpus = dict(jobs.select("job_id", pl.col("gpus") / GPU).iter_rows())
-    rows = [(s.job, s.number, q.cloud.name, "", gpus[s.job], "", s.start, s.end) for s, q in history.rentals]
+    rows = [(a.job, a.number, rental.quote.cloud.name, "", gpus[a.job], "", a.start, a.end) for a, rental in rented]
     return owned.vstack(pl.DataFrame(rows, owned.schema, orient="row")).sort("start_time", "run", maintain_order=True)
 
 
@@ -64,23 +66,26 @@ def _at_their_floors(allocations: pl.DataFrame, shares: pl.DataFrame) -> pl.Data
     return joined.with_columns(gpus=pl.coalesce("floor", "gpus")).drop("floor")
 
 
+def _rented(history: History) -> list[tuple[Attempt, Rental]]:
+    return [(attempt, rental) for attempt in history.attempts if (rental := attempt.allocation.rental)]
+
+
 def _rentals(history: History) -> pl.DataFrame:
     rows = []
-    for stay, quote in history.rentals:
-        cloud, start = quote.cloud, stay.start - quote.cloud.startup_time
-        what = cloud.name, quote.instance, quote.machines or None, quote.spot
-        billed = start, max(stay.end, start + cloud.billing_minimum)
-        rows.append((stay.job, stay.number, *what, *billed, quote.hourly, quote.transfer, quote.cost(stay.end - start)))
+    for attempt, rental in _rented(history):
+        quote, bill = rental.quote, rental.bill(attempt.end)
+        what = bill.cloud, quote.instance, quote.machines or None, quote.spot
+        rows.append((attempt.job, attempt.number, *what, bill.start, bill.until, bill.hourly, bill.transfer, bill.cost))
     return pl.DataFrame(rows, SCHEMAS["rentals"], orient="row")
 
 
 def _outages(changes: list[NodeChange], fleet: Fleet) -> pl.DataFrame:
-    places, down_since, rows = fleet.places, {}, []
+    names, down_since, rows = fleet.node_names, {}, []
     for time, node, up in changes:
         if not up:
             down_since[node] = time
         else:
-            rows.append((*places[node], down_since[node], time))
+            rows.append((*names[node], down_since[node], time))
     return pl.DataFrame(rows, SCHEMAS["outages"], orient="row")
 
 
@@ -88,7 +93,7 @@ def _jobs(rows: pl.DataFrame, tables: dict[str, pl.DataFrame], history: History)
     ran = tables["allocations"].group_by("job_id").agg(pl.min("start_time"), pl.max("end_time"), restarts=pl.max("run"))
     lost = tables["stops"].group_by("job_id").agg(pl.sum("lost_seconds"))
     billed = tables["rentals"].group_by("job_id").agg(cloud_cost=pl.sum("cost"))
-    slowed = [(stay.job, stay.slowdown) for stay in history.stays if stay.slowdown]
+    slowed = [(attempt.job, attempt.slowdown) for attempt in history.attempts if attempt.slowdown]
     slowdowns = pl.DataFrame(slowed, {"job_id": pl.String, "slowdown_seconds": pl.Float64}, orient="row")
     refusals = {job: str(reason) for job, reason in history.rejected.items()}
     finished, skipped = pl.col("end_time").is_not_null(), pl.col("duration").is_null()

@@ -12,10 +12,10 @@ from gpufleet.model.units import HOUR
 from gpufleet.policy.methods.lhrs.actor import PARAMETERS, Actor, Decision, advantages_of
 from gpufleet.policy.methods.lhrs.placer import LearnedRent
 from gpufleet.policy.methods.lhrs.weights import Weights
-from gpufleet.policy.scheduler import Scheduler
 from gpufleet.replay.options import Options
 from gpufleet.replay.replay import replay
 from gpufleet.replay.timeline import Steps, Timeline, changes_of
+from gpufleet.scheduler.scheduler import Scheduler
 
 _HORIZON = 12 * HOUR
 _BALANCE = 0.1  # its weight, beside the three that sum to 1
@@ -27,8 +27,8 @@ def episode(trace: Trace, fleet: Fleet, recipe: Recipe, options: Options) -> tup
     placers: list[LearnedRent] = []
 
     def explore(scheduler: Scheduler) -> None:
-        placer = scheduler.state.stages.burst
-        assert isinstance(placer, LearnedRent)
+        placer = scheduler.state.find(LearnedRent)
+        assert placer
         placer.log = log
         placers.append(placer)
 

@@ -6,7 +6,7 @@ from gpufleet.chip.gpu import preset_for
 from gpufleet.formats.run import Run
 from gpufleet.model.recipe import Recipe
 from gpufleet.policy.presets import preset
-from gpufleet.policy.stage import Stages
+from gpufleet.scheduler.plugin_set import Stages
 
 
 def warnings_of(run: Run, recipe: Recipe, stages: Stages, has_profiles: bool) -> list[str]:
@@ -16,11 +16,12 @@ def warnings_of(run: Run, recipe: Recipe, stages: Stages, has_profiles: bool) ->
         """`auto` has a stage for everything, and users do not expect every one to have work."""
         return getattr(stages, step) is not None and recipe.steps[step] != preset("auto").steps[step]
 
-    if unused := [team.name for team in fleet.teams if not (ran["team"] == team.name).any()]:
+    named = {*ran["team"].unique(), *(team.parent for team in fleet.queues)}
+    if unused := [team.name for team in fleet.queues if team.name not in named]:
         warnings.append(f"No job belongs to the fleet's team {', '.join(unused)}. Check the trace's team column.")
     if is_the_point("burst") and not fleet.clouds:
         warnings.append(f"{recipe.name} rents GPUs, but the fleet has no cloud. Add `clouds` to the fleet file.")
-    if stages.stop_jobs and not ran["checkpointable"].any():
+    if (stages.room or stages.tidy) and not ran["checkpointable"].any():
         warnings.append(
             f"{recipe.name} stops jobs, but none is checkpointable, so it stopped none. See --checkpointable all."
         )

@@ -1,7 +1,6 @@
 """A trace as one replay meets it: compressed, jittered, in order, and split into what a policy may see and not."""
 
 from collections.abc import Iterator
-from dataclasses import fields
 from functools import cache
 from itertools import starmap
 
@@ -16,6 +15,9 @@ from gpufleet.model.units import GPU
 from gpufleet.replay.options import Options
 
 DECIMALS = 6  # times are kept to the microsecond
+
+# The fields of `Job` that a trace gives, in order, after its request.
+_LABELS = "cluster user team name priority time_limit checkpointable comm_share profile may_burst data".split()  # noqa: SIM905
 
 _MIX = {"halving-doubling": 0.5, "all-to-all": 0.3, "ring": 0.2}  # for jobs whose GPUs are a power of two
 
@@ -61,7 +63,7 @@ def _check_homes(rows: pl.DataFrame, fleet: Fleet) -> None:
 
 
 def jobs_of(rows: pl.DataFrame) -> Iterator[Job]:
-    labels = rows.select(field.name for field in fields(Job)[3:-4]).iter_rows()
+    labels = rows.select(_LABELS).iter_rows()
     for job_id, time, request, rest in zip(rows["job_id"], rows["submit_time"], requests_in(rows), labels, strict=True):
         yield Job(job_id, time, request, *rest)
 
@@ -70,7 +72,8 @@ def requests_in(rows: pl.DataFrame) -> Iterator[Request]:
     @cache
     def request(gpus: int, cpus: int, memory: int, workers: int, types: str, clusters: str, *links: str) -> Request:
         network, collective = links
-        return Request(gpus, cpus, memory, workers, _alternatives(types), _alternatives(clusters), network, collective)
+        places = _alternatives(types), _alternatives(clusters)
+        return Request.simple(gpus, cpus, memory, workers, *places, network, collective)
 
     asked = rows.select("gpus", "cpus", "memory", "workers", "gpu_type", "allowed_clusters", "network", "collective")
     return starmap(request, asked.iter_rows())

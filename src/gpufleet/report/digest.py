@@ -96,7 +96,7 @@ def _groups(done: pl.DataFrame, column: str, timeline: Timeline) -> Rows:
     owned = timeline.allocations.filter(pl.col("node") != "")
     held = owned.join(named.select("job_id", "group"), on="job_id").group_by("group")
     shares = held.agg(share=(pl.col("gpus") * within).sum() / (timeline.fleet.gpus * timeline.span))
-    quotas = {team.name: team.quota / GPU / timeline.fleet.gpus for team in timeline.fleet.teams if column == "team"}
+    quotas = {team.name: team.quota / GPU / timeline.fleet.gpus for team in timeline.fleet.queues if column == "team"}
     groups = named.group_by("group").agg(
         jobs=pl.len(),
         mean_delay=pl.mean("delay"),

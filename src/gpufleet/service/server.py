@@ -29,7 +29,7 @@ def this_machine(gpus: int | None, gpu_type: str) -> LiveFleet:
     live = local_fleet()
     if gpus is None:
         return live
-    cluster = replace(live.fleet.clusters[0], nodes=(replace(bare_node(), gpus=gpus, gpu_type=gpu_type),))
+    cluster = replace(live.fleet.clusters[0], nodes=(bare_node().with_gpus(gpus, gpu_type),))
     return replace(live, fleet=replace(live.fleet, clusters=(cluster,)))
 
 

@@ -8,15 +8,14 @@ import polars as pl
 
 from gpufleet.formats.run import VERSION
 from gpufleet.model.fleet import ANY_GPU, Fleet
-from gpufleet.model.reason import Reason
 from gpufleet.model.units import GPU, HOUR
 from gpufleet.policy import registry
-from gpufleet.policy.market import Market
 from gpufleet.policy.presets import preset
-from gpufleet.policy.scheduler import Scheduler
 from gpufleet.replay.options import Options, checked_options
 from gpufleet.replay.tables import NEVER_RAN
 from gpufleet.replay.workload import arrange, jobs_of
+from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.view import SchedulerOptions
 from gpufleet.study.inputs import FleetLike, TraceLike, as_fleet, as_trace
 
 
@@ -58,10 +57,9 @@ def inspect(trace: TraceLike, fleet: FleetLike | None = None, *, routing: str = 
 
 
 def _rejections(rows: pl.DataFrame, fleet: Fleet, options: Options) -> dict[str, str]:
-    market = Market(fleet)
-    catalog = Scheduler(fleet, registry.build(preset("fifo")), options.routing).state.catalog
-    refusals = ((job, line) for job in jobs_of(rows) if isinstance(line := catalog.line_for(job), Reason))
-    return {job.id: str(reason) for job, reason in refusals if not market.can_finish(job, reason, options.restart_cost)}
+    stages = registry.build(preset("no-wait"))
+    scheduler = Scheduler(fleet, stages, SchedulerOptions(options.routing, options.restart_cost))
+    return {job.id: str(reason) for job in jobs_of(rows) if (reason := scheduler.refusal(job))}
 
 
 def _tally(state: str, reasons: dict[str, str]) -> list[dict[str, Any]]:

@@ -13,9 +13,9 @@ from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job
 from gpufleet.model.units import GPU
-from gpufleet.policy.market import Market
 from gpufleet.replay.options import checked_options
 from gpufleet.replay.workload import arrange, jobs_of
+from gpufleet.scheduler.features.cloud_offers import CloudOffers
 from gpufleet.study.inputs import FleetLike, TraceLike, as_fleet, as_trace
 
 _MOST_STARTS = 50_000  # jobs times nodes times the moments at which each could start
@@ -44,7 +44,7 @@ class _Program:
 
     def __init__(self, fleet: Fleet, jobs: dict[Job, float], allowed: float) -> None:
         self._size, self._nodes = _equal_nodes(fleet, jobs)
-        self._jobs, self._market = jobs, Market(fleet)
+        self._jobs, self._market = jobs, CloudOffers(fleet.clouds, fleet.spending_cap)
         # In some best schedule every job starts when it arrives or when another ends, so this tick loses nothing.
         self._tick = (
             math.gcd(*(round(1000 * time) for job in jobs for time in (job.submit_time, jobs[job]))) / 1000 or 1

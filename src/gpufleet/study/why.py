@@ -10,9 +10,9 @@ from gpufleet.formats.files import PathLike
 from gpufleet.formats.run import VERSION, Run
 from gpufleet.model.errors import InputError
 from gpufleet.model.reason import Cause, Reason
-from gpufleet.policy.explain import explain
-from gpufleet.policy.queue import RUNNING
 from gpufleet.replay.rewind import rewind
+from gpufleet.scheduler.forecast import Snapshot, expected_starts
+from gpufleet.scheduler.jobs.states import RUNNING
 from gpufleet.study.inputs import as_run, row_of
 
 _NAMED_JOBS = 10
@@ -75,7 +75,7 @@ def _speeds_of(changes: pl.DataFrame) -> Iterator[Row]:
 
 
 def _reasons_during(run: Run, wait: Row) -> Iterator[Row]:
-    """The reason that the job's line had when it joined, and each change until it left."""
+    """The reason that the job's request class had when it joined, and each change until it left."""
     reasons = run.reasons.filter(pl.col("line") == wait["line"], pl.col("time") < wait["end_time"])
     joined = pl.col("time").clip(wait["start_time"])
     for reason in reasons.with_columns(time=joined).unique("time", keep="last", maintain_order=True).to_dicts():
@@ -97,11 +97,11 @@ def _outlook(run: Run, job: str, time: float) -> Row | None:
     scheduler = rewind(run, time)
     if job not in scheduler.state.entries:
         return None
-    found = explain(scheduler, job)
+    ahead, started = scheduler.jobs_ahead(job), scheduler.state.entries[job].state is RUNNING
     return {
         "time": time,
-        "jobs_ahead": len(found.ahead),
-        "first_ahead": found.ahead[:_NAMED_JOBS],
-        "expected_start": time if scheduler.state.entries[job].status is RUNNING else found.expected_start,
+        "jobs_ahead": len(ahead),
+        "first_ahead": ahead[:_NAMED_JOBS],
+        "expected_start": time if started else expected_starts(Snapshot(scheduler, time), [job]).get(job),
         "actual_start": actual,
     }

@@ -16,7 +16,7 @@ from gpufleet.formats.files import PathLike
 from gpufleet.formats.limits import MOST_GPUS_IN_A_NODE, MOST_NODES
 from gpufleet.formats.topology.fabric import FabricSection, fabric_as_content, fabric_from
 from gpufleet.model.cloud import Cloud, SpendingCap
-from gpufleet.model.fleet import Cluster, Fleet, Node, Team
+from gpufleet.model.fleet import Cluster, Fleet, Node, Queue
 from gpufleet.model.units import CPU, GPU, UNLIMITED
 
 VERSION = 1
@@ -107,8 +107,8 @@ def _fleet(content: _Fleet, document: Document) -> Fleet:
     return Fleet(tuple(clusters.values()), _teams(content.teams, document), tuple(clouds.values()), cap)
 
 
-def _teams(specs: list[_Team], document: Document) -> tuple[Team, ...]:
-    teams: dict[str, Team] = {}
+def _teams(specs: list[_Team], document: Document) -> tuple[Queue, ...]:
+    teams: dict[str, Queue] = {}
     for index, spec in enumerate(specs):
         if spec.name in teams:
             document.fail(("teams", index, "name"), f"another team is named '{spec.name}'. Rename one.")
@@ -117,7 +117,7 @@ def _teams(specs: list[_Team], document: Document) -> tuple[Team, ...]:
                 ("teams", index, "limit"), f"it is below the quota of {spec.quota:g}. Raise it or leave it out."
             )
         limit = None if spec.limit is None else round(spec.limit * GPU)
-        teams[spec.name] = Team(spec.name, round(spec.quota * GPU), limit, spec.weight)
+        teams[spec.name] = Queue(spec.name, round(spec.quota * GPU), limit, spec.weight)
     return tuple(teams.values())
 
 
@@ -136,7 +136,7 @@ def _cluster(spec: _Cluster, document: Document, where: Where, room: int) -> Clu
         for name in names:
             if name in nodes:
                 document.fail(at, f"two nodes are named '{name}'. Rename one.")
-            nodes[name] = Node(name, pool.gpus, pool.gpu_type, cpus, round(pool.memory or UNLIMITED))
+            nodes[name] = Node.uniform(name, pool.gpus, pool.gpu_type, cpus, round(pool.memory or UNLIMITED))
     fabric = fabric_from(spec.fabric, list(nodes), document, (*where, "fabric")) if spec.fabric and nodes else None
     return Cluster(spec.name, tuple(nodes.values()), fabric)
 
@@ -150,7 +150,7 @@ def fleet_as_yaml(fleet: Fleet) -> str:
     ]
     teams = [
         {"name": team.name, "quota": team.quota / GPU, "limit": team.limit and team.limit / GPU, "weight": team.weight}
-        for team in fleet.teams
+        for team in fleet.queues
     ]
     optional = {
         "teams": teams,

@@ -62,7 +62,7 @@ def _quick(count: int, gpus: int, gpu_type: str) -> Fleet:
         raise InputError(
             f"--fleet cannot be {count}x{gpus}. Give 1 to {MOST_NODES:,} nodes of 1 to {MOST_GPUS_IN_A_NODE:,} GPUs."
         )
-    return Fleet((Cluster("fleet", tuple(Node(f"fleet-{index}", gpus, gpu_type) for index in range(count))),))
+    return Fleet((Cluster("fleet", tuple(Node.uniform(f"fleet-{index}", gpus, gpu_type) for index in range(count))),))
 
 
 def _lists_nodes(content: bytes) -> bool:
@@ -125,7 +125,7 @@ def _kubernetes_node(item: kubernetes.Object) -> tuple[Node, bool, bool]:
     )
     closed = unready or (item.get("spec") or {}).get("unschedulable") in (True, "true")
     gpus = cards + math.ceil(kubernetes.mig_cards(room))
-    return replace(node, name=str(node.name), gpu_type=str(node.gpu_type), gpus=gpus), closed, cards != node.gpus
+    return replace(node, name=str(node.name)).with_gpus(gpus, node.gpu_type), closed, cards != node.gpus
 
 
 def _checked(path: Path, nodes: tuple[Node, ...]) -> tuple[Node, ...]:

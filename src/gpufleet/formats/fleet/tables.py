@@ -126,7 +126,7 @@ def _node_list(table: Table, read: dict[str, str], name: str) -> list[Cluster]:
     repeated = ~rows.select(pl.struct("cluster", "name").is_first_distinct()).to_series()
     table.refuse(names.name, repeated, "An earlier node has the same name. Rename one.")
     return [
-        Cluster(part["cluster"][0], tuple(Node(*row) for row in part.drop("cluster").iter_rows()))
+        Cluster(part["cluster"][0], tuple(Node.uniform(*row) for row in part.drop("cluster").iter_rows()))
         for part in rows.partition_by("cluster")
     ]
 
@@ -148,6 +148,8 @@ def helios_clusters(table: Table, headings: list[str], notes: list[str]) -> list
             table.fail(column, len(table.cells) - 1, f"A fleet can have at most {MOST_NODES:,} nodes.")
         sizes = [min(_HELIOS_NODE, gpus - first) for first in range(0, gpus, _HELIOS_NODE)]
         if sizes:
-            clusters.append(Cluster(heading, tuple(Node(f"{heading}-{n}", size) for n, size in enumerate(sizes))))
+            clusters.append(
+                Cluster(heading, tuple(Node.uniform(f"{heading}-{n}", size) for n, size in enumerate(sizes)))
+            )
     notes.append(f"These are the clusters of the last day, {table.cells['date'][-1]}, in nodes of {_HELIOS_NODE} GPUs.")
     return clusters

@@ -21,7 +21,7 @@ def read_failures(path: Path, fleet: Fleet) -> pl.DataFrame:
     table.refuse("time", times.is_null(), "Give the time of the failure, as the trace gives submit_time.")
 
     numbers: dict[tuple[str | None, str], list[int]] = {}
-    for number, (cluster, node) in enumerate(fleet.places):
+    for number, (cluster, node) in enumerate(fleet.node_names):
         numbers[cluster, node] = [number]
         numbers.setdefault((None, node), []).append(number)
     clusters = table.cells.get_column("cluster", default=None)

@@ -40,7 +40,7 @@ def bare_ask(name: str, pods: Sequence[Pod], gpus: int | None = None) -> Ask:
     if gpus is None:
         gpus = GPU * sum(sum(pod.accelerators.values()) for pod in pods)
     first = pods[0]
-    request = Request(gpus, sum(pod.cpus for pod in pods), sum(pod.memory for pod in pods))
+    request = Request.simple(gpus, sum(pod.cpus for pod in pods), sum(pod.memory for pod in pods))
     job = Job(
         name,
         min(pod.created for pod in pods),
@@ -83,7 +83,7 @@ class Asker:
         cpus = max(pod.cpus for pod in workers) + each * max((pod.cpus for pod in riders), default=0)
         memory = max(pod.memory for pod in workers) + each * max((pod.memory for pod in riders), default=0)
         count, first = len(workers), workers[0]
-        request = Request(
+        request = Request.simple(
             gpus * count,
             cpus * count,
             memory * count,

@@ -66,7 +66,9 @@ class Host:
 
     def node_of(self, pool: Pool) -> Node:
         memory = self.room["memory"] // ONE if "memory" in self.room else UNLIMITED
-        return Node(pool.name, pool.devices // pool.replicas, pool.gpu_type, self.room.get("cpu", UNLIMITED), memory)
+        return Node.uniform(
+            pool.name, pool.devices // pool.replicas, pool.gpu_type, self.room.get("cpu", UNLIMITED), memory
+        )
 
     def room_for(self, resource: str) -> int:
         unstated = ONE if resource.startswith(PORT) else UNLIMITED if resource in ("cpu", "memory", "pods") else 0

@@ -19,7 +19,7 @@ def job_of(submission: Submission, grace: float) -> Job:
     """The body has `command`, and may have `cwd`, `env`, `gpus`, `gpu_types`, `cpus` and `memory`."""
     body = submission.body
     gpus = body.get("gpus", 1)
-    request = Request(
+    request = Request.simple(
         gpus=max(int(gpus * GPU + 1e-6), gpus > 0),  # down, so that three thirds fit on one GPU
         cpus=round(body.get("cpus", 0 if gpus else 1) * CPU),  # or any number of jobs with no GPU would start at once
         memory=round(body.get("memory", 0)),

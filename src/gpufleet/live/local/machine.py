@@ -6,7 +6,7 @@ import re
 import socket
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 
 import psutil
@@ -56,12 +56,12 @@ def find_machine(declared: Sequence[Node], devices: Sequence[str]) -> tuple[Node
     if others:
         log.warning("The GPUs are of several types, and only the commonest is used.", extra={"gpu_type": commonest})
     cards = [card for card in cards if card.type == commonest]
-    return replace(node, gpus=len(cards), gpu_type=commonest), cards
+    return node.with_gpus(len(cards), commonest), cards
 
 
 def bare_node() -> Node:
     name = socket.gethostname().partition(".")[0] or "localhost"
-    return Node(name, 0, "", (os.cpu_count() or 1) * CPU, psutil.virtual_memory().total)
+    return Node.uniform(name, 0, "", (os.cpu_count() or 1) * CPU, psutil.virtual_memory().total)
 
 
 def is_amd(gpu_type: str) -> bool:

@@ -142,4 +142,4 @@ def _request(
     if needs.gpus_per_task and largest % needs.gpus_per_task:
         fills_nodes = False
     workers = 0 if fills_nodes or gpus % count else count
-    return Request(gpus * GPU, cpus * CPU, memory * counts_memory, workers, needs.gpu_types, spread=workers > 1)
+    return Request.simple(gpus * GPU, cpus * CPU, memory * counts_memory, workers, needs.gpu_types, spread=workers > 1)

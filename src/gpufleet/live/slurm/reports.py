@@ -44,7 +44,7 @@ class Reporter:
             needs = needs_of(row, excluded, job.mark.pin if job.mark else None)
             demand = self._demand_of(needs, Wishes(wishes.words))
         except ValueError as error:  # one odd job must not hide all the others
-            needs, demand = Needs(), Demand(Request(0), frozenset(), frozenset(), f"what it asks for ({error})")
+            needs, demand = Needs(), Demand(Request.simple(0), frozenset(), frozenset(), f"what it asks for ({error})")
         ask = ask_of(demand, wishes, _job_of(job, demand.request), self.site, row.can_requeue, lead)
         if row.pending:
             phase, note = self._waiting(job, demand, managed)
@@ -96,7 +96,7 @@ class Reporter:
 
 def report_forgotten(commands: Commands, name: str, receipt: Receipt) -> JobReport:
     """A job that ended, and left the queue, while we were not looking."""
-    ask = Ask(Job(name, 0.0, Request(0), user=receipt.user))
+    ask = Ask(Job(name, 0.0, Request.simple(0), user=receipt.user))
     with suppress(RefusedError, UnreachableError):
         columns = "--format=JobID,User,State,Start,End"
         text = commands.run("sacct", "--allocations", "--noheader", "--parsable2", f"--jobs={receipt.id}", columns)

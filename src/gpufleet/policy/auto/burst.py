@@ -10,7 +10,7 @@ from annotated_types import Ge
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import HOUR, MINUTE
 from gpufleet.policy.methods.lhrs.rule import Lhrs
-from gpufleet.policy.queue import Entry
+from gpufleet.scheduler.jobs.queue import Entry
 
 _FIRST_LOOK = 10 * MINUTE
 _MARGIN = 2.0  # of patience, so that a job does not go back and forth
@@ -27,10 +27,10 @@ class RoundTrip(Lhrs):
     gain: Annotated[float, Ge(0)] = 5.0
     recalls: bool = True
 
-    def homeward(self, away: Iterable[Entry]) -> list[Entry]:
+    def to_move_home(self, rented: Iterable[Entry]) -> list[Entry]:
         idle = max(cluster.idle for cluster in self.state.ledger.clusters.values())
-        worth = [entry for entry in away if entry.shape.cards <= idle and self._pays_to_leave(entry)]
-        return sorted(worth, key=lambda entry: -entry.shape.request.gpus)
+        worth = [entry for entry in rented if entry.shape.whole_gpus <= idle and self._pays_to_leave(entry)]
+        return sorted(worth, key=lambda entry: -entry.shape.gpus)
 
     def recall_at(self, entry: Entry) -> float:
         now = max(self.state.now, entry.since)
@@ -46,9 +46,9 @@ class RoundTrip(Lhrs):
         return Reason(Cause.CHEAPER_TO_WAIT) if worth_it else None
 
     def _pays_to_leave(self, entry: Entry) -> bool:
-        if not entry.job.checkpointable or not entry.rental or not self.may_delay:
+        if not entry.job.checkpointable or not entry.allocation.rental or not self.may_delay:
             return False
-        state, quote = self.state, entry.rental.quote
-        paid_for = max(0.0, entry.rental.start + quote.cloud.billing_minimum - state.now)
+        state, quote = self.state, entry.allocation.rental.quote
+        paid_for = max(0.0, entry.allocation.rental.start + quote.cloud.billing_minimum - state.now)
         saved = quote.hourly * (self.lasts(entry) - paid_for) / HOUR
         return saved > self.gain * (quote.hourly * state.restart_cost / HOUR + quote.transfer)

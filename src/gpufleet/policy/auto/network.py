@@ -1,7 +1,7 @@
 """Links that nobody else uses where there are such, and otherwise the cheaper of sharing and waiting."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
@@ -10,17 +10,19 @@ import numpy as np
 from annotated_types import Ge, Gt
 
 from gpufleet.fabric.contention import crowding
+from gpufleet.fabric.links import Links
 from gpufleet.fabric.routing import Paths, Router, by_colour
-from gpufleet.model.links import Links
-from gpufleet.model.placement import Placement
+from gpufleet.ledger.nodes import NodeState
+from gpufleet.model.allocation import Allocation, Tasks
 from gpufleet.model.units import DAY
-from gpufleet.model.wiring import Flows, Wired
-from gpufleet.policy.clearing import cheapest_clearings
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.reservation import roughly_free_in
-from gpufleet.policy.site import Site
-from gpufleet.policy.stage import Network, Offer
-from gpufleet.policy.state import State
+from gpufleet.model.wiring import Flows
+from gpufleet.scheduler.features.link_speeds import LinkSpeeds
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.placement.context import PlacementContext
+from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets
+from gpufleet.scheduler.preemption.reservation import roughly_ends_in
+from gpufleet.scheduler.view import Offer, SchedulerView
 
 
 @dataclass
@@ -37,49 +39,52 @@ class LeastSlowdown(Network):
     patience: Annotated[float, Ge(0)] = 1.0
     horizon: Annotated[float, Gt(0)] = DAY
 
-    def attach(self, state: State) -> None:
+    def attach(self, state: SchedulerView) -> None:
         super().attach(state)
         self._memos: dict[Links, tuple[bytes, dict[Hashable, Any]]] = {}
 
-    def connect(self, site: Site) -> Offer | None:
-        offer = site.fewest_leaves()
-        if offer is None or len(offer[1]) == 1:
+    def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
+        self._memos.clear()
+
+    def connect(self, context: PlacementContext) -> Offer | None:
+        offer = context.fewest_leaves()
+        if offer is None or len(offer[1].tasks) == 1:
             return offer
-        score, placement = offer[0], site.by_leaf(offer[1])
-        router = site.router(placement)
+        score, tasks = offer[0], context.by_leaf(offer[1].tasks)
+        router = context.router(tasks)
         if router is None:
-            return score, placement
+            return score, Allocation(tasks)
         if not router.connected():
-            return self._apart(site, score)
-        best = self._wired(site, placement, router, "balanced", router.balanced)
+            return self._apart(context, score)
+        best = self._wired(context, tasks, router, "balanced", router.balanced)
         assert best
-        loss = self._loss(site, best)
-        coloured = self._wired(site, placement, router, "coloured", router.coloured) if loss else None
-        if coloured and (less := self._loss(site, coloured)) < loss:
+        loss = self._loss(context, best)
+        coloured = self._wired(context, tasks, router, "coloured", router.coloured) if loss else None
+        if coloured and (less := self._loss(context, coloured)) < loss:
             best, loss = coloured, less
         if not loss:
             return score, best
-        return self._apart(site, score) or (None if self._better_to_wait(site, best, loss) else (score, best))
+        return self._apart(context, score) or (None if self._better_to_wait(context, best, loss) else (score, best))
 
-    def _apart(self, site: Site, score: float) -> Offer | None:
+    def _apart(self, context: PlacementContext, score: float) -> Offer | None:
         """Routes on a sub-network that is unused now. It is not locked: sharing it may later be the lesser harm."""
-        if not (offer := site.isolated()):
+        if not (offer := context.isolated()):
             return None
-        placement = offer[1]
-        router = site.router(placement)
-        assert isinstance(placement, Wired)
-        assert router
-        own = np.array(placement.wiring.own)
-        wired = self._wired(site, placement, router, own.tobytes(), partial(by_colour, router.traffic, own))
+        tasks, wiring = offer[1].tasks, offer[1].wiring
+        router = context.router(tasks)
+        if not wiring or not router:
+            return score, offer[1]
+        own = np.array(wiring.own)
+        wired = self._wired(context, tasks, router, own.tobytes(), partial(by_colour, router.traffic, own))
         return (score, wired) if wired else None
 
     def _wired(
-        self, site: Site, placement: Placement, router: Router, how: Hashable, route: Callable[[], Paths | None]
-    ) -> Wired | None:
-        memo, key = self._memo(site.links), (how, router.leaves, router.traffic, site.entry.job.comm_share > 0)
+        self, context: PlacementContext, tasks: Tasks, router: Router, how: Hashable, route: Callable[[], Paths | None]
+    ) -> Allocation | None:
+        memo, key = self._memo(context.links), (how, router.leaves, router.traffic, context.entry.job.comm_share > 0)
         if key not in memo:
-            memo[key] = (paths := route()) and site.wire(placement, router, paths).wiring
-        return memo[key] and Wired.of(placement, memo[key])
+            memo[key] = (paths := route()) and context.wiring(router, paths)
+        return memo[key] and Allocation(tasks, memo[key])
 
     def _memo(self, links: Links) -> dict[Hashable, Any]:
         """For what follows from the links alone. A job that waits is offered the same nodes in pass after pass."""
@@ -88,17 +93,17 @@ class LeastSlowdown(Network):
             self._memos[links] = now, {}
         return self._memos[links][1]
 
-    def _loss(self, site: Site, placement: Wired) -> float:
+    def _loss(self, context: PlacementContext, allocation: Allocation) -> float:
         """The seconds that this job and those on its links are expected to lose."""
-        entry, links, flows = site.entry, site.links, _flows(placement)
+        entry, links, flows = context.entry, context.links, _flows(allocation)
         if not entry.job.comm_share:
             return 0.0
-        neighbours = self._neighbours(site, flows)
-        memo, theirs = self._memo(links), [_flows(other.placement) for other in neighbours]
+        neighbours = self._neighbours(context, flows)
+        memo, theirs = self._memo(links), [_flows(other.allocation) for other in neighbours]
         if (key := (flows, *theirs)) not in memo:
             before = [crowding(each, links) for each in theirs]
-            with site.ledger.trial():
-                site.ledger.book(placement)
+            with context.ledger.trial():
+                context.ledger.book(allocation)
                 rises = [crowding(each, links) - old for each, old in zip(theirs, before, strict=True)]
                 memo[key] = crowding(flows, links) - 1, rises
         own, rises = memo[key]
@@ -111,38 +116,39 @@ class LeastSlowdown(Network):
         )
         return loss
 
-    def _better_to_wait(self, site: Site, placement: Wired, loss: float) -> bool:
-        state, entry, flows = self.state, site.entry, _flows(placement)
+    def _better_to_wait(self, context: PlacementContext, allocation: Allocation, loss: float) -> bool:
+        state, entry, flows = self.state, context.entry, _flows(allocation)
         worth = self.patience * loss - (state.now - entry.since)
-        if worth <= 0 or entry.placement:  # a job that is being moved has no choice of waiting
+        if worth <= 0 or entry.allocation.tasks:  # a job that is being moved has no choice of waiting
             return False
-        outlook = partial(roughly_free_in, state)
-        ends = [outlook(other.placement[0]) for other in self._neighbours(site, flows)]
+        ends_in = partial(roughly_ends_in, state)
+        ends = [ends_in(other.allocation.tasks[0]) for other in self._neighbours(context, flows)]
         # Only the part of the loss that is due to them goes when they do.
         alone = (crowding(flows, None) - 1) * entry.job.comm_share * self._lasts(entry)
         if max(ends, default=math.inf) < worth - self.patience * alone:
             return True
-        for leaf in site.links.leaves:
-            if leaf.gpus >= entry.shape.cards:
-                clearings = cheapest_clearings(entry.shape, site.cluster, site.nodes & leaf.nodes, outlook, max)
-                if clearings and 0 < max(clearing.cost for clearing in clearings) < worth:
+        for leaf in context.cluster.leaves:
+            if leaf.gpus >= entry.shape.whole_gpus:
+                sets = cheapest_victim_sets(entry.shape, context.cluster, context.nodes & leaf.nodes, ends_in, max)
+                if sets and 0 < max(each.cost for each in sets) < worth:
                     return True
         return False
 
-    def _neighbours(self, site: Site, flows: Flows) -> list[Entry]:
+    def _neighbours(self, context: PlacementContext, flows: Flows) -> list[Entry]:
         """The running jobs that send on these links, but for those that a trial has taken off their nodes."""
-        nodes = site.ledger.nodes
+        nodes, speeds = context.ledger.nodes, self.state.find(LinkSpeeds)
+        assert speeds
         return [
             other
-            for other in self.state.speeds.senders_on(site.links, flows.mask)
-            if all(slot in nodes[slot.node].slots for slot in other.placement)
+            for other in speeds.senders_on(context.links, flows.mask)
+            if all(task in nodes[task.node].tasks for task in other.allocation.tasks)
         ]
 
     def _lasts(self, entry: Entry) -> float:
         return self.state.estimator.forecast(entry.job).mean_remaining(entry.ran(self.state.now), self.horizon)
 
 
-def _flows(placement: Placement) -> Flows:
-    assert isinstance(placement, Wired)
-    assert placement.wiring.flows
-    return placement.wiring.flows
+def _flows(allocation: Allocation) -> Flows:
+    assert allocation.wiring
+    assert allocation.wiring.flows
+    return allocation.wiring.flows

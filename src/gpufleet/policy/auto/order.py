@@ -8,8 +8,8 @@ from annotated_types import Ge, Gt, Interval
 
 from gpufleet.model.units import GPU, HOUR
 from gpufleet.policy.auto.ageing import urgency
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.stage import Order
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.stages import Order
 
 _SHORTEST_REVIEW = 128.0
 _SMALLEST_GPUS = 0.1
@@ -33,14 +33,14 @@ class ExpectedWork(Order):
     horizon: Annotated[float, Gt(0)] = 10 * HOUR
 
     def rank(self, entry: Entry) -> float:
-        if not entry.placement:
+        if not entry.allocation.tasks:
             return self._rank(entry)
         notes = self.state.notes(entry)
         return notes.get("rank") or notes.setdefault("rank", self._rank(entry))
 
     def review_at(self, entry: Entry) -> float:
         """At steps that grow with the wait, on a grid so that jobs share their wake-ups."""
-        if entry.placement:
+        if entry.allocation.tasks:
             return math.inf
         now = self.state.now
         step = 2.0 ** int(math.log2(max(_SHORTEST_REVIEW, (now - entry.since) / 2)))
@@ -55,6 +55,6 @@ class ExpectedWork(Order):
             time = forecast.mean_remaining(ran, self.horizon)
             if time > self.horizon / 2:  # the median may lie beyond the cut
                 time = max(time, forecast.remaining(ran))
-        gpus = max(job.request.gpus / GPU, _SMALLEST_GPUS)
+        gpus = max(entry.shape.gpus / GPU, _SMALLEST_GPUS)
         waited = max(0.0, state.now - job.submit_time - ran)
         return float((1 + time) * gpus**self.size / urgency(waited, self.early, self.ceiling, self.late))

@@ -1,6 +1,6 @@
 """Where a job goes: the cluster that others need least, and there the node that wastes least in space and time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
@@ -8,16 +8,16 @@ from typing import Annotated
 
 from annotated_types import Ge, Gt
 
-from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
-from gpufleet.model.placement import Piece
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.allocation import TaskRequest
 from gpufleet.model.units import DAY
 from gpufleet.policy.auto.waste import Waste
-from gpufleet.policy.demand import Leftover
-from gpufleet.policy.queue import Entry
+from gpufleet.policy.fragmentation import FreeResources
 from gpufleet.policy.scoring import ScoredPlace, best_way, device_with
-from gpufleet.policy.shape import Shape
-from gpufleet.policy.stage import ChooseCluster, Spot
-from gpufleet.policy.state import State
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.shape import JobShape
+from gpufleet.scheduler.placement.stages import ChooseCluster, NodeChoice
+from gpufleet.scheduler.view import SchedulerView
 
 _ORDINARY_STAY = 0.1  # of the horizon; shorter jobs leave the nodes that are taken anyway to longer ones
 _SIZE_ALONE = 0.5  # the pressure on the largest cluster before any job has been seen
@@ -38,24 +38,20 @@ class LeastWaste(ScoredPlace):
     horizon: Annotated[float, Gt(0)] = DAY
     look: Annotated[int, Ge(1)] = 10
 
-    def attach(self, state: State) -> None:
-        super().attach(state)
-        self._nodes = state.fleet.nodes
-
     def on_demand(self) -> None:
-        self._waste = Waste(self.state.demand.shares(), self._nodes)
+        self._waste = Waste(self.state.demand.shares(), self.state.ledger.named.values())
 
-    def score(self, left: Leftover, piece: Piece) -> tuple[float, int] | None:
-        ways = left.after(piece)
+    def score(self, left: FreeResources, task: TaskRequest) -> tuple[float, int] | None:
+        ways = left.after(task)
         if not ways:
             return None
         before = self._waste(left)
-        return best_way([(self._waste(after) - before, part) for part, after in ways], piece)
+        return best_way([(self._waste(after) - before, part) for part, after in ways], task)
 
-    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
-        if not self.state.estimator.informed or piece.cards == len(cluster.by_idle) - 1:
-            return super().pick(entry, cluster, nodes, piece)
-        options = list(islice(self._options(cluster, nodes, piece), self.look))
+    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
+        if not self.state.estimator.informed or task.gpus == len(cluster.by_idle) - 1:
+            return super().pick(entry, cluster, nodes, task)
+        options = list(islice(self._options(cluster, nodes, task), self.look))
         if len(options) > 1 or (options and len(entry.shape.options) > 1):
             lasting = self.time * (self._stay(entry) - _ORDINARY_STAY)
             options = [
@@ -64,19 +60,19 @@ class LeastWaste(ScoredPlace):
             ]
         return min(options, key=itemgetter(0), default=None)
 
-    def _options(self, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Iterator[Spot]:
-        for score, part, group in self.ranked(cluster, nodes, piece):
+    def _options(self, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> Iterator[NodeChoice]:
+        for score, part, group in self.ranked(cluster, nodes, task):
             for _, node in group.members:
                 if node.bit & nodes:
                     yield score, node, device_with(node, part)
-                    if not node.slots:  # empty nodes are all alike
+                    if not node.tasks:  # empty nodes are all alike
                         break
 
     def _emptying(self, node: NodeState) -> float:
         """Roughly the share of the horizon for which the node would otherwise be empty."""
         share, entries = 1.0, self.state.entries
-        for slot in node.slots:
-            share *= 1.0 - self._stay(entries[slot.job])
+        for task in node.tasks:
+            share *= 1.0 - self._stay(entries[task.job])
         return share
 
     def _stay(self, entry: Entry) -> float:
@@ -100,9 +96,12 @@ class LeastNeeded(ChooseCluster):
     weight: Annotated[float, Ge(0)] = 3.0
     look: Annotated[int, Ge(1)] = 3
 
-    def attach(self, state: State) -> None:
+    def attach(self, state: SchedulerView) -> None:
         super().attach(state)
         self.enough = self.look
+        self._edition = -1
+
+    def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
         self._edition = -1
 
     def candidates(self, entry: Entry) -> Iterable[ClusterState]:
@@ -110,7 +109,7 @@ class LeastNeeded(ChooseCluster):
         if self._edition != self.state.demand.edition:
             self._edition = self.state.demand.edition
             self._pressure = self._pressures()
-            self._orders: dict[Shape, list[ClusterState]] = {}
+            self._orders: dict[JobShape, list[ClusterState]] = {}
         if shape not in self._orders:
             self._orders[shape] = sorted(shape.options, key=self._pressure.__getitem__)
         return self._orders[shape]
@@ -123,10 +122,10 @@ class LeastNeeded(ChooseCluster):
         fleet, largest = sum(cluster.gpus for cluster in clusters), max(cluster.gpus for cluster in clusters)
         # Size counts a little from the start, or long jobs would settle in before the first large gang is seen.
         pressure = {cluster: _SIZE_ALONE * cluster.gpus / (largest or 1) for cluster in clusters}
-        demand = sum(share * shape.request.gpus for shape, share in mix.items())
+        demand = sum(share * shape.gpus for shape, share in mix.items())
         for shape, share in mix.items():
-            if shape.request.gpus:
-                each = share * shape.request.gpus / demand * fleet / sum(cluster.gpus for cluster in shape.options)
+            if shape.gpus and (room := sum(cluster.gpus for cluster in shape.options)):
+                each = share * shape.gpus / demand * fleet / room
                 for cluster in shape.options:
                     pressure[cluster] += each
         return pressure

@@ -1,23 +1,27 @@
 """Makes room by the cheapest moves and stops, when that gains more than it costs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
 from annotated_types import Ge
 
-from gpufleet.model.ledger import ClusterState, NodeSet
-from gpufleet.model.placement import Placement
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.allocation import Allocation
 from gpufleet.model.reason import Cause, Reason
-from gpufleet.policy.plan import Plan
-from gpufleet.policy.queue import RUNNING, Entry, Line
-from gpufleet.policy.reservation import earliest_fit, roughly_free_in
-from gpufleet.policy.shape import Shape
-from gpufleet.policy.shortlist import REST, Among, is_vast, shortlist
-from gpufleet.policy.stage import Barred, MakeRoom
-from gpufleet.policy.state import State
-from gpufleet.policy.victims import Eviction, find_victims, harm_by_right
+from gpufleet.scheduler.features.bursting import Bursting
+from gpufleet.scheduler.features.preemption import MakeRoom
+from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.queue import Entry, RequestClass
+from gpufleet.scheduler.jobs.shape import JobShape
+from gpufleet.scheduler.jobs.states import RUNNING
+from gpufleet.scheduler.preemption.reservation import earliest_fit, roughly_ends_in
+from gpufleet.scheduler.preemption.shortlist import SEARCH_INTERVAL, has_many_nodes, shortlist
+from gpufleet.scheduler.preemption.victims import Eviction, find_victims, guaranteed_among, harm_by_right
+from gpufleet.scheduler.stages import Order
+from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
 # Harms. A stop also costs the fraction that the waiting job's rank is of the victim's.
 _MOVE, _EACH_GPU, _STOP = 0.05, 0.001, 0.2
@@ -46,46 +50,54 @@ class Cheapest(MakeRoom):
     moves: bool = True
 
     def may_stop_later(self, entry: Entry) -> bool:
-        return entry.job.checkpointable and entry.runs < min(self.stop_until, self.max_restarts)
+        return entry.job.checkpointable and entry.attempts < min(self.stop_until, self.max_restarts)
 
-    def attach(self, state: State) -> None:
+    def attach(self, state: SchedulerView) -> None:
         super().attach(state)
-        self._vain: dict[Line, tuple[Entry, float]] = {}  # the last search on a vast fleet, and until when it stands
+        self._failed: dict[
+            RequestClass, tuple[Entry, float]
+        ] = {}  # the last failed search on a large fleet, and until when it stands
         self._least_priority = 0
+        order = state.find(Order)
+        assert order
+        self.rank = order.rank
+
+    def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
+        self._failed.clear()
 
     def on_arrive(self, entry: Entry) -> None:
         self._least_priority = min(self._least_priority, entry.job.priority)
 
-    def plan(self, entry: Entry, barred: Barred) -> Plan | None:
-        if not is_vast(entry):
-            return self._plan(entry, barred, None)
-        state, (last, until) = self.state, self._vain.get(entry.line, (None, 0.0))
+    def plan(self, entry: Entry, avoid: NodesByCluster) -> Plan | None:
+        if not has_many_nodes(entry):
+            return self._plan(entry, avoid, None)
+        state, (last, until) = self.state, self._failed.get(entry.request_class, (None, 0.0))
         if last is entry and state.now < until:
             return None
-        plan = self._plan(entry, barred, shortlist(entry, int(state.now // REST)))
+        plan = self._plan(entry, avoid, shortlist(entry, int(state.now // SEARCH_INTERVAL)))
         if not plan and self._may_have_rights(entry):
-            plan = self._plan(entry, barred, None)
+            plan = self._plan(entry, avoid, None)
         if not plan:
-            self._vain[entry.line] = entry, state.now + REST
+            self._failed[entry.request_class] = entry, state.now + SEARCH_INTERVAL
         return plan
 
     def _may_have_rights(self, entry: Entry) -> bool:
         """Then every node is looked at, since a right does not depend on luck."""
-        state = self.state
-        return entry.job.priority > self._least_priority or (state.has_quotas and not state.quotas.would_borrow(entry))
+        quotas = self.state.ledger.quotas
+        return entry.job.priority > self._least_priority or (bool(quotas.queues) and not quotas.would_borrow(entry.job))
 
-    def _plan(self, entry: Entry, barred: Barred, among: Among | None) -> Plan | None:
+    def _plan(self, entry: Entry, avoid: NodesByCluster, among: NodesByCluster | None) -> Plan | None:
         search = _Search(self, entry)
         if not among and not search.promising():
             return None
         for _ in range(_TRIES):
-            eviction = find_victims(self.state, entry, search.harm, barred, among)
+            eviction = find_victims(self.state, entry, search.harm, avoid, among)
             if eviction is None:
                 return None
             starts = search.with_moves(eviction)
-            stopped = [victim for victim in eviction.victims if victim not in starts and victim.status is RUNNING]
+            stopped = [victim for victim in eviction.victims if victim not in starts and victim.state is RUNNING]
             wrongly = [victim for victim in stopped if search.harm_of_stop(victim) == math.inf]
-            wrongly += self.state.quotas.guaranteed_among(entry, stopped)
+            wrongly += guaranteed_among(self.state, entry, stopped)
             if not wrongly:
                 plan = Plan({victim: search.reason(victim, victim in starts) for victim in eviction.victims}, starts)
                 return plan if self._worthwhile(entry, plan) else None
@@ -94,15 +106,15 @@ class Cheapest(MakeRoom):
 
     def _worthwhile(self, entry: Entry, plan: Plan) -> bool:
         state = self.state
-        restarts = sum(victim.status is RUNNING for victim in plan.leaving)
+        restarts = sum(victim.state is RUNNING for victim in plan.leaving)
         if not restarts or any(reason.cause in (Cause.PRIORITY, Cause.RECLAIMED) for reason in plan.leaving.values()):
             return True
-        if state.bursting and state.bursting.spares(entry):
+        if (bursting := state.find(Bursting)) and bursting.should_rent_first(entry):
             return False
-        draining = len({victim for other in state.promises.plans for victim in other.leaving})
-        if draining and draining + restarts > self.max_at_once:
+        stopping = len({victim for other in state.plans for victim in other.leaving})
+        if stopping and stopping + restarts > self.max_at_once:
             return False
-        left_alone = earliest_fit(entry, partial(roughly_free_in, state), shortlist(entry))
+        left_alone = earliest_fit(entry, partial(roughly_ends_in, state), shortlist(entry))
         return left_alone is None or left_alone.wait >= self.gain * restarts * state.restart_cost
 
 
@@ -112,21 +124,22 @@ class _Search:
     def __init__(self, stage: Cheapest, entry: Entry) -> None:
         self.spared: set[Entry] = set()
         self._stage, self._state, self._entry = stage, stage.state, entry
+        self._rank = stage.rank
         # Moves alone free no GPUs, so they can help only if enough are idle already.
-        self._scattered = stage.moves and sum(cluster.idle for cluster in entry.shape.options) >= entry.shape.cards
-        self._refuges: dict[Shape, dict[ClusterState, NodeSet]] = {}
+        self._scattered = stage.moves and sum(cluster.idle for cluster in entry.shape.options) >= entry.shape.whole_gpus
+        self._destinations: dict[JobShape, dict[ClusterState, NodeSet]] = {}
 
     def promising(self) -> bool:
-        """Whether enough GPUs might be had at all. Most searches are vain, and this finds that out cheaply."""
+        """Whether enough GPUs might be had at all. Most searches fail, and this finds that out cheaply."""
         state, entry = self._state, self._entry
-        if self._scattered or state.promises.plans or state.has_quotas or not entry.shape.cards:
+        if self._scattered or state.plans or state.ledger.quotas.queues or not entry.shape.whole_gpus:
             return True
-        rank, priority, least = state.stages.order.rank, entry.job.priority, self._stage.margin * entry.key[1]
+        rank, priority, least = self._rank, entry.job.priority, self._stage.margin * entry.key[1]
         for cluster in entry.shape.options:
-            short = entry.shape.cards - cluster.idle
-            for other in state.stoppable[cluster]:
+            short = entry.shape.whole_gpus - cluster.idle
+            for other in state.preemptible[cluster]:
                 if rank(other) > least or other.job.priority < priority:
-                    short -= other.shape.cards or other.shape.copies
+                    short -= other.shape.whole_gpus or other.shape.count
                 if short <= 0:
                     return True
         return False
@@ -136,64 +149,70 @@ class _Search:
             return math.inf
         harm = self.harm_of_stop(victim)
         if harm > _MOVE and (self._scattered or harm < math.inf) and self._could_move(victim):
-            return _MOVE + _EACH_GPU * victim.shape.cards
+            return _MOVE + _EACH_GPU * victim.shape.whole_gpus
         return harm
 
     def harm_of_stop(self, victim: Entry) -> float:
-        claim = self._state.quotas.claim(self._entry, victim)
+        claim = self._state.ledger.quotas.right_to_stop(self._entry.job, victim.job)
         if claim is None:
             return math.inf
         if claim is not Cause.OUTRANKED:
             return _STOP * harm_by_right(self._entry, victim)
-        mine, theirs = self._entry.key[1], self._state.stages.order.rank(victim)
-        outranked = theirs > self._stage.margin * mine and victim.runs <= self._stage.stop_until
+        mine, theirs = self._entry.key[1], self._rank(victim)
+        outranked = theirs > self._stage.margin * mine and victim.attempts <= self._stage.stop_until
         return _STOP + mine / theirs if outranked and self._rested(victim) else math.inf
 
-    def with_moves(self, eviction: Eviction) -> dict[Entry, Placement]:
+    def with_moves(self, eviction: Eviction) -> dict[Entry, Allocation]:
         """The waiting job's place, and a new one for each victim that fits elsewhere."""
-        state, starts = self._state, {self._entry: eviction.placement}
-        movers = [victim for victim in eviction.victims if victim.status is RUNNING and self._stage.moves]
-        free = sum(victim.shape.cards for victim in eviction.victims) - self._entry.shape.cards
-        movers = [each for each in movers if any(each.shape.cards <= c.idle + max(free, 0) for c in each.shape.options)]
+        state, starts = self._state, {self._entry: eviction.allocation}
+        movers = [victim for victim in eviction.victims if victim.state is RUNNING and self._stage.moves]
+        free = sum(victim.shape.whole_gpus for victim in eviction.victims) - self._entry.shape.whole_gpus
+        movers = [
+            each for each in movers if any(each.shape.whole_gpus <= c.idle + max(free, 0) for c in each.shape.options)
+        ]
         if not movers:
             return starts
-        movers.sort(key=lambda victim: (self.harm_of_stop(victim) < math.inf, -victim.shape.request.gpus))
+        movers.sort(key=lambda victim: (self.harm_of_stop(victim) < math.inf, -victim.shape.gpus))
         with state.ledger.trial():
             for victim in eviction.victims:
-                state.ledger.release(victim.placement)
-            state.ledger.book(eviction.placement)
+                state.ledger.release(victim.allocation)
+            state.ledger.book(eviction.allocation)
             for victim in movers:
-                if offer := state.offer(victim):
+                if offer := state.placer.offer(victim):
                     starts[victim] = offer[1]
                     state.ledger.book(offer[1])
         return starts
 
     def reason(self, victim: Entry, moved: bool) -> Reason:
-        claim = self._state.quotas.claim(self._entry, victim)
+        claim = self._state.ledger.quotas.right_to_stop(self._entry.job, victim.job)
         by_right = claim in (Cause.PRIORITY, Cause.RECLAIMED)
         return Reason(claim if claim and (by_right or not moved) else Cause.MAKING_ROOM, other=self._entry.job.id)
 
     def _rested(self, victim: Entry) -> bool:
         stage = self._stage
-        return victim.runs <= stage.max_restarts and (victim.runs == 1 or self._state.now - victim.since >= stage.rest)
+        return victim.attempts <= stage.max_restarts and (
+            victim.attempts == 1 or self._state.now - victim.since >= stage.rest
+        )
 
     def _could_move(self, victim: Entry) -> bool:
         """A quick guess at whether it fits off its own node. `with_moves` finds out."""
         shape, state = victim.shape, self._state
-        if shape not in self._refuges:
-            self._refuges[shape] = {
+        if shape not in self._destinations:
+            self._destinations[shape] = {
                 cluster: room
                 for cluster, nodes in shape.options.items()
-                if self._stage.moves and shape.cards <= cluster.idle and (room := self._room(victim, cluster, nodes))
+                if self._stage.moves
+                and shape.whole_gpus <= cluster.idle
+                and (room := self._room(victim, cluster, nodes))
             }
-        refuges = self._refuges[shape]
-        if not refuges or victim.job.priority > self._entry.job.priority or not self._rested(victim):
+        destinations = self._destinations[shape]
+        if not destinations or victim.job.priority > self._entry.job.priority or not self._rested(victim):
             return False
-        own = state.ledger.nodes[victim.placement[0].node]
-        return refuges != {own.cluster: own.bit}
+        own = state.ledger.nodes[victim.allocation.tasks[0].node]
+        return destinations != {own.cluster: own.bit}
 
     def _room(self, victim: Entry, cluster: ClusterState, nodes: NodeSet) -> NodeSet:
         shape = victim.shape
-        if shape.copies == 1 and shape.cards < len(cluster.by_idle):
-            return nodes & cluster.candidates(shape.worker or shape.piece(shape.cards))
-        return nodes if self._state.fit(victim, cluster, nodes) else 0
+        if shape.simple and shape.count == 1 and shape.whole_gpus < len(cluster.by_idle):
+            return nodes & cluster.candidates(shape.largest.task or shape.largest.part(shape.whole_gpus))
+        return nodes if self._state.placer.fit(victim, cluster, nodes) else 0

@@ -9,11 +9,11 @@ from typing import Annotated
 from annotated_types import Ge, Gt
 
 from gpufleet.model.units import DAY
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.reservation import earliest_fit, roughly_free_in
-from gpufleet.policy.sharing import Card, Vacancy
-from gpufleet.policy.shortlist import shortlist
-from gpufleet.policy.stage import Split
+from gpufleet.scheduler.features.bursting import Bursting
+from gpufleet.scheduler.features.sharing import SharedGpu, SharingOption, Split
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.preemption.reservation import earliest_fit, roughly_ends_in
+from gpufleet.scheduler.preemption.shortlist import shortlist
 
 _GAIN_OF_A_MOVE = 5.0  # times the restart cost
 
@@ -22,7 +22,7 @@ _GAIN_OF_A_MOVE = 5.0  # times the restart cost
 class Sooner(Split):
     """A job shares if the time that it and its partners are expected to lose is less than `eagerness` times its wait.
 
-    The wait counts once for each job in its line, since each of them moves up. Slowdown spends the delay budget
+    The wait counts once for each job in its class, since each of them moves up. Slowdown spends the delay budget
     as waiting does, so a job that could rent also loses no more than it would be let wait.
 
     It tries the `look` GPUs where it adds most throughput. Run times are cut at `horizon` seconds. A
@@ -36,37 +36,37 @@ class Sooner(Split):
     look: Annotated[int, Ge(1)] = 12
     horizon: Annotated[float, Gt(0)] = 7 * DAY
 
-    def choose(self, entry: Entry, vacancies: list[Vacancy]) -> Card | None:
-        offers = ((card, vacancy) for vacancy in vacancies if vacancy.gain > 0 for card in vacancy.cards)
-        losses = {card: self._loss(entry, card, vacancy) for card, vacancy in islice(offers, self.look)}
+    def choose(self, entry: Entry, options: list[SharingOption]) -> SharedGpu | None:
+        offers = ((gpu, option) for option in options if option.gain > 0 for gpu in option.gpus)
+        losses = {gpu: self._loss(entry, gpu, option) for gpu, option in islice(offers, self.look)}
         if not losses:
             return None
         best = min(losses, key=losses.__getitem__)
-        if self.state.bursting and losses[best] >= self.state.bursting.patience(entry):
+        if (bursting := self.state.find(Bursting)) and losses[best] >= bursting.patience(entry):
             return None
-        return best if losses[best] < self.eagerness * self._wait(entry) * len(entry.line.keys) else None
+        return best if losses[best] < self.eagerness * self._wait(entry) * len(entry.request_class.keys) else None
 
-    def outward(self, crowded: Iterable[Card]) -> list[Entry]:
+    def to_move_out(self, crowded: Iterable[SharedGpu]) -> list[Entry]:
         state, saved = self.state, {}
         if not any(cluster.idle for cluster in state.ledger.clusters.values()):
             return []
-        for card in crowded:
-            if movers := [tenant for tenant in card.tenants if tenant.job.checkpointable]:
-                together = min(self._work(tenant) / tenant.speed for tenant in card.tenants)
-                saved[max(movers, key=self._work)] = together * sum(1 - tenant.speed for tenant in card.tenants)
+        for gpu in crowded:
+            if movers := [each for each in gpu.jobs if each.job.checkpointable]:
+                together = min(self._work(each) / each.speed for each in gpu.jobs)
+                saved[max(movers, key=self._work)] = together * sum(1 - each.speed for each in gpu.jobs)
         worth = [entry for entry, seconds in saved.items() if seconds > _GAIN_OF_A_MOVE * state.restart_cost]
         return sorted(worth, key=lambda entry: -saved[entry])
 
-    def _loss(self, entry: Entry, card: Card, vacancy: Vacancy) -> float:
-        """Seconds of work, over all the jobs on the card, until the first of them ends."""
-        jobs = zip((*card.tenants, entry), vacancy.after, strict=True)
-        return min(self._work(job) / speed for job, speed in jobs) * (1 - vacancy.gain)
+    def _loss(self, entry: Entry, gpu: SharedGpu, option: SharingOption) -> float:
+        """Seconds of work, over all the jobs on the GPU, until the first of them ends."""
+        jobs = zip((*gpu.jobs, entry), option.after, strict=True)
+        return min(self._work(job) / speed for job, speed in jobs) * (1 - option.gain)
 
     def _wait(self, entry: Entry) -> float:
         """At least as long again as it has waited, since estimates that have failed so far are not to be trusted."""
         state, notes = self.state, self.state.notes(entry)
         if "fits_at" not in notes:
-            alone = earliest_fit(entry, partial(roughly_free_in, state), shortlist(entry))
+            alone = earliest_fit(entry, partial(roughly_ends_in, state), shortlist(entry))
             notes["fits_at"] = state.now + (alone.wait if alone else self.horizon)
         return max(state.now - entry.since, notes["fits_at"] - state.now)
 

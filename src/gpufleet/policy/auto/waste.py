@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
-from gpufleet.model.fleet import Node
+from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.units import GPU, UNLIMITED
-from gpufleet.policy.demand import Fragmentation, Leftover
-from gpufleet.policy.shape import Shape
+from gpufleet.policy.fragmentation import Fragmentation, FreeResources
+from gpufleet.scheduler.jobs.shape import JobShape
 
 # Chosen together by a search on Alibaba's four pod lists, with other seeds than the reported ones.
 _NEXT_JOB = 0.5  # on what the very next job could not use, which is FGD's measure
@@ -24,18 +24,18 @@ _REMEMBERED = 50_000
 class Waste:
     """A potential: placing a job where it rises least keeps the most GPU usable for the mix."""
 
-    def __init__(self, mix: Mapping[Shape, float], nodes: Sequence[Node]) -> None:
-        total = sum(share for shape, share in mix.items() if shape.request.gpus)
-        mix = {shape: share / total for shape, share in mix.items() if shape.request.gpus}
-        gpus = sum(shape.request.gpus * share for shape, share in mix.items()) / GPU or 1.0
+    def __init__(self, mix: Mapping[JobShape, float], nodes: Iterable[NodeState]) -> None:
+        total = sum(share for shape, share in mix.items() if shape.gpus)
+        mix = {shape: share / total for shape, share in mix.items() if shape.gpus}
+        gpus = sum(shape.gpus * share for shape, share in mix.items()) / GPU or 1.0
         self._unusable_next = Fragmentation(mix)
         self._unfilled = _unfilled_parts(mix)
         self._pressure = _type_pressure(mix, nodes, gpus)
         self._cpus = _LEAN * sum(shape.request.cpus * share for shape, share in mix.items()) / gpus
         self._memory = _LEAN * sum(shape.request.memory * share for shape, share in mix.items()) / gpus
-        self._known: dict[Leftover, float] = {}
+        self._known: dict[FreeResources, float] = {}
 
-    def __call__(self, left: Leftover) -> float:
+    def __call__(self, left: FreeResources) -> float:
         waste = self._known.get(left)
         if waste is None:
             if len(self._known) > _REMEMBERED:
@@ -51,7 +51,7 @@ class Waste:
             )
         return waste
 
-    def _stranded(self, gpus: float, left: Leftover) -> float:
+    def _stranded(self, gpus: float, left: FreeResources) -> float:
         """The GPUs beyond those that the CPUs and memory can serve, with the corner rounded off."""
         served = left.cpus / self._cpus if self._cpus else UNLIMITED
         if self._memory:
@@ -60,12 +60,12 @@ class Waste:
         return (short + math.sqrt(short * short + _SOFTNESS**2 * gpus)) / 2 if served < 1e6 else 0.0
 
 
-def _unfilled_parts(mix: Mapping[Shape, float]) -> list[float]:
+def _unfilled_parts(mix: Mapping[JobShape, float]) -> list[float]:
     """For each amount left on a GPU, what stays unused in the end if only shares that improve it are accepted."""
     shares: dict[int, float] = {}
     for shape, chance in mix.items():
-        if shape.worker and shape.worker.share < GPU:
-            shares[shape.worker.share] = shares.get(shape.worker.share, 0.0) + chance
+        if shape.largest.task and shape.largest.task.share < GPU:
+            shares[shape.largest.task.share] = shares.get(shape.largest.task.share, 0.0) + chance
     unfilled = [part / GPU for part in range(GPU)]
     for part in range(min(shares, default=GPU), GPU):
         expected, rate = _GIVE_UP * part / GPU, _GIVE_UP
@@ -77,17 +77,17 @@ def _unfilled_parts(mix: Mapping[Shape, float]) -> list[float]:
     return unfilled
 
 
-def _type_pressure(mix: Mapping[Shape, float], nodes: Sequence[Node], mean_gpus: float) -> dict[str, float]:
+def _type_pressure(mix: Mapping[JobShape, float], nodes: Iterable[NodeState], mean_gpus: float) -> dict[str, float]:
     """For each GPU type, how much of it the jobs that name it would take on a full fleet, up to all."""
     picky = {shape: share for shape, share in mix.items() if shape.request.gpu_types}
     supply: Counter[str] = Counter()
     for node in nodes if picky else ():
-        supply[node.gpu_type] += node.gpus
+        supply[node.spec.gpu_type] += node.size
     pressure: dict[str, float] = {}
     for shape, share in picky.items():
         wanted = {name.casefold() for name in shape.request.gpu_types}
         types = [name for name in supply if name.casefold() in wanted]
-        demand = share * shape.request.gpus / GPU / mean_gpus * supply.total()
+        demand = share * shape.gpus / GPU / mean_gpus * supply.total()
         for name in types:
             pressure[name] = min(1.0, pressure.get(name, 0.0) + demand / (sum(supply[each] for each in types) or 1))
     return pressure

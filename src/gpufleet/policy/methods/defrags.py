@@ -2,21 +2,23 @@
 
 from dataclasses import dataclass
 
-from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
-from gpufleet.model.placement import Piece, Placement, Slot
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.allocation import Allocation, TaskAllocation, TaskRequest
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU
-from gpufleet.policy.plan import Plan
-from gpufleet.policy.queue import RUNNING, Entry
-from gpufleet.policy.stage import Place, Spot, Tidy
-from gpufleet.policy.state import State
+from gpufleet.scheduler.features.rebalancing import Rebalance
+from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.states import RUNNING
+from gpufleet.scheduler.placement.stages import NodeChoice, Place
+from gpufleet.scheduler.view import SchedulerView
 
 
-def space_time_score(state: State, entry: Entry, node: NodeState, piece: Piece) -> float:
+def space_time_score(state: SchedulerView, entry: Entry, node: NodeState, task: TaskRequest) -> float:
     """The share of the node left free, plus how far the job's remaining time is from the longest on the node."""
     mine = state.time_left(entry)
-    theirs = max((state.time_left(state.entries[slot.job]) for slot in node.slots), default=0.0)
-    free = node.size * GPU - sum(node.used) - piece.cards * piece.share
+    theirs = max((state.time_left(state.entries[other.job]) for other in node.tasks), default=0.0)
+    free = node.size * GPU - sum(node.used) - task.gpus * task.share
     return free / (node.size * GPU or 1) + abs(theirs - mine) / (max(theirs, mine) or 1.0)
 
 
@@ -26,21 +28,21 @@ class SpaceTime(Place):
 
     uses_estimates = True
 
-    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
-        best: Spot | None = None
+    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
+        best: NodeChoice | None = None
         empty_sizes = set()
-        for node in cluster.members(nodes & cluster.candidates(piece)):
-            if node.fits(piece) and (node.slots or node.size not in empty_sizes):
-                if not node.slots:
+        for node in cluster.members(nodes & cluster.candidates(task)):
+            if node.fits(task) and (node.tasks or node.size not in empty_sizes):
+                if not node.tasks:
                     empty_sizes.add(node.size)
-                score = space_time_score(self.state, entry, node, piece)
+                score = space_time_score(self.state, entry, node, task)
                 if best is None or score < best[0]:
                     best = score, node, None
         return best
 
 
 @dataclass
-class Defragment(Tidy):
+class Defragment(Rebalance):
     """After a job ends, empty each partly used node into the others, by moves and by swaps."""
 
     uses_estimates = True
@@ -49,7 +51,7 @@ class Defragment(Tidy):
         partly_used = [node for node in cluster.members(sum(cluster.by_idle[1:-1])) if node.idle < node.size]
         if len(partly_used) < 2:
             return None
-        partly_used.sort(key=lambda node: ((node.size - node.idle) / len(node.slots), len(node.slots)))
+        partly_used.sort(key=lambda node: ((node.size - node.idle) / len(node.tasks), len(node.tasks)))
         shuffle = _Shuffle(self.state, partly_used)
         with self.state.ledger.trial():
             for source in partly_used:
@@ -61,74 +63,84 @@ class Defragment(Tidy):
 class _Shuffle:
     """Moves made in a trial. A job may move several times there, but really moves only once."""
 
-    def __init__(self, state: State, nodes: list[NodeState]) -> None:
+    def __init__(self, state: SchedulerView, nodes: list[NodeState]) -> None:
         self._state, self._nodes = state, nodes
-        self._origin: dict[Slot, Slot] = {}  # each moved slot, and the slot that its job really holds
+        self._origin: dict[TaskAllocation, TaskAllocation] = {}  # each moved task, and where it really is
 
     def empty(self, source: NodeState) -> None:
-        if not all(map(self._movable, source.slots)):
+        if not all(map(self._movable, source.tasks)):
             return
         while 0 < source.idle < source.size:
-            slot = min(source.slots, key=_cards)
+            task = min(source.tasks, key=_gpus)
             others = [node for node in self._nodes if node is not source and 0 < node.idle < node.size]
-            if not (self._move(slot, others) or self._swap(slot, source, others)):
+            if not (self._move(task, others) or self._swap(task, source, others)):
                 return
 
-    def net_moves(self) -> dict[Entry, Placement]:
+    def net_moves(self) -> dict[Entry, Allocation]:
         ledger, entries = self._state.ledger, self._state.entries
         moved = [(old, ledger.nodes[new.node]) for new, old in self._origin.items() if new.node != old.node]
         replacement = {}
         with ledger.trial():
-            ledger.release(tuple(old for old, _ in moved))
+            ledger.post(tuple(old for old, _ in moved), -1)
             for old, node in moved:
-                replacement[old] = node.slot_for(old.job, old.piece)
-                ledger.book((replacement[old],))
+                replacement[old] = node.allocate(old.job, _request_of(old))
+                ledger.post((replacement[old],), 1)
         jobs = (entries[old.job] for old, _ in moved)
-        return {entry: tuple(replacement.get(slot, slot) for slot in entry.placement) for entry in jobs}
+        return {job: Allocation(tuple(replacement.get(task, task) for task in job.allocation.tasks)) for job in jobs}
 
-    def _move(self, slot: Slot, others: list[NodeState]) -> bool:
-        state, piece = self._state, slot.piece
-        targets = [node for node in others if node.fits(piece) and self._may_use(slot, node)]
+    def _move(self, task: TaskAllocation, others: list[NodeState]) -> bool:
+        state, request = self._state, _request_of(task)
+        targets = [node for node in others if node.fits(request) and self._may_use(task, node)]
         if targets:
-            target = min(targets, key=lambda node: space_time_score(state, state.entries[slot.job], node, piece))
-            self._relocate({slot: target})
+            target = min(targets, key=lambda node: space_time_score(state, state.entries[task.job], node, request))
+            self._relocate({task: target})
         return bool(targets)
 
-    def _swap(self, slot: Slot, source: NodeState, others: list[NodeState]) -> bool:
+    def _swap(self, task: TaskAllocation, source: NodeState, others: list[NodeState]) -> bool:
         """With a smaller job whose node then fills exactly, or else with a larger one that fits the source."""
-        cards = _cards(slot)
-        pairs = [(node, other) for node in reversed(others) for other in node.slots if self._movable(other)]
-        filling = [(node, other) for node, other in pairs if node.idle + _cards(other) == cards]
-        larger = [(node, other) for node, other in pairs if cards < _cards(other) <= source.idle + cards]
+        gpus = _gpus(task)
+        pairs = [(node, other) for node in reversed(others) for other in node.tasks if self._movable(other)]
+        filling = [(node, other) for node, other in pairs if node.idle + _gpus(other) == gpus]
+        larger = [(node, other) for node, other in pairs if gpus < _gpus(other) <= source.idle + gpus]
         for node, other in filling + larger:
-            if self._can_replace(other, slot, node) and self._can_replace(slot, other, source):
-                self._relocate({slot: node, other: source})
+            if self._can_replace(other, task, node) and self._can_replace(task, other, source):
+                self._relocate({task: node, other: source})
                 return True
         return False
 
-    def _relocate(self, targets: dict[Slot, NodeState]) -> None:
-        self._state.ledger.release(tuple(targets))
-        origins = [self._origin.pop(slot, slot) for slot in targets]
-        for origin, (slot, node) in zip(origins, targets.items(), strict=True):
-            moved = node.slot_for(slot.job, slot.piece)
-            self._state.ledger.book((moved,))
+    def _relocate(self, targets: dict[TaskAllocation, NodeState]) -> None:
+        self._state.ledger.post(tuple(targets), -1)
+        origins = [self._origin.pop(task, task) for task in targets]
+        for origin, (task, node) in zip(origins, targets.items(), strict=True):
+            moved = node.allocate(task.job, _request_of(task))
+            self._state.ledger.post((moved,), 1)
             self._origin[moved] = origin
 
-    def _can_replace(self, old: Slot, new: Slot, node: NodeState) -> bool:
+    def _can_replace(self, old: TaskAllocation, new: TaskAllocation, node: NodeState) -> bool:
         return new.cpus - old.cpus <= node.cpus and new.memory - old.memory <= node.memory and self._may_use(new, node)
 
-    def _may_use(self, slot: Slot, node: NodeState) -> bool:
-        entry = self._state.entries[slot.job]
-        # Without workers a gang has one part on each node, and this one must not join another of them.
-        apart = entry.shape.worker or all(other.job != slot.job for other in node.slots)
-        return bool(apart and entry.shape.options.get(node.cluster, 0) & node.bit)
+    def _may_use(self, task: TaskAllocation, node: NodeState) -> bool:
+        shape = self._state.entries[task.job].shape
+        group = shape.groups[task.group]
+        if not shape.options.get(node.cluster, 0) & group.nodes.get(node.cluster, 0) & node.bit:
+            return False
+        if node.mixed and group.gpu_types:
+            return False  # the method counts GPUs whatever their type
+        alone = group.task is None  # a job that is split has one part on each node
+        return not alone or all((other.job, other.group) != (task.job, task.group) for other in node.tasks)
 
-    def _movable(self, slot: Slot) -> bool:
-        entry = self._state.entries[slot.job]
-        if len(entry.placement) > 1 and self._state.ledger.nodes[slot.node].leaf:
-            return False  # the method knows nothing of leaves and links
-        return entry.status is RUNNING and entry.job.checkpointable and slot.share == GPU and bool(slot.devices)
+    def _movable(self, task: TaskAllocation) -> bool:
+        entry = self._state.entries[task.job]
+        if entry.shape.groups[task.group].spec.topology or (
+            len(entry.allocation.tasks) > 1 and self._state.ledger.nodes[task.node].leaf
+        ):
+            return False  # the method knows nothing of racks, leaves and links
+        return entry.state is RUNNING and entry.job.checkpointable and task.share == GPU and bool(task.devices)
 
 
-def _cards(slot: Slot) -> int:
-    return len(slot.devices)
+def _gpus(task: TaskAllocation) -> int:
+    return len(task.devices)
+
+
+def _request_of(task: TaskAllocation) -> TaskRequest:
+    return TaskRequest(len(task.devices), task.share, task.cpus, task.memory, task.group)

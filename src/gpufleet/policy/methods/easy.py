@@ -6,9 +6,11 @@ from typing import Annotated
 from annotated_types import Interval
 
 from gpufleet.model.reason import Cause, Reason
-from gpufleet.policy.queue import Entry, Queue
-from gpufleet.policy.reservation import Outlook, Reservation, earliest_fit
-from gpufleet.policy.stage import Barred, Reserve
+from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
+from gpufleet.scheduler.plugin import ReservedNodes
+from gpufleet.scheduler.preemption.reservation import ExpectedEnds, Reservation, earliest_fit
+from gpufleet.scheduler.stages import Reserve
+from gpufleet.scheduler.view import SchedulerView
 
 
 @dataclass
@@ -22,19 +24,23 @@ class Backfill(Reserve):
 
     quantile: Annotated[float, Interval(ge=0, le=1)] = 0.9
 
-    def begin(self, queue: Queue) -> None:
+    def attach(self, state: SchedulerView) -> None:
+        super().attach(state)
         self._first: Entry | None = None
         self._reservation: Reservation | None = None
 
-    def consider(self, entry: Entry) -> None:
+    def before_queue(self, queue: WaitQueue) -> None:
+        self._first = self._reservation = None
+
+    def on_blocked(self, entry: Entry) -> None:
         self._first = self._first or entry
 
-    def barred(self, entry: Entry) -> tuple[Barred, Reason] | None:
+    def reserved_against(self, entry: Entry) -> ReservedNodes | None:
         if self._first is None:
             return None
         # Worked out only now, since in most passes nothing fits and it would go unused.
-        first, outlook = self._first, Outlook(self.state, self.quantile)
-        self._reservation = held = self._reservation or earliest_fit(first, outlook, first.shape.options)
+        first, ends_in = self._first, ExpectedEnds(self.state, self.quantile)
+        self._reservation = held = self._reservation or earliest_fit(first, ends_in, first.shape.options)
         if held is None or self.state.time_left(entry, self.quantile) <= held.wait:
             return None
-        return {held.cluster: held.barred_to(entry)}, Reason(Cause.RESERVED, other=held.entry.job.id)
+        return ReservedNodes({held.cluster: held.closed_to(entry)}, Reason(Cause.RESERVED, other=held.entry.job.id))

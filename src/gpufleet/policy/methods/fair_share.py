@@ -1,54 +1,85 @@
 """Fair share by recent use."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from annotated_types import Gt
 
+from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.units import DAY, GPU, HOUR
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.stage import Share
-from gpufleet.policy.state import State
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.stages import FairShare
+from gpufleet.scheduler.view import SchedulerView
 
 
 @dataclass(slots=True)
-class _Account:
+class _Usage:
     gpu_hours: float = 0.0
-    gpus: float = 0.0
+    gpus: float = 0.0  # held now
     as_of: float = 0.0
 
 
 @dataclass
-class RecentUse(Share):
+class RecentUse(FairShare):
     """Teams that have used least, for their weight, go first. Use fades by half every `half_life` seconds.
 
-    Teams whose use differs by less than the factor `tolerance` may stand level, and then the order decides.
+    In a tree of teams, the parents are compared first. Teams whose use differs by less than the factor
+    `tolerance` may stand level, and then the order decides.
     """
+
+    saved_as = "fair-share"
 
     half_life: Annotated[float, Gt(0)] = DAY
     tolerance: Annotated[float, Gt(1)] = 1.25
 
-    def attach(self, state: State) -> None:
+    def attach(self, state: SchedulerView) -> None:
         super().attach(state)
-        self._weights = {team.name: team.weight for team in state.fleet.teams}
-        self._accounts: dict[str, _Account] = {}
+        self._usage: dict[str, _Usage] = {}
+        self._queues = state.ledger.quotas.queues
 
-    def standing(self, entry: Entry) -> float:
-        used = self._settled(entry).gpu_hours / self._weights.get(entry.job.owner, 1.0)
-        return math.floor(math.log1p(used) / math.log(self.tolerance))
+    def standing(self, entry: Entry) -> tuple[float, ...]:
+        path = self.state.ledger.quotas.path(entry.job.owner)
+        used = (self._until_now(queue.name).gpu_hours / queue.weight for queue in path)
+        return tuple(math.floor(math.log1p(each) / math.log(self.tolerance)) for each in used)
 
     def on_start(self, entry: Entry) -> None:
-        self._settled(entry).gpus += entry.job.request.gpus / GPU
+        self._hold(entry, 1)
 
     def on_leave(self, entry: Entry) -> None:
-        account = self._settled(entry)
-        account.gpus = max(0.0, account.gpus - entry.job.request.gpus / GPU)
+        self._hold(entry, -1)
 
-    def _settled(self, entry: Entry) -> _Account:
-        account, now = self._accounts.setdefault(entry.job.owner, _Account(as_of=self.state.now)), self.state.now
-        if account.as_of < now:
-            kept = 0.5 ** ((now - account.as_of) / self.half_life)
-            steady = account.gpus * self.half_life / math.log(2) / HOUR  # where use settles if it goes on for ever
-            account.gpu_hours, account.as_of = account.gpu_hours * kept + steady * (1 - kept), now
-        return account
+    def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
+        if self._queues is not self.state.ledger.quotas.queues:
+            self._recount()
+
+    def save(self) -> dict[str, Any]:
+        return {name: [usage.gpu_hours, usage.gpus, usage.as_of] for name, usage in self._usage.items()}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """The jobs that ran then are taken to have run until now."""
+        self._usage = {name: _Usage(*usage) for name, usage in saved.items()}
+        self._recount()
+
+    def _recount(self) -> None:
+        self._queues = self.state.ledger.quotas.queues
+        for name in self._usage:
+            self._until_now(name).gpus = 0.0
+        for entry in self.state.entries.values():
+            if entry.attempt:
+                self._hold(entry, 1)
+
+    def _hold(self, entry: Entry, sign: int) -> None:
+        for queue in self.state.ledger.quotas.path(entry.job.owner):
+            usage = self._until_now(queue.name)
+            usage.gpus = max(0.0, usage.gpus + sign * entry.job.request.gpus / GPU)
+
+    def _until_now(self, name: str) -> _Usage:
+        now = self.state.now
+        usage = self._usage.get(name) or self._usage.setdefault(name, _Usage(as_of=now))
+        if usage.as_of < now:
+            kept = 0.5 ** ((now - usage.as_of) / self.half_life)
+            steady = usage.gpus * self.half_life / math.log(2) / HOUR  # where use settles if it goes on for ever
+            usage.gpu_hours, usage.as_of = usage.gpu_hours * kept + steady * (1 - kept), now
+        return usage

@@ -8,14 +8,14 @@ from typing import Annotated
 
 from annotated_types import Gt, Interval
 
-from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
-from gpufleet.model.placement import Piece
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.allocation import TaskRequest
 from gpufleet.model.units import CPU, GPU, UNLIMITED
-from gpufleet.policy.demand import Fragmentation, Leftover
-from gpufleet.policy.queue import Entry
+from gpufleet.policy.fragmentation import Fragmentation, FreeResources
 from gpufleet.policy.scoring import ScoredPlace, best_way
-from gpufleet.policy.shape import Shape
-from gpufleet.policy.stage import Place, Spot
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.shape import JobShape
+from gpufleet.scheduler.placement.stages import NodeChoice, Place
 
 
 class _ShuffledTies(ScoredPlace):
@@ -31,9 +31,9 @@ class Fgd(_ShuffledTies):
 
     def on_demand(self) -> None:
         # FGD tells shapes apart by everything but memory.
-        alike: defaultdict[object, dict[Shape, float]] = defaultdict(dict)
+        alike: defaultdict[object, dict[JobShape, float]] = defaultdict(dict)
         for shape, share in self.state.demand.shares().items():
-            alike[shape.request._replace(memory=0, clusters=())][shape] = share
+            alike[shape.request.map_groups(lambda group: group._replace(memory=0))._replace(clusters=())][shape] = share
         typical, covered = {}, 0.0
         for shapes in sorted(alike.values(), key=lambda shapes: -sum(shapes.values())):
             if covered < self.cover:
@@ -43,12 +43,12 @@ class Fgd(_ShuffledTies):
             {shape: share / covered for shape, share in typical.items()}, counts_memory=False
         )
 
-    def score(self, left: Leftover, piece: Piece) -> tuple[float, int] | None:
-        ways = left.after(piece)
+    def score(self, left: FreeResources, task: TaskRequest) -> tuple[float, int] | None:
+        ways = left.after(task)
         if not ways:
             return None
         before = self._unusable(left)
-        return best_way([(-_percent(before - self._unusable(after)), part) for part, after in ways], piece)
+        return best_way([(-_percent(before - self._unusable(after)), part) for part, after in ways], task)
 
 
 def _percent(gain: float) -> int:
@@ -63,28 +63,28 @@ class BestFit(_ShuffledTies):
     cpus: Annotated[float, Gt(0)] = 128.0
     gpus: Annotated[float, Gt(0)] = 8.0
 
-    def score(self, left: Leftover, piece: Piece) -> tuple[float, int] | None:
-        ways = left.after(piece)
+    def score(self, left: FreeResources, task: TaskRequest) -> tuple[float, int] | None:
+        ways = left.after(task)
         if not ways:
             return None
         part, after = ways[0]
         cpus = after.cpus / CPU if after.cpus < UNLIMITED / 2 else 0.0
         fullness = 1 - 0.5 * cpus / self.cpus - 0.5 * after.gpus / GPU / self.gpus
-        return best_way([(-math.floor(100 * fullness), part)], piece)
+        return best_way([(-math.floor(100 * fullness), part)], task)
 
 
 @dataclass
 class AnyNode(Place):
     """A node drawn at random from those that fit, and on it a GPU drawn likewise."""
 
-    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
+    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
         random = self.state.random
-        fitting = [node for node in cluster.members(nodes & cluster.candidates(piece)) if node.fits(piece)]
+        fitting = [node for node in cluster.members(nodes & cluster.candidates(task)) if node.fits(task)]
         if not fitting:
             return None
         node, device = random.choice(fitting), None
-        if piece.share < GPU:
-            device = random.choice([index for index, held in enumerate(node.used) if held + piece.share <= GPU])
+        if task.share < GPU:
+            device = random.choice([index for index, held in enumerate(node.used) if held + task.share <= GPU])
         # The least of n uniform draws, so that a cluster wins in proportion to its fitting nodes.
         return random.betavariate(1, len(fitting)), node, device
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gpufleet.chip.steady import Method
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.sharing import Card, Vacancy
-from gpufleet.policy.stage import Split
+from gpufleet.scheduler.features.sharing import SharedGpu, SharingOption, Split
+from gpufleet.scheduler.jobs.queue import Entry
 
 
 @dataclass
@@ -15,9 +14,9 @@ class EvenSplit(Split):
 
     method: ClassVar[Method] = "even-split"
 
-    def choose(self, entry: Entry, vacancies: list[Vacancy]) -> Card | None:
-        cards = filter(None, (next(vacancy.cards, None) for vacancy in vacancies))
-        return min(cards, key=lambda card: (len(card.tenants), card.node.number, card.device), default=None)
+    def choose(self, entry: Entry, options: list[SharingOption]) -> SharedGpu | None:
+        gpus = filter(None, (next(option.gpus, None) for option in options))
+        return min(gpus, key=lambda gpu: (len(gpu.jobs), gpu.node.number, gpu.device), default=None)
 
 
 @dataclass
@@ -33,5 +32,5 @@ class MaxSm(Split):
 
     method = "max-sm"
 
-    def choose(self, entry: Entry, vacancies: list[Vacancy]) -> Card | None:
-        return next((card for vacancy in vacancies for card in vacancy.cards), None)
+    def choose(self, entry: Entry, options: list[SharingOption]) -> SharedGpu | None:
+        return next((gpu for option in options for gpu in option.gpus), None)

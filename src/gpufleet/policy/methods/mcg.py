@@ -7,14 +7,15 @@ from typing import Annotated
 
 from annotated_types import Ge, Interval
 
-from gpufleet.model.ledger import ClusterState, NodeSet
-from gpufleet.model.placement import Piece
+from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.model.allocation import TaskRequest
 from gpufleet.model.units import GPU
-from gpufleet.policy.demand import Fragmentation, Leftover
-from gpufleet.policy.queue import Entry, Line, Queue
+from gpufleet.policy.fragmentation import Fragmentation, FreeResources
 from gpufleet.policy.scoring import GroupedPlace, best_way
-from gpufleet.policy.shape import Shape
-from gpufleet.policy.stage import BLOCKED, STARTED, ChooseCluster, Outcome, Spot, Walk
+from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
+from gpufleet.scheduler.jobs.shape import JobShape
+from gpufleet.scheduler.placement.stages import ChooseCluster, NodeChoice
+from gpufleet.scheduler.stages import BLOCKED, STARTED, Outcome, Walk
 
 _SAME_SCORE = 1e-7
 
@@ -27,33 +28,33 @@ class QueueAware(GroupedPlace):
 
     def on_demand(self) -> None:
         self._for_past = self._for_waiting = Fragmentation(self.state.demand.shares())
-        self._waiting: dict[Shape, int] = {}
+        self._waiting: dict[JobShape, int] = {}
 
-    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
-        if not nodes & cluster.candidates(piece):
+    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
+        if not nodes & cluster.candidates(task):
             return None
         self.follow_demand()
         self._follow_queue(entry)
-        spots = []
+        choices = []
         for left, group in self.groups[cluster].current().items():
-            if group.nodes & nodes and (ways := left.after(piece)):
+            if group.nodes & nodes and (ways := left.after(task)):
                 before = self.unusable(left)
-                if best := best_way([(self.unusable(after) - before, part) for part, after in ways], piece):
-                    spots.append(group.spot(*best, nodes))
-        return min(spots, key=lambda spot: spot[0], default=None)
+                if best := best_way([(self.unusable(after) - before, part) for part, after in ways], task):
+                    choices.append(group.choice(*best, nodes))
+        return min(choices, key=lambda choice: choice[0], default=None)
 
-    def unusable(self, left: Leftover) -> float:
+    def unusable(self, left: FreeResources) -> float:
         """F under the mix (p + λq) / (1 + λ). It is linear in the mix, so each half can be tabulated apart."""
         if not self._waiting:
             return self._for_past(left)
         return (self._for_past(left) + self.queue_weight * self._for_waiting(left)) / (1 + self.queue_weight)
 
     def _follow_queue(self, entry: Entry) -> None:
-        lines = entry.line.queue.lines if self.queue_weight else []
-        waiting: dict[Shape, int] = {}
-        for line in lines:
-            if others := len(line.keys) - (line is entry.line):
-                waiting[line.shape] = waiting.get(line.shape, 0) + others
+        classes = entry.request_class.queue.classes if self.queue_weight else []
+        waiting: dict[JobShape, int] = {}
+        for request_class in classes:
+            if others := len(request_class.keys) - (request_class is entry.request_class):
+                waiting[request_class.shape] = waiting.get(request_class.shape, 0) + others
         if waiting != self._waiting:
             total, self._waiting = sum(waiting.values()), waiting
             self._for_waiting = Fragmentation({shape: count / total for shape, count in waiting.items()})
@@ -72,12 +73,12 @@ class Balance(ChooseCluster):
     def candidates(self, entry: Entry) -> Iterable[ClusterState]:
         """Also sums the utilizations, once for all the scores that follow."""
         uses = [cluster.held / (cluster.gpus * GPU) for cluster in self.state.ledger.clusters.values() if cluster.gpus]
-        self._sums = len(uses), sum(uses), sum(use * use for use in uses)
+        self._sums = len(uses) or 1, sum(uses), sum(use * use for use in uses)
         return entry.shape.options
 
     def score(self, entry: Entry, cluster: ClusterState, node_score: float) -> float:
         (count, total, squares), size = self._sums, cluster.gpus * GPU or 1
-        before, added = cluster.held / size, entry.shape.request.gpus / size
+        before, added = cluster.held / size, entry.shape.gpus / size
         variance = (squares + added * (2 * before + added)) / count - ((total + added) / count) ** 2
         return (1 - self.weight) * node_score + self.weight * self.scale * variance
 
@@ -94,36 +95,38 @@ class AdaptiveWindow(Walk):
     tie_cost: Annotated[float, Interval(ge=0, le=1)] = 0.05
     skip: bool = False
 
-    def walk(self, queue: Queue, attempt: Callable[[Entry], Outcome]) -> Entry | None:
-        blocked: set[Line] = set()
-        while window := self.window(queue, [line for line in queue.lines if line not in blocked]):
+    def walk(self, queue: WaitQueue, try_start: Callable[[Entry], Outcome]) -> Entry | None:
+        blocked: set[RequestClass] = set()
+        while window := self.window(
+            queue, [request_class for request_class in queue.classes if request_class not in blocked]
+        ):
             for entry in window:
-                if entry.line in blocked:
+                if entry.request_class in blocked:
                     continue
-                outcome = attempt(entry)
+                outcome = try_start(entry)
                 if outcome is not STARTED:
                     if not self.skip and outcome is BLOCKED:
                         return entry
-                    blocked.add(entry.line)
+                    blocked.add(entry.request_class)
                 elif queue.standing:
                     break  # the start has changed its team's standing
         return None
 
-    def window(self, queue: Queue, lines: list[Line]) -> list[Entry]:
+    def window(self, queue: WaitQueue, classes: list[RequestClass]) -> list[Entry]:
         """The jobs of the next window, best score first."""
-        scores: dict[Line, float] = {}  # the state does not change here, so a line's jobs score alike
+        scores: dict[RequestClass, float] = {}  # the state does not change here, so the jobs of a class score alike
         window, best, budget = [], math.inf, self.budget
-        for entry in queue.in_order(lines):
-            line = entry.line
-            if line not in scores:
-                offer = None if line.stuck_at == queue.epoch else self.state.offer(entry)
-                scores[line] = offer[0] if offer else math.inf
+        for entry in queue.in_order(classes):
+            request_class = entry.request_class
+            if request_class not in scores:
+                offer = None if request_class.stuck_at == queue.epoch else self.state.placer.offer(entry)
+                scores[request_class] = offer[0] if offer else math.inf
             window.append(entry)
-            if scores[line] < best - _SAME_SCORE:
-                best, budget = scores[line], budget + 1
+            if scores[request_class] < best - _SAME_SCORE:
+                best, budget = scores[request_class], budget + 1
             else:
-                budget -= self.tie_cost if scores[line] - best <= _SAME_SCORE else 1
+                budget -= self.tie_cost if scores[request_class] - best <= _SAME_SCORE else 1
             if budget < 0:
                 break
-        # A better score does not outweigh quota, priority or fair share, which is all of a seat but its last three.
-        return sorted(window, key=lambda entry: (*queue.seat(entry.key)[:-3], scores[entry.line]))
+        # A better score does not outweigh quota, priority or fair share, which is all of a sort key but its last three.
+        return sorted(window, key=lambda entry: (*queue.sort_key(entry.key)[:-3], scores[entry.request_class]))

@@ -1,4 +1,4 @@
-"""First come first served, shortest first, and best fit."""
+"""First come first served, shortest first, and the walk in that order."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,11 +7,9 @@ from typing import Annotated
 
 from annotated_types import Ge, Interval
 
-from gpufleet.model.ledger import ClusterState, NodeSet
-from gpufleet.model.placement import Piece
 from gpufleet.model.units import GPU
-from gpufleet.policy.queue import Entry, Queue, Seat
-from gpufleet.policy.stage import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Order, Outcome, Place, Spot, Walk
+from gpufleet.scheduler.jobs.queue import Entry, SortKey, WaitQueue
+from gpufleet.scheduler.stages import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Order, Outcome, Walk
 
 
 @dataclass
@@ -54,12 +52,14 @@ class InOrder(Walk):
     skip: bool = False
     depth: Annotated[int, Ge(1)] = 100
 
-    def walk(self, queue: Queue, attempt: Callable[[Entry], Outcome]) -> Entry | None:
-        next_of_each_line: list[Seat] = sorted(map(queue.seat, queue.heads)) if queue.standing else [*queue.heads]
+    def walk(self, queue: WaitQueue, try_start: Callable[[Entry], Outcome]) -> Entry | None:
+        next_of_each_class: list[SortKey] = (
+            sorted(map(queue.sort_key, queue.heads)) if queue.standing else [*queue.heads]
+        )
         depth = self.depth
-        while next_of_each_line:
-            entry: Entry = heappop(next_of_each_line)[-1]
-            outcome = attempt(entry)
+        while next_of_each_class:
+            entry: Entry = heappop(next_of_each_class)[-1]
+            outcome = try_start(entry)
             if outcome is SET_ASIDE:
                 continue
             if outcome is not STARTED:
@@ -69,36 +69,7 @@ class InOrder(Walk):
                 if outcome is BLOCKED or depth <= 0 or not self.skip:
                     continue
             elif queue.standing:
-                next_of_each_line = sorted(queue.seat(seat[-1].key) for seat in next_of_each_line)
-            if entry.line.keys and (after := entry.line.after(entry.key)):
-                heappush(next_of_each_line, queue.seat(after))
+                next_of_each_class = sorted(queue.sort_key(key[-1].key) for key in next_of_each_class)
+            if entry.request_class.keys and (after := entry.request_class.after(entry.key)):
+                heappush(next_of_each_class, queue.sort_key(after))
         return None
-
-
-@dataclass
-class Tightest(Place):
-    """The node with the fewest idle GPUs that fits. A share goes to the fullest GPU that has room."""
-
-    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
-        cards, share, cpus, memory = piece
-        if share < GPU and (spot := _fullest_gpu(cluster, nodes & cluster.shared, piece)):
-            return spot
-        by_idle = cluster.by_idle
-        for idle in range(cards, len(by_idle)):
-            fitting = by_idle[idle] & nodes
-            while fitting:
-                first = fitting & -fitting
-                node = cluster.nodes[first.bit_length() - 1]
-                if cpus <= node.cpus and memory <= node.memory:
-                    return idle - cards, node, None
-                fitting ^= first
-        return None
-
-
-def _fullest_gpu(cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
-    best: Spot | None = None
-    for node in cluster.members(nodes):
-        held = max((held for held in node.used if held + piece.share <= GPU), default=0)
-        if held and (best is None or -held / GPU < best[0]) and node.fits(piece):
-            best = -held / GPU, node, None
-    return best

@@ -9,10 +9,12 @@ from annotated_types import Gt
 
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU
-from gpufleet.policy.plan import Plan
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.stage import Barred, MakeRoom, Order
-from gpufleet.policy.victims import find_victims, harm_by_right
+from gpufleet.scheduler.features.preemption import MakeRoom
+from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.preemption.victims import find_victims, guaranteed_among, harm_by_right
+from gpufleet.scheduler.stages import Order
+from gpufleet.scheduler.view import NodesByCluster
 
 _SLACK = 1e-3  # GPU-seconds: a job that is woken at a threshold counts as past it
 
@@ -21,12 +23,13 @@ _SLACK = 1e-3  # GPU-seconds: a job that is woken at a threshold counts as past 
 class Outranked(MakeRoom):
     """Stop jobs of lower priority, borrowers of a team's quota, and jobs that rank behind, the furthest first."""
 
-    def plan(self, entry: Entry, barred: Barred) -> Plan | None:
-        order, quotas = self.state.stages.order, self.state.quotas
+    def plan(self, entry: Entry, avoid: NodesByCluster) -> Plan | None:
+        order, quotas = self.state.find(Order), self.state.ledger.quotas
+        assert order
         rank, spared = order.rank(entry), set[Entry]()
 
         def harm(victim: Entry) -> float:
-            claim = quotas.claim(entry, victim)
+            claim = quotas.right_to_stop(entry.job, victim.job)
             if claim is None or victim in spared:
                 return math.inf
             theirs = order.rank(victim)
@@ -34,11 +37,11 @@ class Outranked(MakeRoom):
                 return 1 / (1 + theirs) if theirs > rank else math.inf
             return harm_by_right(entry, victim) / (1 + theirs)
 
-        while eviction := find_victims(self.state, entry, harm, barred):
-            if not (guaranteed := quotas.guaranteed_among(entry, eviction.victims)):
-                causes = {victim: quotas.claim(entry, victim) or Cause.OUTRANKED for victim in eviction.victims}
-                leaving = {victim: Reason(cause, other=entry.job.id) for victim, cause in causes.items()}
-                return Plan(leaving, {entry: eviction.placement})
+        while eviction := find_victims(self.state, entry, harm, avoid):
+            if not (guaranteed := guaranteed_among(self.state, entry, eviction.victims)):
+                causes = {victim: quotas.right_to_stop(entry.job, victim.job) for victim in eviction.victims}
+                leaving = {each: Reason(cause or Cause.OUTRANKED, other=entry.job.id) for each, cause in causes.items()}
+                return Plan(leaving, {entry: eviction.allocation})
             spared.update(guaranteed)
         return None
 
@@ -57,9 +60,9 @@ class AttainedService(Order):
 
     def review_at(self, entry: Entry) -> float:
         level, gpus = self._level(entry), entry.job.request.gpus / GPU
-        if not entry.placement or not gpus or level == len(self.thresholds):
+        if not entry.attempt or not entry.allocation.tasks or not gpus or level == len(self.thresholds):
             return math.inf
-        return entry.working_from + (self.thresholds[level] / gpus - entry.progress) / entry.speed
+        return entry.attempt.time_of(self.thresholds[level] / gpus)
 
     def _level(self, entry: Entry) -> int:
         return bisect_right(self.thresholds, entry.ran(self.state.now) * entry.job.request.gpus / GPU + _SLACK)

@@ -8,10 +8,11 @@ from zlib import crc32
 import numpy as np
 
 from gpufleet.fabric.routing import Paths, Router
-from gpufleet.model.placement import Placement
+from gpufleet.model.allocation import Allocation, Tasks
 from gpufleet.model.wiring import Routed
-from gpufleet.policy.site import Site
-from gpufleet.policy.stage import Network, Offer
+from gpufleet.scheduler.placement.context import PlacementContext
+from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.view import Offer
 
 
 @dataclass
@@ -22,20 +23,20 @@ class SharedLinks(Network):
 
     compact: bool = True
 
-    def connect(self, site: Site) -> Offer | None:
-        offer = site.fewest_leaves() if self.compact else site.anywhere()
-        if offer is None or len(offer[1]) == 1:
+    def connect(self, context: PlacementContext) -> Offer | None:
+        offer = context.fewest_leaves() if self.compact else context.anywhere()
+        if offer is None or len(offer[1].tasks) == 1:
             return offer
-        placement = site.by_leaf(offer[1]) if self.compact else tuple(sorted(offer[1]))
-        router = site.router(placement)
+        tasks = context.by_leaf(offer[1].tasks) if self.compact else tuple(sorted(offer[1].tasks))
+        router = context.router(tasks)
         if router is None:
-            return offer[0], placement
+            return offer[0], Allocation(tasks)
         if not router.connected():
-            return site.one_leaf()
-        return offer[0], site.wire(placement, router, self.paths(site, placement, router), self.routed)
+            return context.one_leaf()
+        return offer[0], Allocation(tasks, context.wiring(router, self.paths(context, tasks, router), self.routed))
 
     @abstractmethod
-    def paths(self, site: Site, placement: Placement, router: Router) -> Paths: ...
+    def paths(self, context: PlacementContext, tasks: Tasks, router: Router) -> Paths: ...
 
 
 @dataclass
@@ -46,17 +47,17 @@ class Ecmp(SharedLinks):
 
     compact: bool = False
 
-    def paths(self, site: Site, placement: Placement, router: Router) -> Paths:
-        job = crc32(site.entry.job.id.encode())
-        return router.hashed(np.random.default_rng([self.state.seed, job, placement[0].node]))
+    def paths(self, context: PlacementContext, tasks: Tasks, router: Router) -> Paths:
+        job = crc32(context.entry.job.id.encode())
+        return router.hashed(np.random.default_rng([self.state.seed, job, tasks[0].node]))
 
 
 @dataclass
 class SourceRouting(SharedLinks):
     """A leaf's i-th GPU always uses its i-th uplink."""
 
-    def paths(self, site: Site, placement: Placement, router: Router) -> Paths:
-        return router.by_source(site.ports(placement))
+    def paths(self, context: PlacementContext, tasks: Tasks, router: Router) -> Paths:
+        return router.by_source(context.ports(tasks))
 
 
 @dataclass
@@ -65,5 +66,5 @@ class BalancedRouting(SharedLinks):
 
     colouring: bool = False
 
-    def paths(self, site: Site, placement: Placement, router: Router) -> Paths:
+    def paths(self, context: PlacementContext, tasks: Tasks, router: Router) -> Paths:
         return (router.coloured() if self.colouring else None) or router.balanced()

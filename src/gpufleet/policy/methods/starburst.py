@@ -12,9 +12,9 @@ from annotated_types import Ge, Gt
 
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU, MINUTE
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.stage import Rent
-from gpufleet.policy.state import State
+from gpufleet.scheduler.features.bursting import Rent
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.view import SchedulerView
 
 Amount = Annotated[float, Ge(0)]
 
@@ -31,14 +31,21 @@ class NoWait(Rent):
 class FixedWait(Rent):
     """A job that would make more than `queue_cap` wait goes at once. 0 means no cap."""
 
+    saved_as = "fixed-wait"
+
     budget: Amount = 0.25
     queue_cap: Annotated[int, Ge(0)] = 30
 
-    def attach(self, state: State) -> None:
+    def attach(self, state: SchedulerView) -> None:
         super().attach(state)
         self._limits: dict[Entry, float] = {}
-        self._arrived = self._finished = 0
-        self._gpus = self._seconds = 0.0
+        self._arrived = self._gpus = self._finished = self._seconds = 0.0
+
+    def save(self) -> list[float]:
+        return [self._arrived, self._gpus, self._finished, self._seconds]
+
+    def restore(self, saved: list[float]) -> None:
+        self._arrived, self._gpus, self._finished, self._seconds = saved
 
     @abstractmethod
     def wait_limit(self, entry: Entry) -> float: ...
@@ -54,7 +61,7 @@ class FixedWait(Rent):
     def on_start(self, entry: Entry) -> None:
         self._limits.pop(entry, None)
 
-    def on_gone(self, entry: Entry) -> None:
+    def on_end(self, entry: Entry) -> None:
         self._limits.pop(entry, None)
         self._finished, self._seconds = self._finished + 1, self._seconds + entry.progress
 
@@ -64,7 +71,7 @@ class FixedWait(Rent):
 
     @property
     def mean_gpus(self) -> float:
-        return self._gpus / self._arrived or 1.0
+        return self._gpus / (self._arrived or 1) or 1.0
 
     @property
     def mean_duration(self) -> float:
@@ -104,10 +111,10 @@ class StarWait(FixedWait):
 
     def wait_limit(self, entry: Entry) -> float:
         k = self.budget * self.mean_duration / self.mean_gpus if self.k is None else self.k
-        return 3 * k * entry.job.request.gpus / GPU if entry.runs else 0.0
+        return 3 * k * entry.job.request.gpus / GPU if entry.attempts else 0.0
 
     def recall_at(self, entry: Entry) -> float:
-        return entry.since + self.probe if entry.runs == 1 else math.inf
+        return entry.since + self.probe if entry.attempts == 1 else math.inf
 
     def recall(self, entry: Entry) -> Reason | None:
         # With the queue full it would only be sent straight back.

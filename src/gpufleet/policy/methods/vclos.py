@@ -1,6 +1,7 @@
 """vClos and OCS-vClos (Han, Zhao et al., Computer Networks 2025), reconstructed: links of its own, or the job waits."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Annotated
 
@@ -8,13 +9,14 @@ import numpy as np
 from annotated_types import Ge
 
 from gpufleet.fabric.subnet import Room
+from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.job import Request
-from gpufleet.model.ledger import Ledger
 from gpufleet.model.wiring import Routed, Wiring
-from gpufleet.policy.methods.plain import Tightest
-from gpufleet.policy.site import Search, Site
-from gpufleet.policy.stage import Network, Offer
-from gpufleet.policy.state import State
+from gpufleet.scheduler.placement.context import LinkSearch, PlacementContext
+from gpufleet.scheduler.placement.diagnose import probe_for
+from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.stages import Tightest
+from gpufleet.scheduler.view import Offer, SchedulerView
 
 
 @dataclass
@@ -24,34 +26,34 @@ class Vclos(Network):
     A size that cannot be cut into equal parts on this fabric is spread unevenly.
     """
 
-    def attach(self, state: State) -> None:
+    def attach(self, state: SchedulerView) -> None:
         super().attach(state)
-        self._empty = Ledger(state.fleet)
         self._factors: dict[tuple[Request, str], bool] = {}
 
-    def connect(self, site: Site) -> Offer | None:
-        if (offer := site.one_leaf()) or not (offer := site.anywhere()):
-            return offer
-        if not site.entry.shape.request.gpus:
-            return offer
-        return site.isolated(even=self._can_be_even(site), lean=False, search=self.search(site))
+    def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
+        self._factors.clear()
 
-    def isolate(self, site: Site) -> Offer | None:
-        return self.connect(site)
+    def connect(self, context: PlacementContext) -> Offer | None:
+        if (offer := context.one_leaf()) or not (offer := context.anywhere()):
+            return offer
+        if not context.entry.shape.gpus:
+            return offer
+        return context.isolated(even=self._can_be_even(context), lean=False, search=self.search(context))
 
-    def search(self, site: Site) -> Search | None:
+    def isolate(self, context: PlacementContext) -> Offer | None:
+        return self.connect(context)
+
+    def search(self, context: PlacementContext) -> LinkSearch | None:
         """How links are found, if not among those that are cabled."""
         return None
 
-    def _can_be_even(self, site: Site) -> bool:
-        key = site.entry.shape.request, site.cluster.name
+    def _can_be_even(self, context: PlacementContext) -> bool:
+        key = context.entry.shape.request, context.cluster.name
         if key not in self._factors:
-            cluster = self._empty.clusters[site.cluster.name]
+            empty = self.state.ledger.empty
+            probe, cluster = probe_for(key[0], empty), empty.clusters[key[1]]
             assert cluster.links
-            nodes = site.entry.shape.options[site.cluster]
-            idle = replace(
-                site, cluster=cluster, links=cluster.links, nodes=nodes, place=Tightest(), ledger=self._empty
-            )
+            idle = PlacementContext(probe, cluster, cluster.links, probe.shape.options[cluster], Tightest(), empty)
             self._factors[key] = bool(idle.isolated(even=True, lean=False, search=self.search(idle)))
         return self._factors[key]
 
@@ -65,15 +67,15 @@ class OcsVclos(Vclos):
 
     patch_time: Annotated[float, Ge(0)] = 1.0
 
-    def search(self, site: Site) -> Search:
-        unused, ranks = site.links.unused(), site.ranks
+    def search(self, context: PlacementContext) -> LinkSearch:
+        unused, ranks = context.links.unused(), context.ranks
         idle = unused.sum(axis=1).tolist()
 
         def patch(rooms: list[Room], paths: int) -> Wiring | None:
             rooms = [room for room in rooms if idle[room[0]] >= paths]
             totals = accumulate(room for _, room in rooms)
             count = next((count for count, total in enumerate(totals, 1) if total >= ranks), 0)
-            spines = _spines(site.links.spine_ports, count, paths) if count > 2 else ()
+            spines = _spines(context.links.spine_ports, count, paths) if count > 2 else ()
             if not count or spines is None:
                 return None
             leaves = tuple(leaf for leaf, _ in rooms[:count])

@@ -8,16 +8,15 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Interval
 
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.allocation import TaskRequest
 from gpufleet.model.errors import InputError
-from gpufleet.model.ledger import ClusterState, NodeSet, NodeState
-from gpufleet.model.placement import Piece
 from gpufleet.model.units import GPU, HOUR
 from gpufleet.policy.methods.lhrs.actor import PARAMETERS, Actor, Decision
 from gpufleet.policy.methods.lhrs.rule import Lhrs
-from gpufleet.policy.methods.plain import Tightest
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.stage import Spot
-from gpufleet.policy.state import State
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.placement.stages import NodeChoice, Tightest
+from gpufleet.scheduler.view import SchedulerView
 
 _NODES_ON_OFFER = 6
 _FOR_EACH_GPU_LEFT = -1.5  # the rule's logit for a node
@@ -38,7 +37,7 @@ class LearnedRent(Lhrs):
         if len(self.parameters) not in (0, PARAMETERS):
             raise InputError(f"Setting burst.parameters needs {PARAMETERS} numbers. Run gpufleet train again.")
 
-    def attach(self, state: State) -> None:
+    def attach(self, state: SchedulerView) -> None:
         super().attach(state)
         self.log: list[Decision] | None = None  # given a list, it explores and writes down what it did
         self._actor = Actor(np.array(self.parameters or [0.0] * PARAMETERS))
@@ -46,7 +45,7 @@ class LearnedRent(Lhrs):
     def balks(self, entry: Entry, patience: float) -> bool:
         notes = self.state.notes(entry)  # so a job is thought about again only as it ages
         if "balks" not in notes:
-            soonest = self.gauge.soonest_start(entry)
+            soonest = self.monitor.soonest_start(entry)
             odds = min(max(math.log((1 + patience) / (1 + self.balk * soonest)), -4.0), 4.0)
             wait, go = [1, 0, odds / 4, _scaled(soonest), _scaled(patience)], [0, 1.0, 0, 0, 0]
             notes["balks"] = self.choose(entry, [wait, go], [odds, 0.0])
@@ -68,24 +67,24 @@ class LearnedRent(Lhrs):
 class LearnedPlace(Tightest):
     """Offers the actor of `burst=learned` the few tightest nodes that fit. Without that stage it is best fit."""
 
-    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, piece: Piece) -> Spot | None:
-        placer = self.state.stages.burst
-        if not isinstance(placer, LearnedRent) or piece.share < GPU:
-            return super().pick(entry, cluster, nodes, piece)
+    def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
+        placer = self.state.find(LearnedRent)
+        if placer is None or task.share < GPU:
+            return super().pick(entry, cluster, nodes, task)
         offered: list[NodeState] = []
-        for alike in cluster.by_idle[piece.cards :]:
-            fitting = (node for node in cluster.members(alike & nodes) if node.fits(piece))
-            offered += (node for index, node in enumerate(islice(fitting, 2)) if node.slots or not index)
+        for alike in cluster.by_idle[task.gpus :]:
+            fitting = (node for node in cluster.members(alike & nodes) if node.fits(task))
+            offered += (node for index, node in enumerate(islice(fitting, 2)) if node.tasks or not index)
         offered = offered[:_NODES_ON_OFFER]
         if not offered:
             return None
         node, mine = offered[0], _scaled(placer.lasts(entry))
         if len(offered) > 1:
-            lasting = [_scaled(placer.gauge.empty_in(each)) for each in offered]
-            left = [each.idle - piece.cards for each in offered]
+            lasting = [_scaled(placer.monitor.empty_in(each)) for each in offered]
+            left = [each.idle - task.gpus for each in offered]
             actions = [[0, 0, gpus / 8, theirs, abs(theirs - mine)] for gpus, theirs in zip(left, lasting, strict=True)]
             node = offered[placer.choose(entry, actions, [_FOR_EACH_GPU_LEFT * gpus for gpus in left])]
-        return node.idle - piece.cards, node, None
+        return node.idle - task.gpus, node, None
 
 
 def _scaled(seconds: float) -> float:

@@ -1,19 +1,22 @@
 """A wait limit for each job, which follows its size, the load and what is left of the delay budget."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from annotated_types import Ge, Interval
 
+from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.cloud import Quote
 from gpufleet.model.units import DAY, GPU, MINUTE
-from gpufleet.policy.methods.lhrs.load import Gauge, Load
-from gpufleet.policy.methods.lhrs.tuning import DelayAccount, Tuner
+from gpufleet.policy.methods.lhrs.load import Load, LoadMonitor
+from gpufleet.policy.methods.lhrs.tuning import DelayBudget, WaitLimitTuner
 from gpufleet.policy.methods.lhrs.weights import weights_from
-from gpufleet.policy.queue import WAITING, Entry
-from gpufleet.policy.stage import Rent
-from gpufleet.policy.state import State
+from gpufleet.scheduler.features.bursting import Rent
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.states import WAITING
+from gpufleet.scheduler.view import SchedulerView
 
 _INTERVAL, _SHORTEST_INTERVAL = 10 * MINUTE, 10.0  # between revisions
 _HORIZON = 30 * DAY  # at which expected durations are cut
@@ -30,6 +33,7 @@ class Lhrs(Rent):
     """
 
     uses_estimates = True
+    saved_as = "delay-budget"
 
     damping: Annotated[float, Interval(ge=0, le=10)] = 1.0
     balk: Annotated[float, Ge(0)] = 3.0
@@ -40,25 +44,35 @@ class Lhrs(Rent):
     def __post_init__(self) -> None:
         self.weighing = weights_from(self.weights, self.pairs)
 
-    def attach(self, state: State) -> None:
+    def attach(self, state: SchedulerView) -> None:
         super().attach(state)
-        self.load, self.gauge = Load(0.0, 0.0, 0.0, 0.0), Gauge(state)
-        self.tuner = Tuner(state.delay_budget / 2, self.least_step)
+        self.load, self.monitor = Load(0.0, 0.0, 0.0, 0.0), LoadMonitor(state)
+        self.tuner = WaitLimitTuner(state.delay_budget / 2, self.least_step)
         self.revise_at = self._step_at = -math.inf
-        self._account = DelayAccount(state)
+        self.budget = DelayBudget(state)
+
+    def save(self) -> dict[str, Any]:
+        return {"budget": self.budget.save(), "tuner": self.tuner.save()}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.budget.restore(saved["budget"])
+        self.tuner.restore(saved["tuner"])
+
+    def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
+        self.monitor.follow(nodes)
 
     def on_arrive(self, entry: Entry) -> None:
-        self._account.open(entry)
+        self.budget.open(entry)
 
     def on_start(self, entry: Entry) -> None:
-        if entry.placement:
-            self.gauge.note(entry)
+        if entry.allocation.tasks:
+            self.monitor.note(entry)
 
     def on_leave(self, entry: Entry) -> None:
-        self.gauge.drop(entry)
+        self.monitor.drop(entry)
 
-    def on_gone(self, entry: Entry) -> None:
-        self._account.close(entry)
+    def on_end(self, entry: Entry) -> None:
+        self.budget.close(entry)
 
     @property
     def may_delay(self) -> bool:
@@ -68,10 +82,10 @@ class Lhrs(Rent):
         state = self.state
         if state.now < self.revise_at:
             return False
-        left, full = self._account.balance()
+        left, full = self.budget.balance()
         self.tuner.observe(left, full)
-        self.load = self.gauge.read()
-        waiting = sum(entry.status is WAITING for entry in state.entries.values())
+        self.load = self.monitor.read()
+        waiting = sum(entry.state is WAITING for entry in state.entries.values())
         if waiting and state.now >= self._step_at:  # while nobody has to wait, θ makes no difference to learn from
             self.tuner.step()
             self._step_at = state.now + _INTERVAL
@@ -85,7 +99,7 @@ class Lhrs(Rent):
         return self.state.now + (0.0 if patience < _ROUNDING or self.balks(entry, patience) else patience)
 
     def balks(self, entry: Entry, patience: float) -> bool:
-        return self.balk * self.gauge.soonest_start(entry) > patience
+        return self.balk * self.monitor.soonest_start(entry) > patience
 
     def patience(self, entry: Entry) -> float:
         """The job's limit, less the delay that it has had."""

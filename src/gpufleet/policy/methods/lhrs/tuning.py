@@ -1,10 +1,11 @@
 """Keeps the promise that total delay stays within a share of total run time, and spends what it allows evenly."""
 
 import math
+from typing import Any
 
 from gpufleet.model.units import DAY
-from gpufleet.policy.queue import Entry
-from gpufleet.policy.state import State
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.view import SchedulerView
 
 _SURE = 0.1  # the quantile of a job's estimate that is counted on before it has run that long
 _MEMORY = 30 * DAY  # the reserve and the overdraft are shares of what is earned in this time
@@ -14,17 +15,31 @@ _FIRST_STEP, _STEPS_TO_HALVE = 0.002, 50
 _MOST_DRIFT = math.log(100)  # of θ from where it began
 
 
-class DelayAccount:
+class DelayBudget:
     """Each second of work earns `delay_budget` seconds. Waits, restarts, slowdown and lost work all spend them."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: SchedulerView) -> None:
         self._state = state
         self._counted_on: dict[Entry, float] = {}
+        self._restored: dict[str, float] = {}  # the same, for jobs that have yet to be adopted
         self._past_work = self._past_delay = 0.0
         self._opened = math.inf
 
+    def save(self) -> dict[str, Any]:
+        present = {entry.job.id: sure for entry, sure in self._counted_on.items()}
+        opened = self._opened if self._opened < math.inf else None
+        return {"work": self._past_work, "delay": self._past_delay, "opened": opened, "present": present}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._past_work, self._past_delay, self._restored = saved["work"], saved["delay"], dict(saved["present"])
+        if saved["opened"] is not None:
+            self._opened = min(self._opened, saved["opened"])
+        for entry, sure in self._counted_on.items():
+            self._counted_on[entry] = self._restored.pop(entry.job.id, sure)
+
     def open(self, entry: Entry) -> None:
-        self._counted_on[entry] = self._state.estimator.forecast(entry.job).remaining(0.0, _SURE)
+        sure = self._state.estimator.forecast(entry.job).remaining(0.0, _SURE)
+        self._counted_on[entry] = self._restored.pop(entry.job.id, sure)
         self._opened = min(self._opened, entry.job.submit_time)
 
     def close(self, entry: Entry) -> None:
@@ -44,7 +59,7 @@ class DelayAccount:
         return earned - delay + _OVERDRAFT * lately, (_RESERVE + _OVERDRAFT) * lately
 
 
-class Tuner:
+class WaitLimitTuner:
     """θ is a slow part, found by Robbins-Monro steps on its logarithm, times the ease of the account.
 
     Ease is 1 with a full reserve and 0 when the overdraft is used up. It has to fall smoothly, so that small
@@ -59,6 +74,12 @@ class Tuner:
     @property
     def theta(self) -> float:
         return self._start * math.exp(self._drift) * self.ease
+
+    def save(self) -> dict[str, float]:
+        return {"ease": self.ease, "drift": self._drift, "steps": self._steps}
+
+    def restore(self, saved: dict[str, float]) -> None:
+        self.ease, self._drift, self._steps = saved["ease"], saved["drift"], int(saved["steps"])
 
     def observe(self, left: float, full: float) -> None:
         self.ease = min(max(left / full, 0.0), _MOST_EASE) if full else 0.0

@@ -1,0 +1,1 @@
+"""Who holds what: nodes, links, quota and money, in one transaction."""

@@ -1,0 +1,181 @@
+"""Who holds each GPU, CPU, byte and link, each queue's quota, and what is rented.
+
+The ledger records and does not judge: it accepts usage above capacity, because real clusters report
+that, and because a job is nominated to nodes that its victims have not yet left. Whether something fits
+is asked beforehand, with `NodeState.fits`.
+"""
+
+from bisect import insort
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gpufleet.ledger.accounts import Accounts
+from gpufleet.ledger.nodes import ClusterState, NodeState
+from gpufleet.ledger.quotas import Quotas
+from gpufleet.ledger.transaction import Transaction
+from gpufleet.model.allocation import Allocation, Tasks
+from gpufleet.model.fleet import Cluster, Fleet, Node
+from gpufleet.model.job import NodeName
+from gpufleet.model.units import GPU
+
+
+class Ledger:
+    """The nodes of `fleet` are numbered in its order. A node keeps its number for as long as it is in the ledger."""
+
+    def __init__(self, fleet: Fleet, is_empty_copy: bool = False) -> None:
+        self.clusters = {cluster.name: ClusterState(cluster.name) for cluster in fleet.clusters}
+        self.nodes: list[NodeState] = []
+        self.named: dict[NodeName, NodeState] = {}
+        self._transaction = Transaction()
+        self.quotas = Quotas(fleet.queues, self._transaction)
+        self.accounts = Accounts(fleet.clouds, fleet.spending_cap, self._transaction)
+        self._removed: list[NodeState] = []
+        for cluster in fleet.clusters:
+            for node in cluster.nodes:
+                self._add(cluster.name, node)
+            self.clusters[cluster.name].set_fabric(cluster)
+        self.empty: Ledger = self if is_empty_copy else Ledger(fleet, is_empty_copy=True)
+        """The same nodes with nothing running and none down, for asking whether a job could ever fit."""
+
+    def trial(self) -> Transaction:
+        """Leaving the `with` block undoes all that was booked, released or charged in it. Trials nest."""
+        return self._transaction
+
+    def book(self, allocation: Allocation) -> None:
+        """Its nodes and links."""
+        self.post(allocation.tasks, 1)
+        if allocation.wiring:
+            self._post_links(allocation, 1)
+
+    def release(self, allocation: Allocation) -> None:
+        self.post(allocation.tasks, -1)
+        if allocation.wiring:
+            self._post_links(allocation, -1)
+
+    def post(self, tasks: Tasks, sign: int) -> None:
+        """Book tasks with 1, or release them with -1."""
+        for task in tasks:
+            _, number, devices, share, cpus, memory, _ = task
+            node, change = self.nodes[number], sign * share
+            cluster, used, bit, before = node.cluster, node.used, node.bit, node.idle
+            if sign > 0:
+                insort(node.tasks, task)
+            else:
+                node.tasks.remove(task)
+            for device in devices:
+                used[device] += change
+            cluster.held += change * len(devices)
+            if cpus or memory:
+                node.cpus -= sign * cpus
+                node.memory -= sign * memory
+            idle = node.idle = used.count(0)
+            if node.up:
+                by_idle = cluster.by_idle
+                by_idle[before] ^= bit
+                by_idle[idle] ^= bit
+                cluster.idle += idle - before
+                if node.leaf:
+                    node.leaf.idle += idle - before
+            cluster.touched |= bit
+            if share < GPU:
+                _index_shares(node)
+        if (undo := self._transaction.undo) is not None:
+            undo.append((self.post, tasks, -sign))
+
+    def cluster_of(self, allocation: Allocation) -> ClusterState:
+        return self.nodes[allocation.tasks[0].node].cluster
+
+    def _post_links(self, allocation: Allocation, sign: int) -> None:
+        links, undo = self.cluster_of(allocation).links, self._transaction.undo
+        assert links
+        assert allocation.wiring
+        links.post(allocation.wiring, sign, for_real=undo is None)
+        if undo is not None:
+            undo.append((self._post_links, allocation, -sign))
+
+    # Changes to the hardware, which are never part of a trial.
+
+    def set_up(self, node: NodeState, up: bool) -> None:
+        """Take a node out of use or bring it back. What is booked on it stays booked."""
+        if node.up != up and not node.removed:
+            node.up, change = up, node.idle if up else -node.idle
+            node.cluster.by_idle[node.idle] ^= node.bit
+            node.cluster.touched |= node.bit
+            node.cluster.idle += change
+            if node.leaf:
+                node.leaf.idle += change
+            _index_shares(node)
+
+    def set_overhead(self, node: NodeState, cpus: int, memory: int) -> None:
+        node.cpus -= cpus - node.overhead[0]
+        node.memory -= memory - node.overhead[1]
+        node.overhead = cpus, memory
+        node.cluster.touched |= node.bit
+
+    def add_node(self, cluster: str, spec: Node) -> NodeState:
+        self.empty._add(cluster, spec)
+        return self._add(cluster, spec)
+
+    def remove_node(self, name: NodeName) -> NodeState:
+        self.empty._remove(name)
+        return self._remove(name)
+
+    def set_fabric(self, spec: Cluster, booked: Iterable[Allocation]) -> None:
+        """`booked` are all the allocations in the ledger. Each keeps its links if their cables are still there."""
+        cluster = self.clusters[spec.name]
+        old = cluster.links
+        self.empty.clusters[spec.name].set_fabric(spec)
+        cluster.set_fabric(spec)
+        for allocation in booked:
+            if old and allocation.wiring and self.cluster_of(allocation) is cluster:
+                wiring = cluster.links.renumbered(allocation.wiring, old.fabric) if cluster.links else None
+                leaves = {self.nodes[task.node].leaf for task in allocation.tasks if task.devices}
+                same = wiring and leaves == {cluster.leaves[number] for number in wiring.leaves}
+                allocation.wiring = wiring if same else None
+                if allocation.wiring:
+                    self._post_links(allocation, 1)
+
+    def fleet(self) -> Fleet:
+        """As it is now."""
+        clusters = []
+        for cluster in self.clusters.values():
+            nodes = [node for node in cluster.nodes if not node.removed]
+            leaf_of = tuple([node.leaf.number for node in nodes if node.leaf])
+            fabric = replace(cluster.links.fabric, leaf_of=leaf_of) if cluster.links else None
+            clusters.append(Cluster(cluster.name, tuple([node.spec for node in nodes]), fabric))
+        return Fleet(tuple(clusters), tuple(self.quotas.queues.values()), self.accounts.clouds, self.accounts.cap)
+
+    def _add(self, name: str, spec: Node) -> NodeState:
+        """A new node takes the position of a removed one, so that sets of nodes do not grow under autoscaling."""
+        cluster = self.clusters.get(name) or self.clusters.setdefault(name, ClusterState(name))
+        vacant = [node for node in self._removed if node.cluster is cluster and not node.tasks]
+        if vacant:
+            self._removed.remove(vacant[0])
+            node = NodeState(spec, vacant[0].number, cluster, vacant[0].index)
+            self.nodes[node.number] = cluster.nodes[node.index] = node
+        else:
+            node = NodeState(spec, len(self.nodes), cluster, len(cluster.nodes))
+            self.nodes.append(node)
+            cluster.nodes.append(node)
+        self.named[name, spec.name] = node
+        cluster.toggle(node)
+        self.set_up(node, True)
+        return node
+
+    def _remove(self, name: NodeName) -> NodeState:
+        node = self.named.pop(name)
+        self.set_up(node, False)
+        node.removed = True
+        node.cluster.toggle(node)
+        if node.leaf:
+            node.leaf.nodes ^= node.bit
+            node.leaf.gpus -= node.size
+        self._removed.append(node)
+        return node
+
+
+def _index_shares(node: NodeState) -> None:
+    if node.up and node.tasks and any(task.share < GPU for task in node.tasks):
+        node.cluster.shared |= node.bit
+    elif node.cluster.shared:
+        node.cluster.shared &= ~node.bit

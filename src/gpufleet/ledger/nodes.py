@@ -1,0 +1,200 @@
+"""What each node has left, and the indexes that find nodes by it.
+
+A set of nodes is an integer whose bit i stands for a cluster's i-th node, so that "nodes of this
+GPU type with three idle GPUs that are not reserved" costs two ANDs however large the cluster is.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from gpufleet.fabric.links import Links
+from gpufleet.model.allocation import TaskAllocation, TaskRequest
+from gpufleet.model.fleet import Cluster, Device, Node
+from gpufleet.model.job import ONE_LEAF, Labels
+from gpufleet.model.units import GPU, UNLIMITED
+
+NodeSet = int
+
+_WRONG_TYPE = 2 * GPU  # more than is ever free
+
+
+@dataclass(slots=True, eq=False)
+class Domain:
+    """Nodes that are near each other, such as a rack. `gpus` and `idle` are counted for the leaves of a fabric only."""
+
+    level: str
+    parent: "Domain | None" = None
+    number: int = 0  # of a leaf, in its fabric
+    nodes: NodeSet = 0
+    gpus: int = 0
+    idle: int = 0
+
+
+class NodeState:
+    """What is left on one node. `idle` counts the GPUs that nobody holds any share of."""
+
+    __slots__ = (
+        "bit",
+        "cluster",
+        "cpus",
+        "first_port",
+        "idle",
+        "index",
+        "leaf",
+        "memory",
+        "mixed",
+        "number",
+        "overhead",
+        "removed",
+        "size",
+        "spec",
+        "tasks",
+        "up",
+        "used",
+    )
+
+    def __init__(self, spec: Node, number: int, cluster: "ClusterState", index: int) -> None:
+        self.spec = spec
+        self.number = number  # in the ledger
+        self.cluster = cluster
+        self.index = index  # in the cluster
+        self.bit: NodeSet = 1 << index
+        self.size = spec.gpus
+        self.mixed = len(_types_of(spec.devices)) > 1
+        self.leaf: Domain | None = None
+        self.first_port = 0  # how many GPUs come before its own on its leaf
+        self.up = self.removed = False
+        self.used = [0] * spec.gpus  # thousandths of each device
+        self.idle = spec.gpus
+        self.cpus = spec.cpus
+        self.memory = spec.memory
+        self.overhead = 0, 0  # CPUs and memory
+        self.tasks: list[TaskAllocation] = []  # sorted, so that equal holdings give equal ledgers
+
+    def fits(self, task: TaskRequest) -> bool:
+        gpus, share, cpus, memory, _, _ = task
+        if cpus > self.cpus or memory > self.memory:
+            return False
+        used, idle = self.used, self.idle
+        if self.mixed:
+            used = self.usable(task, used)
+            idle = used.count(0)
+        return gpus <= idle or (share < GPU and self.size > 0 and min(used) + share <= GPU)
+
+    def allocate(self, job: str, task: TaskRequest, device: int | None = None) -> TaskAllocation:
+        """A task that fits, on the first idle GPUs. A share goes on `device`, or the fullest GPU with room."""
+        gpus, share, cpus, memory, group, _ = task
+        used = self.usable(task, self.used) if self.mixed else self.used
+        if device is not None and used[device] != _WRONG_TYPE:
+            devices: tuple[int, ...] = (device,)
+        elif share < GPU:
+            devices = (used.index(max(held for held in used if held + share <= GPU)),)
+        elif gpus == 1:
+            devices = (used.index(0),)
+        elif gpus == self.size:
+            devices = _first(gpus)
+        else:
+            devices = tuple([index for index, held in enumerate(used) if not held][:gpus])
+        # The constructor of a named tuple is written in Python, and costs twice this.
+        return tuple.__new__(TaskAllocation, (job, self.number, devices, share, cpus, memory, group))
+
+    def usable(self, task: TaskRequest, used: list[int]) -> list[int]:
+        """`used`, with the devices that are of the wrong type for the task shown as full."""
+        if not task.gpu_types:
+            return used
+        devices = zip(self.spec.devices, used, strict=True)
+        return [held if device.type.casefold() in task.gpu_types else _WRONG_TYPE for device, held in devices]
+
+
+class ClusterState:
+    """One cluster's nodes, indexed. `by_idle`, `shared` and `idle` leave out the nodes that are down."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.nodes: list[NodeState] = []  # a removed node stays here until another takes its position
+        self.gpus = self.idle = self.held = 0
+        self.all: NodeSet = 0
+        self.mixed: NodeSet = 0  # nodes with several types of GPU
+        self.shared: NodeSet = 0  # nodes on which somebody holds a fraction of a GPU
+        self.touched: NodeSet = 0  # nodes that may have changed since the placement stage last cleared this
+        self.with_cpu_limit: NodeSet = 0
+        self.with_memory_limit: NodeSet = 0
+        self.by_idle: list[NodeSet] = [0]  # up to the size of the largest node
+        self.by_size: list[tuple[int, NodeSet]] = []  # the largest first, without the nodes that have no GPU
+        self.by_type: defaultdict[str, NodeSet] = defaultdict(int)  # in lower case
+        self.by_label: defaultdict[tuple[str, str], NodeSet] = defaultdict(int)
+        self.links: Links | None = None
+        self.leaves: list[Domain] = []
+        self._domains: dict[Labels, Domain] = {}  # by their paths
+
+    def members(self, nodes: NodeSet) -> Iterator[NodeState]:
+        """The nodes of a set, in order."""
+        while nodes:
+            lowest = nodes & -nodes
+            yield self.nodes[lowest.bit_length() - 1]
+            nodes ^= lowest
+
+    def idle_among(self, nodes: NodeSet) -> int:
+        if nodes == self.all:
+            return self.idle
+        return sum(idle * (alike & nodes).bit_count() for idle, alike in enumerate(self.by_idle))
+
+    def candidates(self, task: TaskRequest) -> NodeSet:
+        """Every node that the task fits, and perhaps some more: ask each node's `fits`."""
+        nodes = self.shared if task.share < GPU else 0
+        for bucket in self.by_idle[task.gpus :]:
+            nodes |= bucket
+        return nodes
+
+    def domains(self, level: str) -> list[Domain]:
+        listed = [domain for domain in self._domains.values() if domain.level == level]
+        return listed or (self.leaves if level == ONE_LEAF else [])
+
+    def toggle(self, node: NodeState) -> None:
+        """Put a node that is down into the indexes of what the cluster has, or take it out."""
+        spec, bit = node.spec, node.bit
+        self.all ^= bit
+        self.gpus += node.size if self.all & bit else -node.size
+        self.mixed ^= bit * node.mixed
+        self.with_cpu_limit ^= bit * (spec.cpus < UNLIMITED)
+        self.with_memory_limit ^= bit * (spec.memory < UNLIMITED)
+        for gpu_type in _types_of(spec.devices):
+            self.by_type[gpu_type] ^= bit
+        for label in spec.labels:
+            self.by_label[label] ^= bit
+        domain = None
+        for depth, (level, _) in enumerate(spec.domains, 1):
+            domain = self._domains.setdefault(spec.domains[:depth], Domain(level, domain))
+            domain.nodes ^= bit
+        sizes = dict(self.by_size)
+        sizes[node.size] = sizes.get(node.size, 0) ^ bit
+        self.by_size = sorted([(size, nodes) for size, nodes in sizes.items() if size and nodes], reverse=True)
+        largest = self.by_size[0][0] if self.by_size else 0
+        self.by_idle[:] = (self.by_idle + [0] * largest)[: largest + 1]
+
+    def set_fabric(self, spec: Cluster) -> None:
+        """With no load on any link."""
+        fabric = spec.fabric
+        self.links = Links(fabric) if fabric else None
+        self.leaves = [Domain(ONE_LEAF, number=number) for number in range(len(fabric.leaves) if fabric else 0)]
+        named = {node.spec.name: node for node in self.nodes if not node.removed}
+        for node in self.nodes:
+            node.leaf = None
+        for member, number in zip(spec.nodes, fabric.leaf_of if fabric else (), strict=False):
+            node, leaf = named[member.name], self.leaves[number]
+            node.leaf, node.first_port = leaf, leaf.gpus
+            leaf.nodes |= node.bit
+            leaf.gpus += node.size
+            leaf.idle += node.idle * node.up
+
+
+@cache
+def _first(count: int) -> tuple[int, ...]:
+    return tuple(range(count))
+
+
+@cache
+def _types_of(devices: tuple[Device, ...]) -> frozenset[str]:
+    return frozenset(device.type.casefold() for device in devices)

@@ -1,0 +1,149 @@
+"""Sorts jobs into request classes, and turns away those that can never fit."""
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.job import ISOLATED, Job, Request
+from gpufleet.model.reason import Reason
+from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
+from gpufleet.scheduler.jobs.shape import JobShape
+from gpufleet.scheduler.placement.diagnose import fitting_clusters, why_never
+from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.view import SchedulerView
+from gpufleet.scheduler.wait_queues import WaitQueues
+
+_MOST_REMEMBERED = 200_000  # requests, after which those that no present job makes are forgotten
+
+
+class _Criteria(NamedTuple):
+    """What tells jobs apart on this fleet. Jobs that differ only in what no node limits share a class."""
+
+    cpus: bool
+    memory: bool
+    links: bool
+    owner: bool
+    only_cluster: str
+    queues: object
+
+
+class JobClassifier:
+    def __init__(self, state: SchedulerView, queues: WaitQueues, network: Network) -> None:
+        self._state, self._ledger, self._queues, self._network = state, state.ledger, queues, network
+        self._criteria = self._present_criteria()
+        self._ids = count()
+        self._as_asked: dict[tuple[Request, str, object], RequestClass | Reason] = {}
+        self._classes: dict[tuple[Request, object], RequestClass] = {}
+        self._cloud_classes: dict[Request, RequestClass] = {}
+        self._shapes: dict[Request, JobShape | Reason] = {}
+
+    def class_for(self, job: Job) -> RequestClass | Reason:
+        """The job's class, or the reason why no owned cluster can ever take it."""
+        kind = (type(job), job.team, job.owner) if self._criteria.owner else type(job)
+        asked = job.request, job.cluster, kind
+        found = self._as_asked.get(asked)
+        if found is None:
+            if len(self._as_asked) > _MOST_REMEMBERED:
+                self._forget_unused()
+            found = self._as_asked[asked] = self._classify(job, kind)
+        return found
+
+    def cloud_class(self, job: Job) -> RequestClass:
+        if job.request not in self._cloud_classes:
+            self._cloud_classes[job.request] = self._with_no_nodes(job, self._queues.cloud_only, next(self._ids))
+        return self._cloud_classes[job.request]
+
+    def running_class(self, job: Job, cluster: ClusterState) -> RequestClass:
+        """A job that already runs gets a class even if it could never be placed."""
+        found, queue = self.class_for(job), self._queues.of_cluster(cluster)
+        return (
+            found if isinstance(found, RequestClass) and found.queue is queue else self._with_no_nodes(job, queue, -1)
+        )
+
+    def follow_fleet(self, nodes: Sequence[NodeState], rewired: Iterable[ClusterState] = ()) -> list[Entry]:
+        """Bring the shapes up to date with nodes that were added or removed. Returns the jobs to classify again."""
+        entries = self._state.entries.values()
+        if (criteria := self._present_criteria()) != self._criteria:
+            self._criteria, self._as_asked, self._classes, self._shapes = criteria, {}, {}, {}
+            return list(entries)
+        self._forget_unused()
+        changed: dict[ClusterState, NodeSet] = dict.fromkeys(rewired, 0)
+        shrunk = {*changed, *(node.cluster for node in nodes if node.removed)}
+        for node in nodes:
+            changed[node.cluster] = changed.get(node.cluster, 0) | node.bit
+        for shape in {each.shape: None for each in self._classes.values()}:
+            self._follow(shape, changed, shrunk)
+        self._keep([item for item in self._classes.items() if item[1].shape.options])
+        return [entry for entry in entries if not entry.shape.options]
+
+    def _follow(self, shape: JobShape, changed: dict[ClusterState, NodeSet], shrunk: set[ClusterState]) -> None:
+        possible = set(shape.options)
+        for cluster, nodes in changed.items():
+            shape.match(cluster, nodes)
+            if cluster in shrunk or cluster not in possible:  # more nodes cannot make a job stop fitting
+                possible.discard(cluster)
+                there = shape.request._replace(clusters=(cluster.name,))
+                if cluster in shape.allowed and list(fitting_clusters(there, self._ledger.empty, self._network)):
+                    possible.add(cluster)
+        shape.options = {each: shape.allowed[each] for each in self._ledger.clusters.values() if each in possible}
+
+    def _forget_unused(self) -> None:
+        used = {entry.request_class for entry in self._state.entries.values()}
+        self._keep([item for item in self._classes.items() if item[1] in used])
+        self._cloud_classes = {request: each for request, each in self._cloud_classes.items() if each in used}
+        self._state.demand.merge_alike()
+
+    def _keep(self, classes: list[tuple[tuple[Request, object], RequestClass]]) -> None:
+        self._as_asked, self._classes = {}, dict(classes)
+        self._shapes = {request: each.shape for (request, _), each in classes}
+
+    def _classify(self, job: Job, kind: object) -> RequestClass | Reason:
+        request = self._as_counted(job)
+        if request not in self._shapes:
+            self._shapes[request] = self._shape(request)
+        shape = self._shapes[request]
+        if isinstance(shape, Reason):
+            return shape
+        if too_large := self._ledger.quotas.over_limit(job, alone=True):
+            return too_large
+        if (request, kind) not in self._classes:
+            queue = self._queues.of_cluster(next(iter(shape.options)))
+            self._classes[request, kind] = RequestClass(next(self._ids), shape, queue)
+        return self._classes[request, kind]
+
+    def _as_counted(self, job: Job) -> Request:
+        request, counts = job.request, self._criteria
+        network = request.network if counts.links else ""
+        selectors = (label for queue in self._ledger.quotas.path(job.team) for label in queue.node_selector)
+        return Request(
+            tuple(g._replace(cpus=g.cpus * counts.cpus, memory=g.memory * counts.memory) for g in request.groups),
+            clusters=(job.cluster or counts.only_cluster,) if self._queues.at_home else request.clusters,
+            network=network,
+            collective=request.collective if network == ISOLATED else "ring",
+            node_selector=(*request.node_selector, *selectors),
+        )
+
+    def _shape(self, request: Request) -> JobShape | Reason:
+        possible = set(fitting_clusters(request, self._ledger.empty, self._network))
+        if not possible:
+            return why_never(request, self._ledger.empty)
+        shape = JobShape(request, self._ledger)
+        shape.options = {cluster: nodes for cluster, nodes in shape.allowed.items() if cluster.name in possible}
+        return shape
+
+    def _with_no_nodes(self, job: Job, queue: WaitQueue, number: int) -> RequestClass:
+        shape = JobShape(job.request, self._ledger)
+        shape.options = {}
+        return RequestClass(number, shape, queue)
+
+    def _present_criteria(self) -> _Criteria:
+        clusters = self._ledger.clusters
+        return _Criteria(
+            cpus=any(cluster.with_cpu_limit for cluster in clusters.values()),
+            memory=any(cluster.with_memory_limit for cluster in clusters.values()),
+            links=any(cluster.links for cluster in clusters.values()),
+            owner=self._queues.standing is not None,
+            only_cluster=next(iter(clusters)) if len(clusters) == 1 else "",
+            queues=self._ledger.quotas.queues,
+        )

@@ -1,0 +1,186 @@
+"""The first step of a pass: each event changes what is known, and decides nothing but that a job can never run."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpufleet.ledger.nodes import ClusterState, NodeState
+from gpufleet.model.allocation import NOTHING, Allocation
+from gpufleet.model.decisions import Reject
+from gpufleet.model.events import (
+    Adopted,
+    Cancelled,
+    CloudChanged,
+    FabricChanged,
+    Finished,
+    FleetChanged,
+    NodeAdded,
+    NodeChanged,
+    NodeRemoved,
+    OverheadChanged,
+    SettingsChanged,
+    StopFailed,
+    Stopped,
+    Submitted,
+    Updated,
+)
+from gpufleet.model.job import Job
+from gpufleet.model.reason import Reason
+from gpufleet.scheduler.classifier import JobClassifier
+from gpufleet.scheduler.features.base import SchedulerParts
+from gpufleet.scheduler.features.bursting import Bursting
+from gpufleet.scheduler.jobs.queue import Entry, RequestClass
+from gpufleet.scheduler.plugin import Hooks
+from gpufleet.scheduler.plugin_set import PluginSet
+from gpufleet.scheduler.view import SchedulerView
+
+
+class EventHandler:
+    def __init__(
+        self, state: SchedulerView, hooks: Hooks, parts: SchedulerParts, classifier: JobClassifier, plugins: PluginSet
+    ) -> None:
+        self._state, self._ledger, self._hooks = state, state.ledger, hooks
+        self._classifier, self._plugins = classifier, plugins
+        self._jobs, self._queues, self._nominations = parts.jobs, parts.queues, parts.nominations
+        self._decisions = parts.decisions
+        self.by_type: dict[type, Callable[[Any], None]] = {
+            Submitted: self._submitted,
+            Adopted: self._adopted,
+            Updated: self._updated,
+            Finished: self._finished,
+            Cancelled: self._cancelled,
+            Stopped: self._stopped,
+            StopFailed: self._stop_failed,
+            NodeChanged: self._node_changed,
+            OverheadChanged: self._overhead_changed,
+            CloudChanged: self._cloud_changed,
+            FleetChanged: self._fleet_changed,
+        }
+
+    def class_for(self, job: Job, allocation: Allocation = NOTHING) -> RequestClass | Reason:
+        """The class of a job that holds this, or the reason why it can never run."""
+        if allocation.tasks:
+            return self._classifier.running_class(job, self._ledger.cluster_of(allocation))
+        found = self._classifier.class_for(job)
+        if isinstance(found, RequestClass):
+            return found
+        bursting = self._state.find(Bursting)
+        if allocation.rental or (bursting and bursting.offers.can_finish(job, found, self._state.restart_cost)):
+            return self._classifier.cloud_class(job)
+        return found
+
+    # Jobs.
+
+    def _submitted(self, event: Submitted) -> None:
+        if entry := self._admit(event.job, NOTHING):
+            self._jobs.enqueue(entry)
+
+    def _adopted(self, event: Adopted) -> None:
+        allocation = event.allocation
+        if not (entry := self._admit(event.job, allocation)):
+            return
+        entry.since, entry.attempts, entry.progress = event.since, event.attempts, event.progress
+        if allocation.rental:
+            self._ledger.accounts.adopt(allocation.rental, self._state.now)
+        elif allocation.tasks:
+            self._ledger.book(allocation)
+        else:
+            self._jobs.enqueue(entry)
+            return
+        self._jobs.begin_attempt(entry, allocation, event.since)
+
+    def _updated(self, event: Updated) -> None:
+        job = event.job
+        for prepare in self._hooks.prepare:
+            job = prepare(job)
+        self._reclassify(self._state.entries[job.id], job)
+
+    def _finished(self, event: Finished) -> None:
+        self._jobs.end(self._state.entries[event.job], True)
+
+    def _cancelled(self, event: Cancelled) -> None:
+        self._jobs.end(self._state.entries[event.job], False)
+
+    def _stopped(self, event: Stopped) -> None:
+        entry = self._state.entries[event.job]
+        self._jobs.stop(entry, event.lost)
+        if not entry.shape.options:  # it ran where it could never be placed again
+            self._reclassify(entry, entry.job)
+
+    def _stop_failed(self, event: StopFailed) -> None:
+        self._nominations.give_up_on(self._state.entries[event.job])
+
+    def _admit(self, job: Job, allocation: Allocation) -> Entry | None:
+        for prepare in self._hooks.prepare:
+            job = prepare(job)
+        found = self.class_for(job, allocation)
+        if isinstance(found, RequestClass):
+            return self._jobs.admit(job, found)
+        self._decisions.append(Reject(job.id, found))
+        return None
+
+    def _reclassify(self, entry: Entry, job: Job) -> None:
+        found = self.class_for(job, entry.allocation)
+        if isinstance(found, Reason):
+            self._jobs.end(entry, False)
+            self._decisions.append(Reject(job.id, found))
+        elif found is not entry.request_class or job is not entry.job:
+            self._jobs.update(entry, job, found)
+
+    # The fleet.
+
+    def _node_changed(self, event: NodeChanged) -> None:
+        node = self._ledger.nodes[event.node]
+        self._ledger.set_up(node, event.up)
+        self._queues.retry(self._queues.of_cluster(node.cluster))
+        if not event.up:
+            self._nominations.cancel_on(node)
+
+    def _overhead_changed(self, event: OverheadChanged) -> None:
+        node = self._ledger.nodes[event.node]
+        self._ledger.set_overhead(node, event.cpus, event.memory)
+        self._queues.retry(self._queues.of_cluster(node.cluster))
+
+    def _cloud_changed(self, event: CloudChanged) -> None:
+        down = self._ledger.accounts.down
+        (down.discard if event.up else down.add)(event.cloud)
+        if event.up and (bursting := self._state.find(Bursting)):
+            bursting.retry_refused()
+
+    def _fleet_changed(self, event: FleetChanged) -> None:
+        nodes, rewired = list[NodeState](), list[ClusterState]()
+        for change in event.changes:
+            match change:
+                case NodeAdded():
+                    nodes.append(self._ledger.add_node(change.cluster, change.node))
+                case NodeRemoved():
+                    nodes.append(self._ledger.remove_node((change.cluster, change.node)))
+                    self._nominations.cancel_on(nodes[-1])
+                case FabricChanged():
+                    self._change_fabric(change)
+                    rewired.append(self._ledger.clusters[change.cluster.name])
+                case SettingsChanged():
+                    self._change_settings(change)
+        self._plugins.install()
+        to_classify = self._classifier.follow_fleet(nodes, rewired)
+        for hook in self._hooks.on_fleet_changed:
+            hook(nodes)
+        for entry in to_classify:
+            self._reclassify(entry, entry.job)
+        self._queues.retry_all()
+
+    def _change_fabric(self, change: FabricChanged) -> None:
+        nominated = {entry: allocation for plan in self._state.plans for entry, allocation in plan.starts.items()}
+        wired = [entry for entry, allocation in nominated.items() if allocation.wiring]
+        running = [entry.allocation for entry in self._state.entries.values() if entry.allocation.wiring]
+        self._ledger.set_fabric(change.cluster, [*running, *nominated.values()])
+        for entry in wired:
+            if not nominated[entry].wiring:  # the links that were held for it are gone
+                self._jobs.cancel_nomination(entry)
+
+    def _change_settings(self, change: SettingsChanged) -> None:
+        accounts = self._ledger.accounts
+        self._ledger.quotas.set_queues(change.queues)
+        accounts.clouds = change.clouds
+        if change.spending_cap != accounts.cap:
+            rentals = (each.allocation.rental for each in self._state.entries.values() if each.allocation.rental)
+            accounts.reset(change.spending_cap, accounts.bills, rentals, self._state.now)

@@ -1,0 +1,1 @@
+"""The optional parts of the pass. Each is a plugin that is installed only if the policy and the fleet need it."""

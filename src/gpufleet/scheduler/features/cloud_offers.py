@@ -1,0 +1,95 @@
+"""The ways in which the fleet's clouds could run a job."""
+
+from collections.abc import Iterator
+
+from gpufleet.model.cloud import START_TIMEOUT, Cloud, Instance, Quote, SpendingCap
+from gpufleet.model.job import Job, Request, TaskGroup
+from gpufleet.model.reason import Cause, Reason
+from gpufleet.model.units import GIB, GPU
+
+_MOST_REMEMBERED = 50_000  # requests
+
+
+class CloudOffers:
+    def __init__(self, clouds: tuple[Cloud, ...], cap: SpendingCap | None) -> None:
+        self.clouds, self.cap = clouds, cap
+        self._known: dict[Request, list[Quote]] = {}
+
+    def quotes(self, job: Job) -> list[Quote]:
+        """Whether or not the clouds have room and there is money left."""
+        if not job.may_burst or (self.cap and not job.restartable and not job.time_limit):
+            return []
+        request = job.request
+        quotes = self._known.get(request)
+        if quotes is None:
+            if len(self._known) > _MOST_REMEMBERED:
+                self._known.clear()
+            clouds = (cloud for cloud in self.clouds if not request.clusters or cloud.name in request.clusters)
+            quotes = self._known[request] = [quote for cloud in clouds for quote in _quotes(cloud, request)]
+        if job.data:
+            return [q._replace(transfer=q.transfer + q.cloud.transfer_cost_per_gib * job.data / GIB) for q in quotes]
+        return quotes
+
+    def commitment(self, job: Job, quote: Quote, done: float, restart_cost: float) -> float:
+        """The seconds to pay for in advance: until the job's time limit, or else for one lease, and then its stop."""
+        left = (job.time_limit or 0.0) - done
+        start = quote.cloud.startup_time + restart_cost + (0.0 if job.restartable else START_TIMEOUT)
+        return start + (left if left > 0 or not self.cap else self.cap.lease) + job.grace
+
+    def can_finish(self, job: Job, refusal: Reason, restart_cost: float) -> bool:
+        """Whether a job that no owned cluster can take is sure to finish in a cloud, in time."""
+        if refusal.cause is Cause.NO_SUCH_CLUSTER and not job.request.clusters:
+            return False  # its home is unknown, which is a mistake that renting would hide
+        quotes, cap = [quote for quote in self.quotes(job) if not quote.spot], self.cap
+        if cap is None:
+            return bool(quotes)
+        # Stopped at the cap, any other job would begin anew in every period, for ever.
+        return (job.checkpointable or not job.restartable) and any(
+            quote.cost(max(self.commitment(job, quote, done, restart_cost) for done in (0, job.time_limit or 0)))
+            <= cap.amount
+            for quote in quotes
+        )
+
+
+def _quotes(cloud: Cloud, request: Request) -> Iterator[Quote]:
+    for instance, machines in _machines(cloud, request):
+        gpus = instance.gpus * machines * GPU if cloud.instances else request.gpus
+        units = machines if cloud.instances else gpus / GPU
+        if cloud.capacity is None or gpus <= cloud.capacity * GPU:
+            for spot, price in ((False, instance.price), (True, instance.spot_price)):
+                if price is not None:
+                    yield Quote(cloud, instance.name, machines, gpus, spot, price * units, cloud.transfer_cost)
+
+
+def _machines(cloud: Cloud, request: Request) -> list[tuple[Instance, int]]:
+    """The instances of which the job needs fewest: a gang on many small machines would not run as it did.
+
+    Each task group is priced on machines of its own, so that the cost is never understated.
+    """
+    if not cloud.instances:
+        offered = not cloud.gpu_types or all(_accepts(group, *cloud.gpu_types) for group in request.groups)
+        by_the_gpu = Instance("", 1, cloud.price_per_gpu_hour, cloud.spot_price_per_gpu_hour)
+        return [(by_the_gpu, 0)] if offered and request.gpus else []
+    by_group = [(each, [_count(each, group) for group in request.groups]) for each in cloud.instances]
+    counts = [(each, sum(needed)) for each, needed in by_group if all(needed)]
+    fewest = min((count for _, count in counts), default=0)
+    return [(each, count) for each, count in counts if count == fewest]
+
+
+def _accepts(group: TaskGroup, *gpu_types: str) -> bool:
+    wanted = {name.casefold() for name in group.gpu_types}
+    return not wanted or not group.gpus or any(name.casefold() in wanted for name in gpu_types)
+
+
+def _count(instance: Instance, group: TaskGroup) -> int:
+    """How many of this machine the group needs, or 0 if no number will do."""
+    if not _accepts(group, instance.gpu_type):
+        return 0
+    amounts = [(group.gpus, instance.gpus * GPU), (group.cpus, instance.cpus), (group.memory, instance.memory)]
+    if group.splits and group.gpus > GPU:
+        count = max(-(-need // have) for need, have in amounts) if instance.gpus else 0
+        return count if count * GPU <= group.gpus else 0
+    fit = [have // need for need, have in amounts if need] + [group.count]
+    if 0 < group.gpus < GPU:
+        fit.append(instance.gpus * (GPU // group.gpus))
+    return -(-group.count // min(fit)) if min(fit) else 0

@@ -1,0 +1,55 @@
+"""Ranks each job again when it is due, for orders in which ranks change with time."""
+
+import math
+from heapq import heappop, heappush
+
+from gpufleet.scheduler.features.base import Feature, SchedulerParts
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.states import RUNNING, WAITING
+from gpufleet.scheduler.stages import Order
+
+
+class Reranking(Feature):
+    def __init__(self, parts: SchedulerParts, order: Order) -> None:
+        super().__init__(parts)
+        self._order = order
+        self._heap: list[tuple[float, int, Entry]] = []  # a row counts only while its time is the entry's `review_at`
+
+    def on_queued(self, entry: Entry) -> None:
+        # Strictly later, or a rounding error in a stage would wake the pass for ever.
+        time = max(self._order.review_at(entry), math.nextafter(self.state.now, math.inf))
+        if time != entry.review_at:
+            entry.review_at = time
+            if time < math.inf:
+                heappush(self._heap, (time, entry.serial, entry))
+
+    on_speed = on_queued
+
+    def on_start(self, entry: Entry) -> None:
+        if entry.allocation.tasks:
+            self.on_queued(entry)
+        else:
+            entry.review_at = math.inf
+
+    def on_leave(self, entry: Entry) -> None:
+        entry.review_at = math.inf
+
+    on_end = on_leave
+
+    def before_scheduling(self) -> None:
+        heap, now = self._heap, self.state.now
+        while heap and heap[0][0] <= now:
+            time, _, entry = heappop(heap)
+            if entry.review_at != time:
+                continue
+            if entry.state is WAITING:
+                self.queues.rerank(entry)
+            elif entry.state is RUNNING:
+                self.queues.retry(entry.request_class.queue)
+                self.on_queued(entry)
+
+    def next_wake(self) -> float:
+        heap = self._heap
+        while heap and heap[0][2].review_at != heap[0][0]:
+            heappop(heap)
+        return heap[0][0] if heap else math.inf

@@ -1,0 +1,138 @@
+"""Waiting jobs, kept in order and grouped by what they ask for."""
+
+import math
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Callable, Iterable, Iterator
+from heapq import merge
+from typing import Any
+
+from gpufleet.model.allocation import NOTHING, Allocation
+from gpufleet.model.attempt import Attempt
+from gpufleet.model.job import Job
+from gpufleet.model.reason import Cause, Reason
+from gpufleet.scheduler.jobs.shape import JobShape
+from gpufleet.scheduler.jobs.states import WAITING
+
+Key = tuple[int, float, int, "Entry"]
+"""Minus the priority, the rank, the order of arrival, and the entry, which is never compared."""
+
+SortKey = tuple[Any, ...]
+"""A key, behind its team's standing where teams have one. It ends with the entry."""
+
+Standing = Callable[["Entry"], tuple[Any, ...]]
+
+
+class Entry:
+    """What the scheduler knows of one job. Only `JobLifecycle` changes its state."""
+
+    __slots__ = (
+        "allocation",
+        "attempt",
+        "attempts",
+        "job",
+        "key",
+        "nomination",
+        "notes",
+        "notes_until",
+        "progress",
+        "request_class",
+        "review_at",
+        "serial",
+        "shape",
+        "since",
+        "state",
+    )
+
+    key: Key
+    notes: dict[str, float]
+
+    def __init__(self, job: Job, request_class: "RequestClass", serial: int) -> None:
+        self.job = job
+        self.request_class = request_class
+        self.shape = request_class.shape
+        self.serial = serial
+        self.state = WAITING
+        self.since = job.submit_time  # when it last began to wait or to run
+        self.attempts = 0  # that have begun
+        self.progress = 0.0  # seconds of work kept from the attempts that have ended
+        self.attempt: Attempt | None = None
+        self.allocation: Allocation = NOTHING  # of that attempt
+        self.nomination: Allocation | None = None  # held for its next attempt
+        self.review_at = math.inf
+        self.notes_until = -math.inf
+
+    def ran(self, now: float) -> float:
+        """Seconds of work done so far."""
+        attempt = self.attempt
+        return self.progress if attempt is None else attempt.progress_at(now)
+
+    @property
+    def speed(self) -> float:
+        return self.attempt.speed if self.attempt else 1.0
+
+
+class RequestClass:
+    """The waiting jobs of one shape, and of one team where teams matter. If the first does not fit, none does."""
+
+    __slots__ = ("diagnosis", "id", "keys", "queue", "reason", "searched", "shape", "stuck_at")
+
+    def __init__(self, number: int, shape: JobShape, queue: "WaitQueue") -> None:
+        self.id = number
+        self.shape = shape
+        self.queue = queue
+        self.keys: list[Key] = []
+        self.reason: Reason | None = None
+        self.stuck_at = -1  # the queue's epoch when this shape last failed to fit
+        self.diagnosis = Reason(Cause.CAPACITY)  # why it failed then
+        self.searched: tuple[int, Key] | None = None  # the epoch and job of the last search that found no victims
+
+    def after(self, key: Key) -> Key | None:
+        index = bisect_right(self.keys, key)
+        return self.keys[index] if index < len(self.keys) else None
+
+
+class WaitQueue:
+    """The classes that compete for the same clusters. `epoch` rises whenever room may have appeared there."""
+
+    __slots__ = ("epoch", "heads", "not_behind", "standing")
+
+    def __init__(self, standing: Standing | None = None) -> None:
+        self.heads: list[Key] = []  # the first of each class, in order
+        self.not_behind: dict[RequestClass, None] = {}  # classes not yet told that they are behind another
+        self.epoch = 0
+        self.standing = standing
+
+    def add(self, entry: Entry) -> None:
+        key, request_class = entry.key, entry.request_class
+        keys = request_class.keys
+        if not keys:
+            request_class.reason = None
+            self.not_behind[request_class] = None
+            insort(self.heads, key)
+        elif key < keys[0]:
+            del self.heads[bisect_left(self.heads, keys[0])]
+            insort(self.heads, key)
+        insort(keys, key)
+
+    def remove(self, entry: Entry) -> None:
+        key, keys = entry.key, entry.request_class.keys
+        if keys[0] is key:
+            del keys[0]
+            del self.heads[bisect_left(self.heads, key)]
+            if keys:
+                insort(self.heads, keys[0])
+        else:
+            del keys[bisect_left(keys, key)]
+
+    @property
+    def classes(self) -> list[RequestClass]:
+        return [head[-1].request_class for head in self.heads]
+
+    def sort_key(self, key: Key) -> SortKey:
+        """Standings change with every start, so they are not part of keys but put before them on demand."""
+        return (*self.standing(key[-1]), *key) if self.standing else key
+
+    def in_order(self, classes: Iterable[RequestClass]) -> Iterator[Entry]:
+        """The jobs of these classes. The queue must not change meanwhile."""
+        keys = merge(*(each.keys for each in classes), key=self.sort_key if self.standing else None)
+        return (key[-1] for key in keys)

@@ -1,0 +1,104 @@
+"""A request matched to the fleet. Jobs that ask for the same share one shape, so this is worked out once."""
+
+from gpufleet.ledger.ledger import Ledger
+from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.model.allocation import TaskRequest
+from gpufleet.model.fleet import ANY_GPU
+from gpufleet.model.job import ONE_LEAF, Request, TaskGroup
+from gpufleet.model.units import GPU
+
+
+class GroupShape:
+    """A task group, and the nodes that it may use.
+
+    It is `count` copies of `task`. With no `task`, it spreads its `whole_gpus` over whole nodes and one
+    last node, with CPUs and memory in proportion.
+    """
+
+    __slots__ = ("_parts", "count", "gpu_types", "index", "nodes", "spec", "task", "whole_gpus")
+
+    def __init__(self, spec: TaskGroup, index: int) -> None:
+        self.spec, self.index, self.count = spec, index, spec.count
+        self.whole_gpus = spec.count * (spec.gpus // GPU)
+        named = (*spec.gpu_types, ANY_GPU) if spec.gpu_types and spec.gpus else ()
+        self.gpu_types = frozenset(name.casefold() for name in named)
+        self.task: TaskRequest | None = None
+        if not spec.splits or spec.gpus < GPU:
+            gpus, share = _ceil_div(spec.gpus, GPU), min(spec.gpus, GPU) or GPU
+            self.task = TaskRequest(gpus, share, spec.cpus, spec.memory, index, self.gpu_types)
+        self.nodes: dict[ClusterState, NodeSet] = {}
+        self._parts: dict[int, TaskRequest] = {}
+
+    def part(self, gpus: int) -> TaskRequest:
+        """Of a group with no `task`, the part that holds this many of its GPUs."""
+        if gpus not in self._parts:
+            cpus, memory = (_ceil_div(amount * gpus, self.whole_gpus) for amount in (self.spec.cpus, self.spec.memory))
+            self._parts[gpus] = TaskRequest(gpus, GPU, cpus, memory, self.index, self.gpu_types)
+        return self._parts[gpus]
+
+    def required_domains(self, cluster: ClusterState, nodes: NodeSet) -> list[NodeSet]:
+        """The sets of these nodes to try, of which the group must lie within one."""
+        if not self.spec.topology_required:
+            return [nodes]
+        return [domain.nodes & nodes for domain in cluster.domains(self.spec.topology) if domain.nodes & nodes]
+
+    def match(self, cluster: ClusterState, changed: NodeSet, allowed: NodeSet) -> NodeSet:
+        """Decide anew about the `changed` nodes, of which the whole job may use `allowed`."""
+        if self.gpu_types:
+            of_type = 0
+            for name in self.gpu_types:
+                of_type |= cluster.by_type.get(name, 0)
+            allowed &= of_type
+        if (names := self.spec.nodes) is not None:
+            allowed = sum(node.bit for node in cluster.members(allowed) if (cluster.name, node.spec.name) in names)
+        nodes = self.nodes[cluster] = self.nodes.get(cluster, 0) & ~changed | allowed
+        return nodes
+
+
+class JobShape:
+    """`allowed` are the nodes that some task may use. `options` are those of them in clusters that can hold the job."""
+
+    __slots__ = ("allowed", "count", "gpus", "groups", "largest", "options", "reach", "request", "simple", "whole_gpus")
+
+    def __init__(self, request: Request, ledger: Ledger) -> None:
+        self.request = request
+        self.gpus = request.gpus
+        self.groups = [GroupShape(spec, index) for index, spec in enumerate(request.groups)]
+        self.largest = max(self.groups, key=size_of_task)
+        self.simple = len(self.groups) == 1 and not self.largest.spec.topology
+        self.count = sum(group.count for group in self.groups)
+        self.whole_gpus = sum(group.whole_gpus for group in self.groups)
+        self.allowed: dict[ClusterState, NodeSet] = {}
+        self.reach = 0  # how many nodes those are
+        for cluster in ledger.clusters.values():
+            self.match(cluster, cluster.all)
+        self.options = self.allowed.copy()
+
+    def match(self, cluster: ClusterState, changed: NodeSet) -> None:
+        """These nodes were added or removed. It is left to the caller to bring `options` up to date."""
+        request, present, nodes = self.request, changed & cluster.all, 0
+        if request.clusters and cluster.name not in request.clusters:
+            return
+        for label in request.node_selector:
+            present &= cluster.by_label.get(label, 0)
+        by_group = [group.match(cluster, changed, present) for group in self.groups]
+        for each in by_group if all(by_group) else ():
+            nodes |= each
+        self.reach += nodes.bit_count() - self.allowed.pop(cluster, 0).bit_count()
+        if nodes:
+            self.allowed[cluster] = nodes
+
+    def network_domains(self, cluster: ClusterState, nodes: NodeSet) -> list[NodeSet]:
+        """The sets of these nodes to try, of which the whole job must lie within one."""
+        if not self.request.network or not cluster.links:
+            return [nodes]
+        leaves = [leaf.nodes & nodes for leaf in cluster.leaves if leaf.gpus >= self.whole_gpus and leaf.nodes & nodes]
+        return leaves if self.request.network == ONE_LEAF else [*leaves, nodes]
+
+
+def size_of_task(group: GroupShape) -> tuple[int, int, int]:
+    return group.spec.gpus, group.spec.cpus, group.spec.memory
+
+
+def _ceil_div(amount: int, parts: int) -> int:
+    return -(-amount // parts)

@@ -1,0 +1,90 @@
+"""Says why a job does not fit: for now, or ever."""
+
+from collections.abc import Iterator
+
+from gpufleet.ledger.ledger import Ledger
+from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.model.job import ONE_LEAF, Job, Request
+from gpufleet.model.reason import Cause, Reason
+from gpufleet.model.units import CPU, GIB, GPU
+from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
+from gpufleet.scheduler.jobs.shape import JobShape
+from gpufleet.scheduler.placement.context import PlacementContext
+from gpufleet.scheduler.placement.gang import fit_gang
+from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.stages import Tightest
+
+
+def probe_for(request: Request, ledger: Ledger) -> Entry:
+    """A job that is in no queue, for trying a request on a ledger."""
+    return Entry(Job("", 0.0, request), RequestClass(0, JobShape(request, ledger), WaitQueue()), 0)
+
+
+def fitting_clusters(request: Request, ledger: Ledger, network: Network | None = None) -> Iterator[str]:
+    """By best fit. Without a `network`, leaves and links are ignored."""
+    probe, place = probe_for(request, ledger), Tightest()
+    for cluster, nodes in probe.shape.options.items():
+        if network and cluster.links:
+            offer = network.fit(PlacementContext(probe, cluster, cluster.links, nodes, place, ledger))
+        else:
+            offer = fit_gang(probe, cluster, nodes, place, ledger)
+        if offer:
+            yield cluster.name
+
+
+def why_never(request: Request, empty: Ledger) -> Reason:
+    """For a request that fits no cluster of the empty fleet: the first demand that cannot be met."""
+    shape = JobShape(request, empty)
+    if request.clusters and not any(name in empty.clusters for name in request.clusters):
+        return Reason(Cause.NO_SUCH_CLUSTER, other="|".join(request.clusters))
+    if not shape.options and (request.node_selector or any(group.nodes is not None for group in request.groups)):
+        return Reason(Cause.NO_SUCH_NODE)
+    if not shape.options and request.gpu_types:
+        return Reason(Cause.NO_SUCH_GPU, other="|".join(request.gpu_types))
+    by_cluster = [[node.spec for node in cluster.members(nodes)] for cluster, nodes in shape.options.items()]
+    nodes = [node for each in by_cluster for node in each]
+    largest, task = max((node.gpus for node in nodes), default=0), shape.largest.task
+    if task and task.gpus > largest:
+        return Reason(Cause.WORKER_TOO_LARGE, task.gpus, largest)
+    if _fits(request, empty):
+        wanted = "on one leaf" if request.network == ONE_LEAF else "links of their own"
+        return Reason(Cause.NO_SUCH_NETWORK, request.gpus / GPU, other=wanted)
+    levels = [group.topology for group in request.groups if group.topology_required]
+    request = request.map_groups(lambda group: group._replace(topology="", topology_required=False))
+    if levels and _fits(request, empty):
+        return Reason(Cause.NO_SUCH_DOMAIN, other=levels[0])
+    if not _fits(_only_gpus(request), empty):
+        most = max((sum(node.gpus for node in each) for each in by_cluster), default=0)
+        return Reason(Cause.TOO_MANY_GPUS, request.gpus / GPU, most)
+    if not _fits(request.map_groups(lambda group: group._replace(memory=0)), empty):
+        return Reason(Cause.TOO_MANY_CPUS, request.cpus / CPU, max(node.cpus for node in nodes) / CPU)
+    return Reason(Cause.TOO_MUCH_MEMORY, request.memory / GIB, max(node.memory for node in nodes) / GIB)
+
+
+def why_not_now(shape: JobShape, ledger: Ledger) -> Reason:
+    """Why a shape that fits nowhere at present does not."""
+    request, free, wired = shape.request, 0, False
+    for cluster, nodes in shape.options.items():
+        free += cluster.idle_among(nodes) * GPU + (0 if shape.whole_gpus else _free_shares(cluster, nodes))
+        wired = wired or cluster.links is not None
+    if free < shape.gpus:
+        cause = Cause.CAPACITY
+    elif wired and _fits(request, ledger):
+        cause = Cause.NETWORK
+    elif (request.cpus or request.memory) and _fits(_only_gpus(request), ledger):
+        cause = Cause.CPU_OR_MEMORY
+    else:
+        cause = Cause.FRAGMENTATION
+    return Reason(cause, shape.gpus / GPU, free / GPU)
+
+
+def _free_shares(cluster: ClusterState, nodes: NodeSet) -> int:
+    return sum(GPU - held for node in cluster.members(cluster.shared & nodes) for held in node.used if 0 < held < GPU)
+
+
+def _fits(request: Request, ledger: Ledger) -> bool:
+    return next(fitting_clusters(request, ledger), None) is not None
+
+
+def _only_gpus(request: Request) -> Request:
+    return request.map_groups(lambda group: group._replace(cpus=0, memory=0))

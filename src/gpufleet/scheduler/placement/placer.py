@@ -1,0 +1,69 @@
+"""Finds a job a place by asking the `cluster`, `network` and `place` stages in turn."""
+
+import math
+
+from gpufleet.ledger.ledger import Ledger
+from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.model.allocation import Allocation
+from gpufleet.model.reason import Reason
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.placement.context import PlacementContext
+from gpufleet.scheduler.placement.gang import fit_gang
+from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.stages import ChooseCluster, Place
+from gpufleet.scheduler.plugin import Hooks, ReservedNodes
+from gpufleet.scheduler.view import NodesByCluster, Offer
+
+
+class PolicyPlacer:
+    def __init__(
+        self, ledger: Ledger, hooks: Hooks, choose: ChooseCluster | None, place: Place, network: Network
+    ) -> None:
+        self._ledger, self._hooks = ledger, hooks
+        self._choose, self._place, self._network = choose, place, network
+
+    def offer(self, entry: Entry, avoid: NodesByCluster | None = None) -> Offer | None:
+        choose, options, whole_gpus = self._choose, entry.shape.options, entry.shape.whole_gpus
+        best, wanted = None, choose.enough if choose else math.inf
+        for cluster in choose.candidates(entry) if choose else options:
+            if whole_gpus > cluster.idle:
+                continue
+            nodes = options[cluster] & ~avoid.get(cluster, 0) if avoid else options[cluster]
+            if offer := self._offer_in(entry, cluster, nodes):
+                if choose:
+                    offer = choose.score(entry, cluster, offer[0]), offer[1]
+                if best is None or offer[0] < best[0]:
+                    best = offer
+                wanted -= 1
+                if not wanted:
+                    break
+        return best
+
+    def fit(self, entry: Entry, cluster: ClusterState, nodes: NodeSet) -> Allocation | None:
+        offer = self._offer_in(entry, cluster, nodes) if entry.shape.whole_gpus <= cluster.idle else None
+        return offer and offer[1]
+
+    def permitted_fit(self, entry: Entry) -> Allocation | None:
+        """Where the job could start now, within its limits and without delaying a reservation."""
+        if self.limit_reached(entry) or not (offer := self.offer(entry)):
+            return None
+        if reserved := self.reserved_against(entry):
+            offer = self.offer(entry, reserved.nodes)
+        return offer and offer[1]
+
+    def limit_reached(self, entry: Entry) -> Reason | None:
+        for check in self._hooks.check_limits:
+            if reason := check(entry):
+                return reason
+        return None
+
+    def reserved_against(self, entry: Entry) -> ReservedNodes | None:
+        for ask in self._hooks.reserved_against:
+            if reserved := ask(entry):
+                return reserved
+        return None
+
+    def _offer_in(self, entry: Entry, cluster: ClusterState, nodes: NodeSet) -> Offer | None:
+        if cluster.links:
+            return self._network.fit(PlacementContext(entry, cluster, cluster.links, nodes, self._place, self._ledger))
+        return fit_gang(entry, cluster, nodes, self._place, self._ledger)

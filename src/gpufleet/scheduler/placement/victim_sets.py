@@ -1,0 +1,160 @@
+"""Which nodes are cheapest to clear for a job, given a price for each task that is in the way?
+
+Priced in harm and summed, the answer is the victims of a preemption. Priced in expected end times and
+taking the latest, it is a reservation.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from heapq import heapify, heappop, heappush
+from operator import attrgetter
+
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.allocation import TaskAllocation, TaskRequest
+from gpufleet.model.units import GPU
+from gpufleet.scheduler.jobs.shape import GroupShape, JobShape
+from gpufleet.scheduler.placement.gang import group_orders
+from gpufleet.scheduler.placement.scratch import ScratchNode
+
+Price = Callable[[TaskAllocation], float]
+"""Infinite for a task that must stay."""
+
+Total = Callable[[list[float]], float]
+"""Combines one or more prices: `sum` or `max`."""
+
+_COST_THEN_TIGHTEST = attrgetter("cost", "node.idle")
+
+
+@dataclass(slots=True)
+class VictimSet:
+    """Once `victims` have gone, `copies` of `task` fit this node."""
+
+    cost: float
+    node: NodeState
+    task: TaskRequest
+    copies: int
+    victims: list[TaskAllocation]
+
+
+def nodes_of(sets: Iterable[VictimSet]) -> NodeSet:
+    return sum({each.node.bit for each in sets})
+
+
+def cheapest_victim_sets(
+    shape: JobShape, cluster: ClusterState, nodes: NodeSet, price: Price, total: Total
+) -> list[VictimSet] | None:
+    """Sets that together make room for the whole job. With `max` the dearest of them is the least possible."""
+    if shape.simple:
+        return _Search(cluster, price, total).among(shape.largest, nodes)
+    ways = (_Search(cluster, price, total).for_groups(groups, nodes) for groups in group_orders(shape, cluster))
+    return next(filter(None, ways), None)
+
+
+@dataclass(slots=True)
+class _Search:
+    cluster: ClusterState
+    price: Price
+    total: Total
+    claimed: dict[NodeState, ScratchNode] = field(default_factory=dict)  # as the job's earlier groups leave them
+
+    def for_groups(self, groups: Sequence[GroupShape], nodes: NodeSet) -> list[VictimSet] | None:
+        found: list[VictimSet] = []
+        for group in groups:
+            domains = group.required_domains(self.cluster, nodes & group.nodes.get(self.cluster, 0))
+            sets = min(filter(None, (self.among(group, each) for each in domains)), key=self._cost_of, default=None)
+            if sets is None:
+                return None
+            for each in sets:
+                scratch = self.claimed.setdefault(each.node, ScratchNode(each.node))
+                scratch.replace(each.victims, each.task, each.copies)
+            found += sets
+        return found
+
+    def among(self, group: GroupShape, nodes: NodeSet) -> list[VictimSet] | None:
+        if not nodes or not (usable := [node for node in self.cluster.members(nodes) if node.up]):
+            return None
+        return self._for_copies(group, group.task, usable) if group.task else self._for_whole_nodes(group, usable)
+
+    def _for_whole_nodes(self, group: GroupShape, nodes: list[NodeState]) -> list[VictimSet] | None:
+        """Take the cheapest whole nodes one by one, and after each see whether one node could take the rest."""
+        left, largest = group.whole_gpus, len(self.cluster.by_idle) - 1
+        wholes = {node: self._clear(node, group.part(node.size)) for node in nodes if 0 < node.size < left}
+        cheapest_first = iter(sorted(filter(None, wholes.values()), key=_cost_then_largest))
+        taken: dict[NodeState, VictimSet] = {}
+        options: list[list[VictimSet]] = []
+        while True:
+            if left <= largest:
+                part = group.part(left)
+                lasts = [
+                    wholes[node] if node.size == left and node in wholes else self._clear(node, part)
+                    for node in nodes
+                    if node.size >= left and node not in taken
+                ]
+                if last := min(filter(None, lasts), key=_COST_THEN_TIGHTEST, default=None):
+                    options.append([*taken.values(), last])
+            for whole in cheapest_first:
+                if whole.node.size < left:
+                    break
+            else:
+                return options[0] if len(options) == 1 else min(options, key=self._cost_of, default=None)
+            taken[whole.node] = whole
+            left -= whole.node.size
+
+    def _for_copies(self, group: GroupShape, task: TaskRequest, nodes: list[NodeState]) -> list[VictimSet] | None:
+        """Give each task in turn to the node where one more costs least."""
+        firsts = filter(None, (self._clear(node, task) for node in nodes))
+        offers = [(each.cost, index, each) for index, each in enumerate(firsts)]
+        heapify(offers)
+        taken: dict[NodeState, VictimSet] = {}
+        for _ in range(group.count):
+            if not offers:
+                return None
+            _, index, best = heappop(offers)
+            taken[best.node] = best
+            if not group.spec.spread and (more := self._clear(best.node, task, best.copies + 1)):
+                heappush(offers, (more.cost if self.total is max else more.cost - best.cost, index, more))
+        return list(taken.values())
+
+    def _clear(self, node: NodeState, task: TaskRequest, copies: int = 1) -> VictimSet | None:
+        """Take the cheapest tasks off until the copies fit, then put back those that need not go."""
+        claimed = self.claimed.get(node) if self.claimed else None
+        only_every_gpu = task.gpus == node.size and task.share == GPU and not (task.cpus or task.memory)
+        if only_every_gpu and copies == 1 and not (claimed or node.mixed):
+            return self._clear_every_gpu(node, task)
+        scratch = ScratchNode(claimed or node)
+        if scratch.holds(task, copies):
+            return VictimSet(0.0, node, task, copies, [])
+        gone: list[tuple[float, TaskAllocation]] = []
+        for price, victim in sorted([(self.price(each), each) for each in scratch.tasks]):
+            if price == math.inf:
+                break
+            scratch.post(victim, -1)
+            if scratch.holds(task, copies):
+                prices, victims = [price], [victim]
+                for price, victim in reversed(gone):
+                    scratch.post(victim, 1)
+                    if not scratch.holds(task, copies):
+                        scratch.post(victim, -1)
+                        prices.append(price)
+                        victims.append(victim)
+                return VictimSet(self.total(prices), node, task, copies, victims)
+            gone.append((price, victim))
+        return None
+
+    def _clear_every_gpu(self, node: NodeState, task: TaskRequest) -> VictimSet | None:
+        prices, victims = [], []
+        for victim in node.tasks:
+            if victim.devices:
+                if (price := self.price(victim)) == math.inf:
+                    return None
+                prices.append(price)
+                victims.append(victim)
+        return VictimSet(self.total(prices) if prices else 0.0, node, task, 1, victims)
+
+    def _cost_of(self, sets: Iterable[VictimSet]) -> float:
+        return self.total([each.cost for each in sets])
+
+
+def _cost_then_largest(victims: VictimSet) -> tuple[float, int]:
+    return victims.cost, -victims.node.size

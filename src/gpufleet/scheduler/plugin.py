@@ -1,0 +1,157 @@
+"""The points at which stages and features take part in a pass. The pass itself names none of them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from gpufleet.ledger.nodes import NodeState
+from gpufleet.model.job import Job
+from gpufleet.model.reason import Reason
+from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
+from gpufleet.scheduler.view import NodesByCluster, SchedulerView
+
+
+class ReservedNodes(NamedTuple):
+    """Nodes that a job must not start on, and what to tell it if it fits no others."""
+
+    nodes: NodesByCluster
+    reason: Reason
+
+
+class Plugin:
+    """Only the hooks that a plugin overrides are ever called, so the others cost nothing."""
+
+    uses_estimates: ClassVar[bool] = False  # `state.estimator` learns only if some plugin says so
+    uses_demand: ClassVar[bool] = False  # and likewise `state.demand` counts
+    saved_as: ClassVar[str] = ""  # the key under which `save` is stored; it must never change
+    state: SchedulerView
+
+    def attach(self, state: SchedulerView) -> None:
+        """Called once, before any hook."""
+        self.state = state
+
+    def save(self) -> Any:
+        """What it has learned, as JSON values."""
+
+    def restore(self, saved: Any) -> None:
+        """Take up what another instance saved. The jobs that were present then are adopted before or after."""
+
+    # A job's life.
+
+    def prepare(self, job: Job) -> Job:
+        """The job as the scheduler should see it."""
+        return job
+
+    def on_arrive(self, entry: Entry) -> None: ...
+
+    def on_queued(self, entry: Entry) -> None:
+        """The job has taken a place in its queue, or a new one."""
+
+    def on_update(self, entry: Entry) -> None: ...
+
+    def on_nominate(self, entry: Entry) -> None: ...
+
+    def on_start(self, entry: Entry) -> None: ...
+
+    def on_speed(self, entry: Entry) -> None: ...
+
+    def on_revoke(self, entry: Entry) -> None:
+        """The job was told to stop, has left its nodes or lost its nomination, and no other nodes are held for it."""
+
+    def on_stop_failed(self, entry: Entry) -> None: ...
+
+    def on_interrupt(self, entry: Entry) -> None:
+        """The job was stopped by something other than the scheduler. `on_leave` follows."""
+
+    def on_leave(self, entry: Entry) -> None:
+        """The attempt has ended, and the entry still has it. `entry.state` says what comes next."""
+
+    def on_finish(self, entry: Entry) -> None:
+        """The job ran to its end. `on_leave` and `on_end` follow."""
+
+    def on_end(self, entry: Entry) -> None:
+        """The job has finished or was cancelled, after `entry.progress` seconds of work."""
+
+    def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
+        """These nodes were added or removed. Fabrics, queues and clouds may have changed too."""
+
+    # A pass, in order.
+
+    def before_events(self) -> None: ...
+
+    def before_scheduling(self) -> None: ...
+
+    def before_queue(self, queue: WaitQueue) -> None: ...
+
+    def check_limits(self, entry: Entry) -> Reason | None:
+        """Why this job may not start, however much room there is."""
+
+    def reserved_against(self, entry: Entry) -> ReservedNodes | None:
+        """The nodes on which starting this job now would delay another."""
+
+    def on_only_reserved_room(self, entry: Entry) -> bool:
+        """Whether this has found the job another way to start."""
+        return False
+
+    def on_no_room(self, entry: Entry) -> bool:
+        """Whether this has found the job another way to start."""
+        return False
+
+    def on_blocked(self, entry: Entry) -> None:
+        """Nothing could start the job."""
+
+    def after_scheduling(self, queues_changed: bool) -> None: ...
+
+    def update_speeds(self) -> None: ...
+
+    def next_wake(self) -> float:
+        """When a pass is needed even if nothing happens."""
+        return math.inf
+
+
+JobHooks = list[Callable[[Entry], None]]
+
+
+class Hooks:
+    """For each hook of `Plugin`, the methods to call."""
+
+    prepare: list[Callable[[Job], Job]]
+    on_arrive: JobHooks
+    on_queued: JobHooks
+    on_update: JobHooks
+    on_nominate: JobHooks
+    on_start: JobHooks
+    on_speed: JobHooks
+    on_revoke: JobHooks
+    on_stop_failed: JobHooks
+    on_interrupt: JobHooks
+    on_leave: JobHooks
+    on_finish: JobHooks
+    on_end: JobHooks
+    on_fleet_changed: list[Callable[[Sequence[NodeState]], None]]
+    before_events: list[Callable[[], None]]
+    before_scheduling: list[Callable[[], None]]
+    before_queue: list[Callable[[WaitQueue], None]]
+    check_limits: list[Callable[[Entry], Reason | None]]
+    reserved_against: list[Callable[[Entry], ReservedNodes | None]]
+    on_only_reserved_room: list[Callable[[Entry], bool]]
+    on_no_room: list[Callable[[Entry], bool]]
+    on_blocked: JobHooks
+    after_scheduling: list[Callable[[bool], None]]
+    update_speeds: list[Callable[[], None]]
+    next_wake: list[Callable[[], float]]
+
+    def register(self, plugins: Iterable[Plugin]) -> None:
+        """These plugins, in this order, in place of any others."""
+        plugins = list(plugins)
+        for hook in Hooks.__annotations__:
+            own = [plugin for plugin in plugins if getattr(type(plugin), hook) is not getattr(Plugin, hook)]
+            setattr(self, hook, [getattr(plugin, hook) for plugin in own])
+
+
+class Stage(Plugin):
+    """One step of a policy: a dataclass whose fields are its settings.
+
+    It reads `self.state`, returns values, leaves the ledger as it found it, and takes randomness only from
+    `self.state.random`.
+    """

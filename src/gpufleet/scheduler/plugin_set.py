@@ -1,0 +1,129 @@
+"""Decides which stages and features a policy needs on a fleet, and installs them. No other module asks."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gpufleet.chip.workload import Workload
+from gpufleet.estimate.base import Estimator
+from gpufleet.scheduler.features.base import SchedulerParts
+from gpufleet.scheduler.features.bursting import Bursting, Rent
+from gpufleet.scheduler.features.learning import DemandCounting, RunTimeLearning
+from gpufleet.scheduler.features.link_speeds import LinkSpeeds
+from gpufleet.scheduler.features.preemption import MakeRoom, Preemption
+from gpufleet.scheduler.features.quotas import QuotaEnforcement, TeamOrder
+from gpufleet.scheduler.features.rebalancing import Rebalance, Rebalancing
+from gpufleet.scheduler.features.reranking import Reranking
+from gpufleet.scheduler.features.sharing import GpuSharing, Split
+from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.stages import ChooseCluster, Place
+from gpufleet.scheduler.plugin import Hooks, Plugin
+from gpufleet.scheduler.stages import FairShare, Order, Reserve, Walk
+from gpufleet.scheduler.view import SchedulerView
+
+
+@dataclass(slots=True)
+class Stages:
+    """A policy, built. A step with None is absent."""
+
+    share: FairShare | None
+    order: Order
+    walk: Walk
+    cluster: ChooseCluster | None
+    place: Place
+    network: Network
+    room: MakeRoom | None
+    reserve: Reserve | None
+    tidy: Rebalance | None
+    burst: Rent | None
+    split: Split | None
+    estimate: Estimator
+
+
+class PluginSet:
+    def __init__(
+        self,
+        state: SchedulerView,
+        hooks: Hooks,
+        parts: SchedulerParts,
+        stages: Stages,
+        profiles: Mapping[str, Workload],
+        learns: bool | None,
+    ) -> None:
+        self._state, self._hooks, self._parts = state, hooks, parts
+        self._stages, self._profiles, self._learns = stages, profiles, learns
+        self._installed: dict[type, Plugin] = {}
+        self._saved: dict[str, Any] = {}  # kept for plugins that are not installed, or not yet
+
+    def install(self) -> None:
+        """Add what the fleet now calls for. Nothing is taken out again, since running jobs may depend on it."""
+        state, installed, share = self._state, dict[type, Plugin](), self._stages.share
+        for kind, needed, make in self._candidates():
+            if kind in self._installed:
+                installed[kind] = self._installed[kind]
+            elif needed:
+                installed[kind] = self._attach(make())
+        self._installed = installed
+        self._hooks.register(installed.values())
+        self._parts.queues.set_standing(TeamOrder(state, share) if share or state.ledger.quotas.queues else None)
+
+    def save(self) -> dict[str, Any]:
+        return self._saved | {each.saved_as: each.save() for each in self._installed.values() if each.saved_as}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self._saved = dict(saved)
+        for plugin in self._installed.values():
+            if plugin.saved_as in saved:
+                plugin.restore(saved[plugin.saved_as])
+
+    def _candidates(self) -> Iterator[tuple[type, object, Callable[[], Plugin]]]:
+        """Each plugin, whether it is needed, and how to make it; in the order in which their hooks are called."""
+        stages, parts, ledger = self._stages, self._parts, self._state.ledger
+        burst, split = stages.burst, stages.split
+        always: list[Plugin | None] = [
+            stages.share,
+            stages.order,
+            stages.walk,
+            stages.cluster,
+            stages.place,
+            stages.network,
+        ]
+        always += [stages.room, stages.reserve, stages.tidy]
+        used = [*filter(None, [*always, burst if ledger.accounts.clouds else None, split if self._profiles else None])]
+        learns = any(stage.uses_estimates for stage in used) if self._learns is None else self._learns
+        reranks = type(stages.order).review_at is not Order.review_at
+
+        yield RunTimeLearning, learns, partial(RunTimeLearning, parts)
+        yield DemandCounting, any(stage.uses_demand for stage in used), partial(DemandCounting, parts)
+        yield QuotaEnforcement, ledger.quotas.queues, partial(QuotaEnforcement, parts)
+        yield LinkSpeeds, any(cluster.links for cluster in ledger.clusters.values()), partial(LinkSpeeds, parts)
+        for stage in filter(None, [*always, burst, split]):
+            yield type(stage), any(stage is each for each in used), partial(_itself, stage)
+        if stages.room:
+            yield Preemption, True, partial(Preemption, parts, stages.room)
+        if burst:
+            yield Bursting, ledger.accounts.clouds, partial(Bursting, parts, burst)
+        if stages.tidy:
+            yield Rebalancing, True, partial(Rebalancing, parts, stages.tidy)
+        if split:
+            yield GpuSharing, self._profiles, partial(GpuSharing, parts, split, self._profiles)
+        yield Reranking, reranks, partial(Reranking, parts, stages.order)
+
+    def _attach(self, plugin: Plugin) -> Plugin:
+        """One that comes late is told of the jobs that are already there."""
+        self._state.plugins.update(dict.fromkeys(type(plugin).__mro__, plugin))
+        plugin.attach(self._state)
+        for entry in self._state.entries.values():
+            plugin.on_arrive(entry)
+            if entry.attempt:
+                plugin.on_start(entry)
+            if entry.nomination:
+                plugin.on_nominate(entry)
+        if plugin.saved_as in self._saved:
+            plugin.restore(self._saved[plugin.saved_as])
+        return plugin
+
+
+def _itself(plugin: Plugin) -> Plugin:
+    return plugin

@@ -1,0 +1,85 @@
+"""The earliest time and the nodes at which a waiting job is expected to fit."""
+
+from dataclasses import dataclass
+
+from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.model.allocation import TaskAllocation
+from gpufleet.model.units import GPU
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.states import STOPPING
+from gpufleet.scheduler.placement.scratch import ScratchNode
+from gpufleet.scheduler.placement.victim_sets import Price, VictimSet, cheapest_victim_sets, nodes_of
+from gpufleet.scheduler.view import NodesByCluster, SchedulerView
+
+
+class ExpectedEnds:
+    """Seconds from now until each task is expected to have left its node. Good for one pass."""
+
+    def __init__(self, state: SchedulerView, quantile: float) -> None:
+        self._state, self._quantile = state, quantile
+        self._known: dict[str, float] = {}
+
+    def __call__(self, task: TaskAllocation) -> float:
+        left = self._known.get(task.job)
+        if left is None:
+            entry = self._state.entries[task.job]
+            left = 0.0 if entry.state is STOPPING else self._state.time_left(entry, self._quantile)
+            self._known[task.job] = left
+        return left
+
+
+def roughly_ends_in(state: SchedulerView, task: TaskAllocation) -> float:
+    """Like `ExpectedEnds` at the median, but from an estimate that is renewed only in steps, which is far cheaper."""
+    entry = state.entries[task.job]
+    if entry.state is STOPPING:
+        return 0.0
+    notes, now = state.notes(entry), state.now
+    if (end := notes.get("end", -1.0)) <= now:
+        end = notes["end"] = now + state.time_left(entry)
+    return end - now
+
+
+@dataclass(slots=True)
+class Reservation:
+    """`entry` should fit on the nodes of `sets` after `wait` seconds."""
+
+    entry: Entry
+    wait: float
+    cluster: ClusterState
+    sets: list[VictimSet]
+    ends_in: Price
+
+    def closed_to(self, other: Entry) -> NodeSet:
+        """The reserved nodes, but for those with enough to spare for all of `other`, however long it runs."""
+        return nodes_of(each for each in self.sets if not self._can_spare(each, other))
+
+    def _can_spare(self, reserved: VictimSet, other: Entry) -> bool:
+        shape, node, task, copies = other.shape, reserved.node, reserved.task, reserved.copies
+        gpus = task.gpus * copies + max(-(-shape.gpus // GPU), shape.count if shape.gpus else 0)
+        if gpus > node.size or node.mixed or len(self.entry.shape.groups) > 1:
+            return False
+        scratch = ScratchNode(node)
+        for running in node.tasks:
+            if self.ends_in(running) <= self.wait:
+                scratch.post(running, -1)
+        return (
+            scratch.used.count(0) >= gpus
+            and scratch.cpus >= task.cpus * copies + shape.request.cpus
+            and scratch.memory >= task.memory * copies + shape.request.memory
+        )
+
+
+def earliest_fit(
+    entry: Entry, ends_in: Price, among: NodesByCluster, beside: Reservation | None = None
+) -> Reservation | None:
+    """`among` these nodes, but for those of `beside`. None if the job cannot fit there until a node comes back."""
+    best = None
+    for cluster, nodes in among.items():
+        if beside and beside.cluster is cluster:
+            nodes &= ~nodes_of(beside.sets)
+        for domain in entry.shape.network_domains(cluster, nodes):
+            if sets := cheapest_victim_sets(entry.shape, cluster, domain, ends_in, max):
+                wait = max(each.cost for each in sets)
+                if best is None or wait < best.wait:
+                    best = Reservation(entry, wait, cluster, sets, ends_in)
+    return best

@@ -1,0 +1,124 @@
+"""The one search for victims. It disturbs nobody unless the waiting job is then certain to fit."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import itemgetter
+
+from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.model.allocation import Allocation, TaskAllocation
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.states import MOVING, RUNNING, STOPPING
+from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets, nodes_of
+from gpufleet.scheduler.view import NodesByCluster, SchedulerView
+
+Harm = Callable[[Entry], float]
+"""What stopping a running job would cost. Infinite if it must be left alone."""
+
+
+@dataclass(slots=True)
+class Eviction:
+    """With `victims` gone, all from one cluster, the job fits at `allocation`."""
+
+    victims: list[Entry]
+    allocation: Allocation
+
+
+def find_victims(
+    state: SchedulerView, entry: Entry, harm: Harm, avoid: NodesByCluster, among: NodesByCluster | None = None
+) -> Eviction | None:
+    """The least harmful way found to start `entry`. Only checkpointable jobs are ever victims.
+
+    With `among`, only those nodes are looked at.
+    """
+    prices = _Prices(state, entry, harm)
+    ways: list[tuple[float, list[Entry], ClusterState, NodeSet]] = []
+    for cluster, nodes in (among or entry.shape.options).items():
+        nodes &= (-1 if among else _worth_a_look(state, entry, cluster, prices)) & ~avoid.get(cluster, 0)
+        for domain in entry.shape.network_domains(cluster, nodes):
+            if sets := cheapest_victim_sets(entry.shape, cluster, domain, prices.of_task, sum):
+                victims = [state.entries[job] for job in dict.fromkeys(t.job for each in sets for t in each.victims)]
+                ways.append((sum(map(prices.of_job, victims)), victims, cluster, nodes_of(sets)))
+    # The cheapest way fails only for want of links, or if a job's groups cannot be placed as they were counted.
+    evictions = (_verify(state, entry, *way[1:], prices, avoid) for way in sorted(ways, key=itemgetter(0)))
+    return next(filter(None, evictions), None)
+
+
+def harm_by_right(entry: Entry, victim: Entry) -> float:
+    """Between 0 and 1, for a victim of priority or reclaim: the further below the waiting job, the less."""
+    below = entry.job.priority - victim.job.priority
+    return 0.5 - math.atan(below) / math.pi
+
+
+def guaranteed_among(state: SchedulerView, entry: Entry, victims: list[Entry]) -> list[Entry]:
+    """The victims that are within their quotas once the others have been stopped."""
+    jobs = state.ledger.quotas.guaranteed_among(entry.job, (victim.job for victim in victims))
+    return [state.entries[job.id] for job in jobs]
+
+
+def _worth_a_look(state: SchedulerView, entry: Entry, cluster: ClusterState, prices: "_Prices") -> NodeSet:
+    """The nodes of possible victims, and for a job of several tasks those that have room already."""
+    shape, nodes, found = entry.shape, state.ledger.nodes, 0
+    if not (shape.count == 1 and (shape.largest.task or shape.whole_gpus <= cluster.by_size[-1][0])):
+        for group in shape.groups:
+            found |= cluster.candidates(group.task or group.part(1))
+    for other in state.preemptible[cluster]:
+        if prices.of_job(other) < math.inf:
+            for task in other.allocation.tasks:
+                found |= nodes[task.node].bit
+    return found
+
+
+def _verify(
+    state: SchedulerView,
+    entry: Entry,
+    victims: list[Entry],
+    cluster: ClusterState,
+    nodes: NodeSet,
+    prices: "_Prices",
+    avoid: NodesByCluster,
+) -> Eviction | None:
+    """Place the job for real with the victims gone, then spare each one that it can do without."""
+    ledger, fit = state.ledger, state.placer.fit
+    with ledger.trial():
+        for victim in victims:
+            ledger.release(victim.allocation)
+        allocation = fit(entry, cluster, nodes)
+        if allocation is None:
+            return None
+        needed = victims.copy()
+        for victim in sorted(victims, key=prices.of_job, reverse=True) if len(victims) > 1 else ():
+            ledger.book(victim.allocation)
+            if elsewhere := fit(entry, cluster, entry.shape.options[cluster] & ~avoid.get(cluster, 0)):
+                allocation = elsewhere
+                needed.remove(victim)
+            else:
+                ledger.release(victim.allocation)
+    return Eviction(needed, allocation)
+
+
+class _Prices:
+    def __init__(self, state: SchedulerView, entry: Entry, harm: Harm) -> None:
+        self._state, self._harm = state, harm
+        self._wanted = max(entry.shape.whole_gpus, 1)
+        self._known: dict[Entry, float] = {}
+
+    def of_job(self, victim: Entry) -> float:
+        price = self._known.get(victim)
+        if price is None:
+            if victim.state is RUNNING and victim.job.checkpointable and victim.since < self._state.now:
+                price = self._harm(victim)
+            else:
+                price = 0.0 if victim.state is STOPPING or victim.state is MOVING else math.inf
+            self._known[victim] = price
+        return price
+
+    def of_task(self, task: TaskAllocation) -> float:
+        """A gang's harm is spread over as many of its nodes as the waiting job could use."""
+        victim = self._state.entries[task.job]
+        if victim.nomination and task in victim.nomination.tasks:
+            return math.inf
+        price, tasks = self.of_job(victim), len(victim.allocation.tasks)
+        if tasks > 1 and task.devices:
+            price /= max(1.0, min(tasks, self._wanted / len(task.devices)))
+        return price

@@ -1,0 +1,79 @@
+"""What a stage may read of the scheduler. It has this as `self.state`, and changes nothing through it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from random import Random
+from typing import Any, Literal, Protocol, TypeVar
+
+from gpufleet.estimate.base import Estimator
+from gpufleet.ledger.ledger import Ledger
+from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.model.allocation import Allocation
+from gpufleet.scheduler.jobs.demand import Demand
+from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.queue import Entry
+
+T = TypeVar("T")
+
+Routing = Literal["home", "any"]
+
+Offer = tuple[float, Allocation]
+"""Where a job would start, and the score of that. The lowest wins."""
+
+NodesByCluster = dict[ClusterState, NodeSet]
+
+
+@dataclass(frozen=True, slots=True)
+class SchedulerOptions:
+    routing: Routing = "any"
+    restart_cost: float = 60.0
+    seed: int = 0
+    delay_budget: float = 0.05
+    learns: bool | None = None  # whether the estimator does; by default, if a stage uses it
+
+
+class Placer(Protocol):
+    """Asks the policy's placement stages, and leaves the ledger as it was."""
+
+    def offer(self, entry: Entry, avoid: NodesByCluster | None = None) -> Offer | None:
+        """Where the job would start now: the cluster and nodes that score lowest, the first on a tie."""
+
+    def fit(self, entry: Entry, cluster: ClusterState, nodes: NodeSet) -> Allocation | None:
+        """Where the job would start now, among these nodes."""
+
+
+class SchedulerView:
+    placer: Placer
+
+    def __init__(self, ledger: Ledger, estimator: Estimator, options: SchedulerOptions) -> None:
+        self.now = 0.0
+        self.seed = options.seed
+        self.random = Random(options.seed)
+        self.restart_cost = options.restart_cost
+        self.delay_budget = options.delay_budget
+        self.ledger = ledger
+        self.estimator = estimator
+        self.demand = Demand()
+        self.entries: dict[str, Entry] = {}  # in order of arrival
+        self.plans: list[Plan] = []  # that are under way
+        # The checkpointable jobs that hold nodes. Kept only under a policy that makes room.
+        self.preemptible: defaultdict[ClusterState, dict[Entry, None]] = defaultdict(dict)
+        self.plugins: dict[type, Any] = {}  # by each of their classes
+
+    def find(self, kind: type[T]) -> T | None:
+        """The installed stage or feature of this class, if there is one."""
+        plugin: T | None = self.plugins.get(kind)
+        return plugin
+
+    def time_left(self, entry: Entry, quantile: float = 0.5) -> float:
+        """How much longer the job is expected to hold its nodes, or would if it started now."""
+        work = self.estimator.forecast(entry.job).remaining(entry.ran(self.now), quantile)
+        if attempt := entry.attempt:
+            return work / attempt.speed + max(0.0, attempt.working_from - self.now)
+        return work + self.restart_cost if entry.attempts else work
+
+    def notes(self, entry: Entry) -> dict[str, float]:
+        """A cache of costly estimates about a job, emptied when the job starts, stops or grows a quarter older."""
+        if self.now >= entry.notes_until:
+            entry.notes, entry.notes_until = {}, self.now + max(30.0, (self.now - entry.since) / 4)
+        return entry.notes
