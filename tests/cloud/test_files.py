@@ -66,3 +66,11 @@ def test_a_wrong_cloud_is_refused_with_the_cause(entry, message):
 def test_a_negative_price_in_a_catalogue_is_refused_with_its_line():
     with pytest.raises(InputError, match=r"prices\.csv, line 3.*-30"):
         cloud_of("catalogue: prices.csv, gpu_type: A100", CATALOGUE.replace("30.0", "-30.0"))
+
+
+def test_a_price_of_zero_in_a_catalogue_means_not_on_offer():
+    header = "InstanceType,AcceleratorName,AcceleratorCount,Price,SpotPrice,Region\n"
+    write("prices.csv", header + "big,A100,8,0.0,0,north\nbig,A100,8,32,,south\nsmall,A100,1,0,,north\n")
+    cloud = "{name: sky, catalogue: prices.csv, gpu_type: A100, spot_lifetime: 1h}"
+    fleet = read_fleet(write("f.yaml", f"clusters: [{{name: c, nodes: [{{count: 1, gpus: 8}}]}}]\nclouds: [{cloud}]"))
+    assert [(each.name, each.price, each.spot_price) for each in fleet.clouds[0].instances] == [("big", 32, None)]

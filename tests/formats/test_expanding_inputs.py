@@ -64,12 +64,12 @@ def aliases(first, use="[{0}, {0}, {0}, {0}]"):
     return (f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {use.format(f'*a{n}')}\n" for n in range(20))).encode()
 
 
-POOLS = b"  - {gpus: 8, names: 'n[1-999]-[1-999]'}\n" * 100
+POOLS = b"  - {gpus: 8, names: 'n[1-99999]'}\n" * 100
 CASES = {
     "gzip": ("trace", lambda: gzip_members(b"submit_time,duration,gpus\n", b"0,1,1\n", 3072), "unzipped"),
     "gzip-fleet": ("fleet", lambda: gzip_members(b"clusters:\n", b"# x\n", 1024), "unzipped"),
     "gzip-yaml-values": ("fleet", lambda: gzip_members(b"clusters:\n", b"- a\n", 32), "2,000,000 values"),
-    "xlsx-parts": ("trace", lambda: workbook(b"<row><c><v>%s</v></c></row>" % (b"x" * 2**22), 40), "expands"),
+    "xlsx-parts": ("trace", lambda: workbook(b'<row><c t="str"><v>%s</v></c></row>' % (b"x" * 2**22), 120), "expands"),
     "xlsx-blank-cells": ("trace", lambda: workbook(b'<row><c r="BXX1"><v>1</v></c></row>', 200_000), "expands"),
     "xlsx-shared-text": (
         "trace",
@@ -89,7 +89,7 @@ CASES = {
         lambda: b"clusters:\n- name: a\n  nodes:\n" + POOLS,
         "hosts",
     ),
-    "long-host-names": ("fleet", lambda: b"NodeName=%s[1-999]-[1-999] Gres=gpu:8" % (b"n" * 900), "64 MiB"),
+    "long-host-names": ("fleet", lambda: b"NodeName=%s[1-99999] Gres=gpu:8\n" % (b"n" * 900) * 9, "64 MiB"),
 }
 
 

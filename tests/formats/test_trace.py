@@ -143,6 +143,18 @@ def test_a_number_typed_as_text_in_a_workbook_may_be_ambiguous():
     assert read_trace("t.xlsx", decimal="comma").jobs["duration"][0] == 1500
 
 
+def test_a_formula_with_no_saved_value_is_refused_only_in_a_column_that_is_read():
+    book = openpyxl.Workbook()
+    for row in (["submit_time", "duration", "gpus", "note"], [0, 5, 1, "=1+1"]):
+        book.active.append(row)
+    book.save("t.xlsx")
+    assert len(read_trace("t.xlsx").jobs) == 1
+    book.active.append([0, "=60*60", 1])
+    book.save("t.xlsx")
+    with pytest.raises(InputError, match="row 3: duration is a formula with no saved value"):
+        read_trace("t.xlsx")
+
+
 def test_an_imported_trace_may_repeat_ids():
     jobs = jobs_in("job_id,submission_time,duration,num_gpu\n7,0,5,1\n7#2,0,5,1\n7,0,5,1\n7,0,5,1")
     assert [job["job_id"] for job in jobs] == ["7", "7#2", "7#2#2", "7#3"]

@@ -28,7 +28,7 @@ COMMANDS = {
         "plan.planner._run",
         ["plan.json", "plan.html", "fleet-for-fifo.yaml"],
     ),
-    "sweep": (f"sweep {REPLAY} --out out", "runner.journal.replayed", ["sweep.csv"]),
+    "sweep": (f"sweep {REPLAY} --out out", "runner.resume_log.replayed", ["sweep.csv"]),
     "pack": (f"pack {REPLAY} --out out", "pack.pack_pods", ["pack.json", "pack.html"]),
     "partition": ("partition train serve --out out", "partition.best_shares", ["partition.json", "partition.html"]),
     "generate": ("generate --jobs 5 --gpus 8 --out out/made.csv", "demo.synthesize", ["made.csv"]),

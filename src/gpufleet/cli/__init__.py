@@ -14,9 +14,9 @@ from gpufleet.cli import (
     routes,
     serving,
     slurm,
-    stories,
     studies,
     traces,
+    why,
 )
 from gpufleet.cli.client import admin, jobs
 from gpufleet.model.errors import InputError
@@ -28,7 +28,7 @@ for command in (
     replays.compare,
     studies.plan,
     studies.sweep,
-    stories.why,
+    why.why,
     routes.routes,
     traces.inspect,
     traces.import_fleet,

@@ -33,11 +33,11 @@ def routes(
     from gpufleet.cli.terminal import print_json, warn
     from gpufleet.study.routes import routes
 
-    told = routes(job, run, format=format, remove=remove, leaf=leaf, spine=spine, addresses=addresses, at=at)
+    answer = routes(job, run, format=format, remove=remove, leaf=leaf, spine=spine, addresses=addresses, at=at)
     if json or format == "json":
-        print_json(told)
+        print_json(answer)
         return
-    switches = told["switches"]
+    switches = answer["switches"]
     if addresses and len(switches) > 1:  # with made-up interfaces, no switch would accept the commands
         raise InputError(
             f"Job {job} has rules for {len(switches)} switches, and each must get only its own. "
@@ -45,6 +45,8 @@ def routes(
         )
     print("\n".join(switch["text"] for switch in switches), end="")
     if not switches:
-        warn([f"Job {job} has no routes to pin: {_WHY_NONE.get(told['routed'], 'this switch needs no rule for it')}."])
+        warn(
+            [f"Job {job} has no routes to pin: {_WHY_NONE.get(answer['routed'], 'this switch needs no rule for it')}."]
+        )
     elif len(switches) > 1:
         warn([f"These are the rules of {len(switches)} switches. Apply each only to its own; see --leaf and --spine."])

@@ -56,7 +56,7 @@ class Document:
         try:
             return model.model_validate(self.content)
         except ValidationError as invalid:
-            # A misspelt key is also a missing one, and the misspelling is what to mend.
+            # A misspelt key is also a missing one, and the misspelling is the one to report.
             error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
             self.fail(error["loc"], _advice(model, error))
 

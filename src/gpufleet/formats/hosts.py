@@ -8,6 +8,8 @@ import hostlist
 from gpufleet.formats.limits import ALWAYS_UNPACKED_BYTES
 from gpufleet.formats.limits import MOST_NODES as MOST_NODES
 
+hostlist.MAX_SIZE = MOST_NODES  # its own limit is a tenth of the one that is documented
+
 _GROUP = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"(\d{1,18})-(\d{1,18})")
 _LONGEST_NAME = 1_000  # characters, brackets aside

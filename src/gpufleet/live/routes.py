@@ -8,7 +8,7 @@ from typing import Any
 from gpufleet.fabric.traffic import layout_of, traffic_of
 from gpufleet.formats.backends.base import BackendSection
 from gpufleet.formats.routes.addresses import ListedAddresses, MadeUpAddresses
-from gpufleet.formats.routes.commands import DIALECTS
+from gpufleet.formats.routes.commands import SYNTAXES
 from gpufleet.formats.routes.job import JobRoutes, Rank, as_json, job_routes, patches_of
 from gpufleet.formats.routes.rules import switches_of
 from gpufleet.formats.routes.stored import StoredWiring, cells_of
@@ -29,11 +29,11 @@ def documents(
     routes, told = _routes(job, allocation, cluster, first), dict[str, dict[str, Any]]()
     for action in ("add", "remove"):
         told[action] = as_json(routes, remove=action == "remove") | {"cluster": cluster.name}
-        if settings.routes_format in DIALECTS:
+        if settings.routes_format in SYNTAXES:
             told[action]["switches"] = []
     # Rules on the address of a shared GPU would steer other jobs' traffic too.
-    pinned = (routes.routes or routes.descents) and all(slot.share == GPU for slot in allocation.tasks)
-    if pinned and (fabric := cluster.fabric) and (dialect := DIALECTS.get(settings.routes_format)):
+    pinned = (routes.routes or routes.spine_routes) and all(slot.share == GPU for slot in allocation.tasks)
+    if pinned and (fabric := cluster.fabric) and (dialect := SYNTAXES.get(settings.routes_format)):
         path = settings.routes_addresses
         cables = ListedAddresses(cluster, fabric, path) if path else MadeUpAddresses(cluster, fabric)
         for switch in switches_of(routes, cables):

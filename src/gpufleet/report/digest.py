@@ -1,4 +1,4 @@
-"""Boils a run down to what the report draws. Its size does not depend on the number of jobs or nodes."""
+"""Summarises a run into the data that the report draws. Its size does not depend on the number of jobs or nodes."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -6,7 +6,7 @@ from gpufleet.report.wording import as_recorded, label, money, rented, span
 
 
 def verdict(summaries: list[Summary]) -> list[str]:
-    """The answer in one sentence, then its price and its caveats. The first summary is the baseline."""
+    """The result in one sentence, then its restarts, losses and uncertainty. The first summary is the baseline."""
     reality = [
         f"In reality {each['jobs']:,} of these jobs waited {span(each['mean_delay'])} on average, which includes any "
         "limits, holds and outages that the replay does not know of."
@@ -36,10 +36,12 @@ def _verdict_on_cost(best: Summary, summaries: list[Summary]) -> list[str]:
         over = [] if _keeps_its_budget(best) else [f"That is over the delay budget of {budget}."]
         return [f"{label(best)} pays the cloud {outcome(best)}.", *over, *_restarts(best)]
     runner_up = winner(others)
-    rivals = [each for each in others if each in (others[0], runner_up) or each["cloud_cost"] < best["cloud_cost"]]
+    alternatives = [
+        each for each in others if each in (others[0], runner_up) or each["cloud_cost"] < best["cloud_cost"]
+    ]
     among = " without knowing durations" * any(other["clairvoyant"] > best["clairvoyant"] for other in others)
     headline = f"Within the delay budget of {budget}, {label(best)} pays the cloud least{among}: {outcome(best)}."
-    return [headline, *_restarts(best), *map(_bill, rivals)]
+    return [headline, *_restarts(best), *map(_bill, alternatives)]
 
 
 def _bill(summary: Summary) -> str:
@@ -60,17 +62,17 @@ def _verdict(summaries: list[Summary]) -> list[str]:
         return [f"Under {label(best)}, a job is delayed by {delay} on average.", *_restarts(best)]
 
     others = [summary for summary in summaries if summary is not best]
-    rival = base if best is not base else winner(others) or base
-    if rival["mean_delay"] == best["mean_delay"]:
-        headline = f"{label(best)} and {label(rival)} delay jobs equally: {delay} on average."
-    elif rival["mean_delay"] < best["mean_delay"]:
+    compared = base if best is not base else winner(others) or base
+    if compared["mean_delay"] == best["mean_delay"]:
+        headline = f"{label(best)} and {label(compared)} delay jobs equally: {delay} on average."
+    elif compared["mean_delay"] < best["mean_delay"]:
         headline = f"{label(best)} has the least delay without knowing durations: {delay} on average."
     else:
-        saved = 1 - best["mean_delay"] / rival["mean_delay"]
+        saved = 1 - best["mean_delay"] / compared["mean_delay"]
         percent = f"{saved:.1%}" if not 0.01 < saved < 0.99 else f"{saved:.0%}"
         headline = (
-            f"{label(best)} delays jobs {percent} less than {label(rival)}: "
-            f"{delay} on average, against {span(rival['mean_delay'])}."
+            f"{label(best)} delays jobs {percent} less than {label(compared)}: "
+            f"{delay} on average, against {span(compared['mean_delay'])}."
         )
     price = _restarts(best) + _losses(best, others)
     return [

@@ -25,10 +25,10 @@ from gpufleet.study.inputs import (
     listed,
 )
 from gpufleet.study.repeats import interval_rank, medians, repetitions
-from gpufleet.study.runner.replays import Case, replayed, run_of, runner_for
+from gpufleet.study.runner.replays import ReplayCase, replayed, run_of, runner_for
 from gpufleet.study.saving import comparison_output, save_comparison
 
-_PATIENCE = (0.25, 0.5, 2.0, 4.0)
+_WAIT_FACTORS = (0.25, 0.5, 2.0, 4.0)
 _ON_THE_CURVE = ("delay_share", "cloud_cost", "cloud_gpu_hours")
 
 
@@ -72,15 +72,15 @@ def compare(
     output = None if out is None else comparison_output(out, [each.name for each in recipes], report, inputs)
     cases = []
     for recipe in recipes:
-        cases += [Case(hardware, recipe, each) for each in repeated]
-        cases += [Case(hardware, *variant) for variant in (_variants(recipe, repeated[0]) if curve else [])]
+        cases += [ReplayCase(hardware, recipe, each) for each in repeated]
+        cases += [ReplayCase(hardware, *variant) for variant in (_variants(recipe, repeated[0]) if curve else [])]
     due, finished = Counter(case.recipe.name for case in cases), defaultdict[str, dict[int, Run]](dict)
     outcomes = {}
     with runner_for(jobs, len(cases), workers, dask) as runner:
         for position, run in replayed(runner, run_of, jobs, cases, progress):
             name = cases[position].recipe.name
             finished[name][position] = run
-            if len(finished[name]) == due[name]:  # runs are large, so all but one are let go at once
+            if len(finished[name]) == due[name]:  # runs are large, so only the median one is kept
                 outcomes[name] = _outcome([run for _, run in sorted(finished.pop(name).items())], len(repeated))
     runs = {name: outcomes[name][0] for name in due}
 
@@ -106,13 +106,13 @@ def _outcome(runs: list[Run], repeats: int) -> tuple[Run, dict[str, Any]]:
 
 
 def _variants(recipe: Recipe, options: Options) -> list[tuple[Recipe, Options]]:
-    """The same policy with each of `_PATIENCE` times its patience."""
+    """The same policy with each of `_WAIT_FACTORS` times its patience."""
     stage = registry.build(recipe).burst
     if isinstance(stage, Lhrs):
-        return [(recipe, options.model_copy(update={"delay_budget": options.delay_budget * x})) for x in _PATIENCE]
+        return [(recipe, options.model_copy(update={"delay_budget": options.delay_budget * x})) for x in _WAIT_FACTORS]
     given = [name for name in ("k", "wait", "budget") if getattr(stage, name, None) is not None]
     return [
         (registry.amend(recipe, {f"burst.{name}": getattr(stage, name) * x}), options)
         for name in given[:1]
-        for x in _PATIENCE
+        for x in _WAIT_FACTORS
     ]

@@ -88,7 +88,7 @@ def demo(out: PathLike | None = None, *, progress: Progress | None = None) -> Co
         fleet.write_text(_FLEET, encoding="utf-8")
         profiles.write_text(_PROFILES, encoding="utf-8")
         table = synthesize(3500, read_fleet(fleet).gpus, load=0.9, profiles=list(read_profiles(profiles)))
-        # A small job that can rent seldom needs to share a GPU, so those with a profile stay at home.
+        # A small job that can rent seldom needs to share a GPU, so those with a profile may not rent.
         write_table(table.with_columns(may_burst=table["profile"].is_null()), trace)
         inputs = {path.name: path.read_text(encoding="utf-8") for path in (trace, fleet, profiles)}
         jobs = dataclasses.replace(read_trace(trace), synthetic=True)

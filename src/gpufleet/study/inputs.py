@@ -58,7 +58,7 @@ def as_recipes(policies: Sequence[PathLike], settings: Settings | None) -> list[
             takers = [recipe for recipe in recipes if registry.has_setting(recipe, key)] or recipes
             recipes = [registry.amend(recipe, {key: value}) if recipe in takers else recipe for recipe in recipes]
     for recipe in recipes:
-        registry.build(recipe)  # a wrong setting is refused before any replay is spent
+        registry.build(recipe)  # a wrong setting is refused before any replay starts
     return recipes
 
 

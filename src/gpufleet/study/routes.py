@@ -8,7 +8,7 @@ import polars as pl
 
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.routes.addresses import ListedAddresses, MadeUpAddresses
-from gpufleet.formats.routes.commands import DIALECTS
+from gpufleet.formats.routes.commands import SYNTAXES
 from gpufleet.formats.routes.job import JobRoutes, Rank, as_json, job_routes, patches_of
 from gpufleet.formats.routes.rules import switches_of
 from gpufleet.formats.run import Run
@@ -35,32 +35,32 @@ def routes(
     With the `format` "frr" or "ip", `switches` has the text for each switch that adds the routes, or that
     removes them. `addresses` is a table of cables. `leaf` or `spine` keeps only that switch's part.
     """
-    if format not in (formats := ["json", *DIALECTS]):
+    if format not in (formats := ["json", *SYNTAXES]):
         raise InputError(f"--format cannot be '{format}'. {suggest(format, formats)}")
-    if addresses is not None and format not in DIALECTS:
+    if addresses is not None and format not in SYNTAXES:
         raise InputError("--addresses is for commands. Add --format frr or --format ip.")
     run = as_run(run)
-    stay = _stay(run, str(job), at)
-    first = stay.row(0, named=True)
+    rows = _allocation_rows(run, str(job), at)
+    first = rows.row(0, named=True)
     cluster = next((each for each in run.fleet.clusters if each.name == first["cluster"]), None)
     if cluster is None:
         raise InputError(f"Job {job} ran in {first['cluster']}, outside the fleet's clusters. Choose another job.")
-    found = _routes_of(run, stay, cluster)
+    found = _routes_of(run, rows, cluster)
     if leaf is not None or spine is not None:
         found = _at_one_switch(found, cluster, leaf, spine)
-    told = as_json(found, remove) | {key: first[key] for key in ("cluster", "run", "start_time", "end_time")}
-    if format not in DIALECTS:
-        return told
-    if not (cluster.fabric and (found.routes or found.descents)):
-        return told | {"switches": []}
-    if (stay["gpus"] < 1).any():
+    answer = as_json(found, remove) | {key: first[key] for key in ("cluster", "run", "start_time", "end_time")}
+    if format not in SYNTAXES:
+        return answer
+    if not (cluster.fabric and (found.routes or found.spine_routes)):
+        return answer | {"switches": []}
+    if (rows["gpus"] < 1).any():
         raise InputError(f"Job {job} shares its GPUs, so rules on their addresses would steer other jobs' traffic too.")
     fabric = cluster.fabric
     cables = (
         MadeUpAddresses(cluster, fabric) if addresses is None else ListedAddresses(cluster, fabric, Path(addresses))
     )
-    script = DIALECTS[format].script
-    return told | {
+    script = SYNTAXES[format].script
+    return answer | {
         "switches": [
             {"leaf": switch.leaf, "spine": switch.spine, "text": script(found.job, switch, remove, cables.made_up)}
             for switch in switches_of(found, cables)
@@ -68,15 +68,15 @@ def routes(
     }
 
 
-def _stay(run: Run, job: str, at: float | None) -> pl.DataFrame:
+def _allocation_rows(run: Run, job: str, at: float | None) -> pl.DataFrame:
     """The allocation rows of one of the job's runs."""
     row = row_of(job, run)
-    if not len(stays := run.allocations.filter(job_id=job)):
+    if not len(all_rows := run.allocations.filter(job_id=job)):
         raise InputError(f"Job {job} never ran, so it has no routes. It was {row['state']}: {row['reason']}.")
     if at is None:
-        return stays.filter(pl.col("run") == pl.col("run").max())
-    if not len(then := stays.filter(pl.col("start_time") <= at, pl.col("end_time") > at)):
-        start, end = stays.select("start_time", "end_time").row(-1)
+        return all_rows.filter(pl.col("run") == pl.col("run").max())
+    if not len(then := all_rows.filter(pl.col("start_time") <= at, pl.col("end_time") > at)):
+        start, end = all_rows.select("start_time", "end_time").row(-1)
         raise InputError(
             f"--at cannot be {at:g}: job {job} was not running then. It last ran from {start} to {end} s. "
             "Give a time at which it ran, or leave --at out."
@@ -84,17 +84,17 @@ def _stay(run: Run, job: str, at: float | None) -> pl.DataFrame:
     return then
 
 
-def _routes_of(run: Run, stay: pl.DataFrame, cluster: Cluster) -> JobRoutes:
-    job, number, fabric = stay["job_id"][0], stay["run"][0], cluster.fabric
+def _routes_of(run: Run, rows: pl.DataFrame, cluster: Cluster) -> JobRoutes:
+    job, number, fabric = rows["job_id"][0], rows["run"][0], cluster.fabric
     leaf_of = {}
     if fabric:
         leaf_of = {node.name: fabric.leaves[leaf] for node, leaf in zip(cluster.nodes, fabric.leaf_of, strict=True)}
     ranks = tuple(
         Rank(node, int(device), leaf_of.get(node))
-        for node, devices in stay.select("node", "devices").iter_rows()
+        for node, devices in rows.select("node", "devices").iter_rows()
         for device in devices.split()
     )
-    crossing = next(crossings(run.fleet, run.jobs, stay, run.routes.filter(job_id=job, run=number)), None)
+    crossing = next(crossings(run.fleet, run.jobs, rows, run.routes.filter(job_id=job, run=number)), None)
     if crossing is None:
         return JobRoutes(job, ranks)
     wiring, routed = crossing.wiring, Routed(crossing.wiring.cells.routed)
@@ -116,5 +116,5 @@ def _at_one_switch(found: JobRoutes, cluster: Cluster, leaf: str | None, spine: 
     return replace(
         found,
         routes=tuple(route for route in found.routes if found.ranks[route.source].leaf == leaf),
-        descents=tuple(descent for descent in found.descents if descent.spine == spine),
+        spine_routes=tuple(spine_route for spine_route in found.spine_routes if spine_route.spine == spine),
     )

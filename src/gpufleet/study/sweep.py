@@ -21,8 +21,8 @@ from gpufleet.replay.replay import FIGURES
 from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace, input_files, listed
 from gpufleet.study.inspect import inspect
 from gpufleet.study.repeats import repetitions
-from gpufleet.study.runner.journal import Journal
-from gpufleet.study.runner.replays import Case, runner_for
+from gpufleet.study.runner.replays import ReplayCase, runner_for
+from gpufleet.study.runner.resume_log import ResumeLog
 
 _MOST_REPLAYS = 100_000
 _FIGURES = [key for key in FIGURES if key != "replay_cpu_seconds"]  # which would differ from run to run
@@ -63,15 +63,15 @@ def sweep(
     cases = [case for _, case in rows.values()]
     inputs = {file for case in cases for file in input_files(jobs, case.fleet, listed(policies), case.options)}
     output = None if out is None else Output(out, ["sweep.csv"], inputs)
-    journal = Journal(jobs, output.folder if output else None)
+    resume_log = ResumeLog(jobs, output.folder if output else None)
     with runner_for(jobs, len(cases), workers, dask) as runner:
-        summaries = journal.summaries(runner, cases, progress)
+        summaries = resume_log.summaries(runner, cases, progress)
     records = [labels | _figures(each) for (labels, _), each in zip(rows.values(), summaries, strict=True)]
     table = pl.DataFrame(records, infer_schema_length=None, strict=False)
     if output:
         with output.writing() as scratch:
             write_table(table, scratch / "sweep.csv")
-        journal.discard()
+        resume_log.discard()
     return table
 
 
@@ -88,7 +88,7 @@ def _cases(
     settings: Settings | None,
     options: dict[str, Any],
     repeats: int | None,
-) -> Iterator[tuple[dict[str, Any], Case]]:
+) -> Iterator[tuple[dict[str, Any], ReplayCase]]:
     """A policy that lacks a setting has a blank for it, and so is replayed once for all its values."""
     changed = {key: value for key, value in point.items() if not _option(key) and key not in ("load", "fleet")}
     options = options | {key: value for key, value in point.items() if _option(key)}
@@ -104,7 +104,10 @@ def _cases(
         for key in changed:
             step, _, name = key.partition(".")
             row[key] = _cell(stages[step].get(name or "use"))
-        yield row | {"seed": how.seed, "clairvoyant": how.clairvoyant or recipe.clairvoyant}, Case(fleet, recipe, how)
+        yield (
+            row | {"seed": how.seed, "clairvoyant": how.clairvoyant or recipe.clairvoyant},
+            ReplayCase(fleet, recipe, how),
+        )
 
 
 def _compression(trace: Trace, fleet: Fleet, asked: Any, routing: str) -> tuple[float, Any]:

@@ -40,7 +40,9 @@ def read_catalogue(path: Path, gpu_types: Collection[str], region: str = "", hos
         rows = rows.filter((pl.col("region") == region) | (pl.col("zone") == region))
         if rows.is_empty():
             raise InputError(f"{path}: nothing is listed in '{region}'. {suggest(region, places.head(200))}")
-    priced = rows.filter(pl.col("gpus") >= 1, pl.col("price").is_not_null() | pl.col("spot_price").is_not_null())
+    # For GPUs, a price of 0 means that they are not on offer. A host's may be part of the GPUs' price.
+    gpus = rows.filter(pl.col("gpus") >= 1).with_columns(pl.col("price", "spot_price").replace(0, None))
+    priced = gpus.filter(pl.col("price").is_not_null() | pl.col("spot_price").is_not_null())
     found = []
     for gpu_type in gpu_types:
         of_type = priced.filter(pl.col("gpu_type").str.to_lowercase() == gpu_type.lower())

@@ -25,7 +25,7 @@ _NODE_NAME = re.compile(rb"^[ \t]*+(NodeName[ \t]*+=|ClusterName[ \t]*+=)", re.M
 _ALIBABA_2020 = re.compile(rb"\s*[0-9a-f]{24},\w*(,[\d.]+){3}(\n|\Z)")
 
 
-class Found(NamedTuple):
+class FleetSource(NamedTuple):
     fleet: Fleet
     layout: str
     notes: list[str]
@@ -36,25 +36,25 @@ def read_fleet(source: PathLike) -> Fleet:
     return find_fleet(source).fleet
 
 
-def find_fleet(source: PathLike) -> Found:
+def find_fleet(source: PathLike) -> FleetSource:
     with recording_reads() as files:
         found = _find(source)
     return found._replace(fleet=replace(found.fleet, files=tuple(files)))
 
 
-def _find(source: PathLike) -> Found:
+def _find(source: PathLike) -> FleetSource:
     path = Path(source)
     if (quick := _QUICK.fullmatch(str(source))) and not path.is_file():
-        return Found(_quick(int(quick[1]), int(quick[2]), quick[3] or ANY_GPU), "size", [])
+        return FleetSource(_quick(int(quick[1]), int(quick[2]), quick[3] or ANY_GPU), "size", [])
     content, notes = read_content(path), list[str]()
     is_yaml = path.suffix.casefold() in (".yaml", ".yml") and not _lists_nodes(content)
     if is_yaml or (_FLEET_FILE.search(content) and not _lists_nodes(content) and not is_binary(content)):
-        return Found(file.fleet_in(path, decode(content, path)), "fleet file", [])
+        return FleetSource(file.fleet_in(path, decode(content, path)), "fleet file", [])
     layout, clusters = _clusters(path, content, path.name.partition(".")[0] or "nodes", notes)
     fleet = Fleet(tuple(replace(cluster, nodes=_checked(path, cluster.nodes)) for cluster in clusters))
     if not fleet.gpus:
         raise InputError(f"{path}: no node has a GPU. Check that the file lists each node's GPUs, or its Gres.")
-    return Found(fleet, layout, notes)
+    return FleetSource(fleet, layout, notes)
 
 
 def _quick(count: int, gpus: int, gpu_type: str) -> Fleet:

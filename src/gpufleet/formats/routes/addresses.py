@@ -37,7 +37,7 @@ class Port(NamedTuple):
     peer: Address
 
 
-class Seat(NamedTuple):
+class InterfaceSlot(NamedTuple):
     """A GPU's number among all that send through one interface. Numbering by it keeps jobs' rules apart."""
 
     number: int
@@ -71,11 +71,11 @@ class Addresses(ABC):
         """The spine's end."""
 
     @abstractmethod
-    def seat_at_leaf(self, node: str, gpu: int) -> Seat: ...
+    def slot_at_leaf(self, node: str, gpu: int) -> InterfaceSlot: ...
 
-    def seat_at_spine(self, node: str, gpu: int) -> Seat:
+    def slot_at_spine(self, node: str, gpu: int) -> InterfaceSlot:
         leaf, before, _ = self._firsts[node]
-        return Seat(before + gpu, self._sizes[leaf])
+        return InterfaceSlot(before + gpu, self._sizes[leaf])
 
     def number(self, node: str, gpu: int) -> int:
         """Among all the cluster's GPUs."""
@@ -103,8 +103,8 @@ class MadeUpAddresses(Addresses):
         address = _MADE_UP_UPLINKS + 2 * (number * self.fabric.uplinks + uplink)
         return Port(f"leaf{number}-{uplink % self.fabric.links}", address)
 
-    def seat_at_leaf(self, node: str, gpu: int) -> Seat:
-        return Seat(0, 1)
+    def slot_at_leaf(self, node: str, gpu: int) -> InterfaceSlot:
+        return InterfaceSlot(0, 1)
 
 
 class ListedAddresses(Addresses):
@@ -126,11 +126,11 @@ class ListedAddresses(Addresses):
 
         # Several GPUs come in by one interface where that is a VLAN's.
         entries = {(node, gpu): (self._firsts[node][0], port.interface) for (node, gpu), port in self._gpus.items()}
-        sharing, seated = Counter(entries.values()), Counter[tuple[int, str]]()
-        self._seats: dict[tuple[str, int], Seat] = {}
+        sharing, taken = Counter(entries.values()), Counter[tuple[int, str]]()
+        self._slots: dict[tuple[str, int], InterfaceSlot] = {}
         for key, entry in sorted(entries.items()):
-            self._seats[key] = Seat(seated[entry], sharing[entry])
-            seated[entry] += 1
+            self._slots[key] = InterfaceSlot(taken[entry], sharing[entry])
+            taken[entry] += 1
 
     def to_gpu(self, node: str, gpu: int) -> Port:
         if (node, gpu) not in self._gpus:
@@ -145,8 +145,8 @@ class ListedAddresses(Addresses):
             _require(self._table, name, " Parallel links need rules at the spines.")
         return self._port(self._uplink_row(leaf, uplink), "spine_interface", "leaf_address")
 
-    def seat_at_leaf(self, node: str, gpu: int) -> Seat:
-        return self._seats[node, gpu]
+    def slot_at_leaf(self, node: str, gpu: int) -> InterfaceSlot:
+        return self._slots[node, gpu]
 
     def _index_rows(self, cluster: str) -> None:
         table, fabric = self._table, self.fabric

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from gpufleet.formats.routes.rules import Switch, inert
+from gpufleet.formats.routes.rules import Switch, quoted_name
 from gpufleet.model.errors import InputError
 
 _PRIORITY = 1000  # after the kernel's own addresses and FRR's rules, and before the main table
@@ -32,19 +32,19 @@ def _ip(switch: Switch, remove: bool) -> Iterator[str]:
 def _frr(switch: Switch, remove: bool) -> Iterator[str]:
     """An interface's map is shared by the GPUs that send through it, and each has an equal range of its sequences."""
     seen = set[str]()
-    for address, _, interface, seat, rules in switch.senders:
-        name, each = f"gpufleet-{interface}", _SEQUENCES // seat.among
+    for address, _, interface, slot, rules in switch.senders:
+        name, each = f"gpufleet-{interface}", _SEQUENCES // slot.among
         if len(rules) > each:
             raise InputError(
                 f"On {switch}, {address} needs {len(rules)} rules at {interface}, where FRR has room for {each}: "
-                f"a pbr-map holds {_SEQUENCES}, for {seat.among} GPU{'s' * (seat.among > 1)}. Use --format ip."
+                f"a pbr-map holds {_SEQUENCES}, for {slot.among} GPU{'s' * (slot.among > 1)}. Use --format ip."
             )
         # The map is attached first: FRR loses the finished rules of one that is attached while a next hop is pending.
         # A shared map is never detached, since other jobs may have rules in it.
-        if interface not in seen and (not remove or seat.among == 1):
+        if interface not in seen and (not remove or slot.among == 1):
             yield from (f"interface {interface}", f" {'no ' * remove}pbr-policy {name}", "exit")
         seen.add(interface)
-        for sequence, (destination, port) in enumerate(rules, seat.number * each + 1):
+        for sequence, (destination, port) in enumerate(rules, slot.number * each + 1):
             if remove:
                 yield f"no pbr-map {name} seq {sequence}"
                 continue
@@ -56,14 +56,14 @@ def _frr(switch: Switch, remove: bool) -> Iterator[str]:
             yield "exit"
 
 
-class Dialect(NamedTuple):
+class CommandSyntax(NamedTuple):
     comment: str
     lines: Callable[[Switch, bool], Iterator[str]]
 
     def script(self, job: str, switch: Switch, remove: bool, made_up: bool) -> str:
-        notes = [f"{'Removes' if remove else 'Pins'} the routes of job {inert(job)}. Only for {switch}."]
+        notes = [f"{'Removes' if remove else 'Pins'} the routes of job {quoted_name(job)}. Only for {switch}."]
         notes += ["The addresses and interfaces are made up. See --addresses."] * made_up
         return "\n".join([*(f"{self.comment} {note}" for note in notes), *self.lines(switch, remove), ""])
 
 
-DIALECTS = {"frr": Dialect("!", _frr), "ip": Dialect("#", _ip)}
+SYNTAXES = {"frr": CommandSyntax("!", _frr), "ip": CommandSyntax("#", _ip)}

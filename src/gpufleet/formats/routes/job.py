@@ -31,7 +31,7 @@ class Route(NamedTuple):
     spine: int | None  # None if the uplink is patched straight to another leaf
 
 
-class Descent(NamedTuple):
+class SpineRoute(NamedTuple):
     """A flow that comes to a spine by the uplink `up` of its source's leaf, and goes on by `down` of its target's."""
 
     spine: int
@@ -50,13 +50,13 @@ class Patch(NamedTuple):
 
 @dataclass(frozen=True)
 class JobRoutes:
-    """`routed` is None if no flow leaves a leaf. `descents` are there only where a spine has a choice of links."""
+    """`routed` is None if no flow leaves a leaf. `spine_routes` are there only where a spine has a choice of links."""
 
     job: str
     ranks: tuple[Rank, ...]
     routed: Routed | None = None
     routes: tuple[Route, ...] = ()
-    descents: tuple[Descent, ...] = ()
+    spine_routes: tuple[SpineRoute, ...] = ()
     patches: tuple[Patch, ...] = ()
 
 
@@ -92,12 +92,12 @@ def job_routes(
         alone = not others and spine_of(source, first) not in cut
         for target, up in [(None, first)] if alone else sorted(uplinks.items()):
             routes.append(Route(source, target, up, spine_of(source, up)))
-    descents = [
-        Descent(spine, source, target, up, down)
+    spine_routes = [
+        SpineRoute(spine, source, target, up, down)
         for source, target, up, down in (flows if patches or fabric.links > 1 else ())
         if (spine := spine_of(source, up)) is not None
     ]
-    return JobRoutes(job, tuple(ranks), routed, tuple(routes), tuple(descents), tuple(patches))
+    return JobRoutes(job, tuple(ranks), routed, tuple(routes), tuple(spine_routes), tuple(patches))
 
 
 def patches_of(leaves: Sequence[str], own: Sequence[Sequence[int]], patched_to: Sequence[int]) -> list[Patch]:
@@ -124,7 +124,7 @@ def as_json(routes: JobRoutes, remove: bool = False) -> dict[str, Any]:
         "leaf_routes": [{"leaf": ranks[route.source].leaf, **route._asdict()} for route in routes.routes],
         "spine_routes": [
             {"spine": spine, "source": source, "target": target, "leaf": ranks[target].leaf, "uplink": down}
-            for spine, source, target, _, down in routes.descents
+            for spine, source, target, _, down in routes.spine_routes
         ],
         "patches": [
             {"spine": spine, "ends": [{"leaf": leaf, "uplink": uplink} for leaf, uplink in ends]}

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from gpufleet.formats.routes.addresses import Address, Addresses, Port, Seat
+from gpufleet.formats.routes.addresses import Address, Addresses, InterfaceSlot, Port
 from gpufleet.formats.routes.job import JobRoutes
 from gpufleet.model.errors import InputError
 
@@ -29,7 +29,7 @@ class Sender(NamedTuple):
     address: Address
     number: int  # among the cluster's GPUs
     interface: str
-    seat: Seat
+    slot: InterfaceSlot
     rules: list[Rule]
 
 
@@ -42,10 +42,10 @@ class Switch:
     senders: list[Sender] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return f"spine {self.spine}" if self.leaf is None else f"leaf {inert(self.leaf)}"
+        return f"spine {self.spine}" if self.leaf is None else f"leaf {quoted_name(self.leaf)}"
 
 
-def inert(name: str) -> str:
+def quoted_name(name: str) -> str:
     """A user's name for a comment, with nothing in it that a shell or FRR could act on."""
     return quote(name, safe="/:@+=,", errors="replace")[:_LONGEST_NAME]
 
@@ -82,8 +82,8 @@ def switches_of(routes: JobRoutes, addresses: Addresses) -> list[Switch]:
         far = [port.peer for port, rank in zip(ports, ranks, strict=True) if rank.leaf != leaf]
         return list(_cover(far, near)) if len(near) > 1 else [None]
 
-    def sender(rank: int, interface: str, seat: Seat, rules: list[Rule]) -> Sender:
-        return Sender(ports[rank].peer, addresses.number(*ranks[rank][:2]), interface, seat, rules)
+    def sender(rank: int, interface: str, slot: InterfaceSlot, rules: list[Rule]) -> Sender:
+        return Sender(ports[rank].peer, addresses.number(*ranks[rank][:2]), interface, slot, rules)
 
     leaves: dict[str, Switch] = {}
     for source, group in groupby(routes.routes, attrgetter("source")):
@@ -94,15 +94,15 @@ def switches_of(routes: JobRoutes, addresses: Addresses) -> list[Switch]:
         if None in hops:
             rules += [Rule(network, hops[None]) for network in beyond(leaf)]
         switch = leaves.setdefault(leaf, Switch(leaf, None))
-        switch.senders.append(sender(source, ports[source].interface, addresses.seat_at_leaf(node, gpu), rules))
+        switch.senders.append(sender(source, ports[source].interface, addresses.slot_at_leaf(node, gpu), rules))
 
     spines: dict[int, Switch] = {}
     by_arrival = attrgetter("spine", "source", "up")
-    for (spine, source, up), descents in groupby(sorted(routes.descents, key=by_arrival), by_arrival):
+    for (spine, source, up), spine_routes in groupby(sorted(routes.spine_routes, key=by_arrival), by_arrival):
         node, gpu, leaf = ranks[source]
-        rules = pinned((to_leaf(ranks[each.target].leaf, each.down), each.target) for each in descents)
+        rules = pinned((to_leaf(ranks[each.target].leaf, each.down), each.target) for each in spine_routes)
         switch = spines.setdefault(spine, Switch(None, spine))
-        switch.senders.append(sender(source, to_leaf(leaf, up).interface, addresses.seat_at_spine(node, gpu), rules))
+        switch.senders.append(sender(source, to_leaf(leaf, up).interface, addresses.slot_at_spine(node, gpu), rules))
     return [*leaves.values(), *spines.values()]
 
 

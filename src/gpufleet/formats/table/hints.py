@@ -1,4 +1,4 @@
-"""What a user can say about a trace to settle what its text leaves open."""
+"""The options that resolve ambiguous columns, units, dates and numbers in a trace."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -50,8 +50,8 @@ def find_header(data: bytes, vocabulary: Vocabulary) -> Header:
 
     best = max(delimited, key=lambda header: (score(header), len(header.names) > 1), default=Header([], ","))
     # A title is words with spaces too, so those count only where no delimiter makes a header.
-    rival = max(spaced, key=score, default=best)
-    return rival if score(best) < 2 <= score(rival) else _with_dialect(data, best)
+    by_spaces = max(spaced, key=score, default=best)
+    return by_spaces if score(best) < 2 <= score(by_spaces) else _with_dialect(data, best)
 
 
 def _with_dialect(data: bytes, header: Header) -> Header:
@@ -123,7 +123,7 @@ def _by_python(path: Path, data: bytes, header: Header) -> Grid:
 
 def _csv_rows(path: Path, data: bytes, header: Header) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    # The extra line is swallowed only by a quote that is never closed, which would swallow jobs too.
+    # The extra line ends up inside a cell only if a quote is never closed, which would hide jobs too.
     text = io.StringIO(data[header.end :].decode() + "\n\0")
     reader = csv.reader(text, delimiter=header.delimiter, quotechar=header.quote, skipinitialspace=True)
     line = header.line + 1

@@ -18,6 +18,7 @@ from gpufleet.model.errors import InputError, suggest
 
 _ROWS_IN_A_SHEET = 2**20
 _BYTES_IN_A_CELL = 8
+_FORMULA_WITHOUT_VALUE = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(<v ?/>|<v></v>)?</c>')
 _GROUPED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
@@ -26,16 +27,20 @@ def read_workbook(path: Path, data: bytes, vocabulary: Vocabulary, hints: Hints 
     import openpyxl
 
     try:
-        _check_archive(path, data)
+        uncalculated = _check_archive(path, data)
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True, keep_links=False)
             sheets = {sheet.title: sheet for sheet in book.worksheets}
-            rows, grouped = _filled_rows(path, len(data), sheets[_choose(path, sheets, vocabulary, hints)])
+            title = _choose(path, sheets, vocabulary, hints)
+            rows, grouped = _filled_rows(path, len(data), sheets[title])
+            top = max(islice(rows, HEADER_WITHIN_ROWS), key=lambda number: vocabulary.score(rows[number]), default=0)
+            if uncalculated:
+                formulas = openpyxl.load_workbook(io.BytesIO(data), read_only=True, keep_links=False)[title]
+                _refuse_formulas(path, formulas, rows.get(top, []), vocabulary)
     except InputError:
         raise
     except Exception as error:  # openpyxl lets through whatever a damaged part makes its parsers raise
         raise InputError(f"{path}: the workbook is damaged ({error!s:.80}). Save it again, or as CSV.") from None
-    top = max(islice(rows, HEADER_WITHIN_ROWS), key=lambda number: vocabulary.score(rows[number]), default=0)
     width = max(map(len, rows.values()), default=0)
     check_size(path, len(rows), width)
     check_unpacked_size(path, len(data), len(rows) * width * _BYTES_IN_A_CELL)
@@ -44,14 +49,28 @@ def read_workbook(path: Path, data: bytes, vocabulary: Vocabulary, hints: Hints 
     return grid_of(header, body, numbers[1:])._replace(decimal_comma=grouped)
 
 
-def _check_archive(path: Path, data: bytes) -> None:
+def _check_archive(path: Path, data: bytes) -> bool:
+    """Returns whether it has formulas that were never calculated, as in a workbook that a script wrote."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         parts = archive.infolist()
-    if not any(part.filename.endswith("workbook.xml") for part in parts):
-        raise InputError(
-            f"{path}: this zip archive is no .xlsx workbook. Unpack it, or save the table as .xlsx or CSV."
-        )
-    check_unpacked_size(path, len(data), sum(part.file_size for part in parts))
+        if not any(part.filename.endswith("workbook.xml") for part in parts):
+            raise InputError(
+                f"{path}: this zip archive is no .xlsx workbook. Unpack it, or save the table as .xlsx or CSV."
+            )
+        check_unpacked_size(path, len(data), sum(part.file_size for part in parts))
+        sheets = (archive.open(part).read(part.file_size) for part in parts if "worksheets/" in part.filename)
+        return any(b"</f>" in sheet and _FORMULA_WITHOUT_VALUE.search(sheet) for sheet in sheets)
+
+
+def _refuse_formulas(path: Path, sheet: Any, header: list[str], vocabulary: Vocabulary) -> None:
+    """They would read as blank cells."""
+    for number, values in enumerate(_rows(sheet), 1):
+        for heading, value in zip(header, values, strict=False):
+            if str(value).startswith("=") and vocabulary.name_of(heading) in vocabulary:
+                raise InputError(
+                    f"{path}, row {number}: {heading} is a formula with no saved value. "
+                    "Open the workbook in a spreadsheet program, and save it."
+                )
 
 
 def _choose(path: Path, sheets: dict[str, Any], vocabulary: Vocabulary, hints: Hints | None) -> str:
@@ -64,9 +83,9 @@ def _choose(path: Path, sheets: dict[str, Any], vocabulary: Vocabulary, hints: H
         for title, sheet in sheets.items()
     }
     best = max(scores, key=scores.__getitem__)
-    if len(rivals := [title for title, score in scores.items() if score and score >= min(scores[best], 3)]) > 1:
+    if len(candidates := [title for title, score in scores.items() if score and score >= min(scores[best], 3)]) > 1:
         advice = "Choose one with --sheet, or put their rows on one." if hints else "Keep only one."
-        raise InputError(f"{path}: the sheets {', '.join(rivals)[:200]} each have such a table. {advice}")
+        raise InputError(f"{path}: the sheets {', '.join(candidates)[:200]} each have such a table. {advice}")
     return best
 
 

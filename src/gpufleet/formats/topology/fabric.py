@@ -9,7 +9,7 @@ from pydantic import Field
 
 from gpufleet.formats.document import Document, Name, Names, Section, Where
 from gpufleet.formats.topology.file import TopologySection, read_leaves
-from gpufleet.formats.topology.leaves import Listing, leaves_of
+from gpufleet.formats.topology.leaves import LeafMembers, leaves_of
 from gpufleet.model.errors import suggest
 from gpufleet.model.fleet import Cluster, Fabric
 
@@ -54,7 +54,9 @@ def _leaves(spec: FabricSection, nodes: Sequence[str], document: Document, where
     if spec.topology:
         return read_leaves(spec.topology, nodes, document, (*where, "topology"))
     where = (*where, "leaves")
-    listings = (Listing(leaf, its, partial(document.fail, (*where, leaf))) for leaf, its in (spec.leaves or {}).items())
+    listings = (
+        LeafMembers(leaf, its, partial(document.fail, (*where, leaf))) for leaf, its in (spec.leaves or {}).items()
+    )
     return leaves_of(listings, nodes, "Correct or remove it.", partial(document.fail, where))
 
 

@@ -11,7 +11,7 @@ from gpufleet.formats.document import Document, Name, Section, Where
 from gpufleet.formats.files import decode, read_bytes
 from gpufleet.formats.table.reader import is_binary
 from gpufleet.formats.topology.labels import read_node_labels
-from gpufleet.formats.topology.leaves import Listing, leaves_of
+from gpufleet.formats.topology.leaves import LeafMembers, leaves_of
 from gpufleet.formats.topology.slurm import read_slurm_conf, read_slurm_yaml
 from gpufleet.formats.topology.table import read_topology_table
 
@@ -61,7 +61,7 @@ def read_leaves(spec: TopologySection, nodes: Sequence[str], fleet: Document, wh
     return leaves_of(listings, nodes, advice if spec.other_nodes == "refuse" else None, unlisted)
 
 
-def _listings(path: Path, spec: TopologySection, fleet: Document, where: Where) -> list[Listing]:
+def _listings(path: Path, spec: TopologySection, fleet: Document, where: Where) -> list[LeafMembers]:
     data = read_bytes(path)
     text = "" if is_binary(data) else decode(data, path)
     by_name = {".conf": _SLURM_CONF, ".yaml": _SLURM_YAML, ".yml": _SLURM_YAML}.get(path.suffix.casefold(), _TABLE)

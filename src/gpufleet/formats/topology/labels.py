@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from gpufleet.formats.objects import items_of, read_objects
-from gpufleet.formats.topology.leaves import Fail, Listing, Position, at_line, listings_of
+from gpufleet.formats.topology.leaves import Fail, LeafMembers, NodeSwitches, at_line, listings_of
 from gpufleet.model.errors import InputError, suggest
 
 Labels = Mapping[str, str]
@@ -30,7 +30,7 @@ def leaves_from_labels(nodes: Mapping[str, Labels], keys: Sequence[str] = ()) ->
     return leaves
 
 
-def read_node_labels(path: Path, text: str, keys: Sequence[str]) -> list[Listing]:
+def read_node_labels(path: Path, text: str, keys: Sequence[str]) -> list[LeafMembers]:
     """What `kubectl get nodes` prints with `-o json` or `-o yaml`."""
     lines, labelled = _lines_of_names(text), list[tuple[str, Labels, Fail]]()
     for item in items_of(read_objects(path, text)):
@@ -49,7 +49,7 @@ def read_node_labels(path: Path, text: str, keys: Sequence[str]) -> list[Listing
     return list(_listings(labelled, keys, _at(str(path))))
 
 
-def _listings(nodes: Sequence[tuple[str, Labels, Fail]], keys: Sequence[str], fail: Fail) -> Iterator[Listing]:
+def _listings(nodes: Sequence[tuple[str, Labels, Fail]], keys: Sequence[str], fail: Fail) -> Iterator[LeafMembers]:
     present = {key for _, labels, _ in nodes for key in labels}
     # Kueue's levels often end with the node itself, and are taken as they are.
     levels = [key for key in keys if key != _HOSTNAME] or _well_known(present, fail)
@@ -57,7 +57,7 @@ def _listings(nodes: Sequence[tuple[str, Labels, Fail]], keys: Sequence[str], fa
         if key not in present:
             fail(f"no node has the label {key}. {suggest(key, sorted(present))}")
     return listings_of(
-        [Position(node, tuple(labels.get(key) or "" for key in levels), here) for node, labels, here in nodes]
+        [NodeSwitches(node, tuple(labels.get(key) or "" for key in levels), here) for node, labels, here in nodes]
     )
 
 

@@ -1,4 +1,4 @@
-"""What every kind of topology comes down to: which nodes are under which leaf."""
+"""The common form of every topology file: which nodes are under which leaf."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -7,10 +7,10 @@ from typing import NamedTuple, NoReturn
 from gpufleet.model.errors import InputError
 
 Fail = Callable[[str], NoReturn]
-"""Raises an `InputError` with this message, behind the place that is wrong."""
+"""Raises an `InputError` with this message, prefixed by the file and line."""
 
 
-class Listing(NamedTuple):
+class LeafMembers(NamedTuple):
     """One place in a file that puts nodes under a leaf. `leaf` is blank if it names them but no leaf."""
 
     leaf: str
@@ -18,7 +18,7 @@ class Listing(NamedTuple):
     fail: Fail
 
 
-class Position(NamedTuple):
+class NodeSwitches(NamedTuple):
     """The switches above a node, from the top down to its leaf. Those that are not given are blank."""
 
     node: str
@@ -33,17 +33,17 @@ def at_line(path: Path, line: int) -> Fail:
     return fail
 
 
-def listings_of(positions: Sequence[Position]) -> Iterator[Listing]:
+def listings_of(positions: Sequence[NodeSwitches]) -> Iterator[LeafMembers]:
     """Where a leaf's name repeats under other switches, every leaf is named by as much of its path as is needed."""
     paths = {each.switches for each in positions if each.switches[-1]}
-    namesakes: dict[str, list[tuple[str, ...]]] = {}
+    paths_by_leaf: dict[str, list[tuple[str, ...]]] = {}
     for path in sorted(filter(all, paths)):
-        namesakes.setdefault(path[-1], []).append(path)
+        paths_by_leaf.setdefault(path[-1], []).append(path)
 
     whole = {}
     for _, path, fail in positions:
         if path[-1] and path not in whole:
-            known = [other for other in namesakes.get(path[-1], []) if _agrees(path, other)]
+            known = [other for other in paths_by_leaf.get(path[-1], []) if _agrees(path, other)]
             if len(known) > 1:
                 fail(f"leaf '{path[-1]}' may be {'/'.join(known[0])} or {'/'.join(known[1])}. Give every level.")
             whole[path] = known[0] if known else path
@@ -53,7 +53,7 @@ def listings_of(positions: Sequence[Position]) -> Iterator[Listing]:
     while len({path[-depth:] for path in leaves}) < len(leaves):
         depth += 1
     for node, path, fail in positions:
-        yield Listing("/".join(whole.get(path, ())[-depth:]), [node], fail)
+        yield LeafMembers("/".join(whole.get(path, ())[-depth:]), [node], fail)
 
 
 def _agrees(partial: tuple[str, ...], whole: tuple[str, ...]) -> bool:
@@ -61,27 +61,29 @@ def _agrees(partial: tuple[str, ...], whole: tuple[str, ...]) -> bool:
 
 
 def leaves_of(
-    listings: Iterable[Listing], nodes: Sequence[str], if_unknown: str | None, unlisted: Fail
+    listings: Iterable[LeafMembers], nodes: Sequence[str], if_unknown: str | None, unlisted: Fail
 ) -> dict[str, list[str]]:
     """Each leaf's nodes, with every one of `nodes` under exactly one. Leaves with none of them are left out.
 
     Any other node is refused with the advice `if_unknown`, or passed over if there is none.
     """
     leaves: dict[str, list[str]] = {}
-    leaf_of, blame = dict.fromkeys(nodes, ""), dict.fromkeys(nodes, unlisted)
+    leaf_of, fail_for = dict.fromkeys(nodes, ""), dict.fromkeys(nodes, unlisted)
     for leaf, members, fail in listings:
         for node in members:
             if node not in leaf_of:
                 if leaf and if_unknown:
                     fail(f"the cluster has no node '{node}'. Its names look like {nodes[0]}. {if_unknown}")
             elif not leaf:
-                blame[node] = fail
+                fail_for[node] = fail
             elif not leaf_of[node]:
                 leaf_of[node] = leaf
                 leaves.setdefault(leaf, []).append(node)
             elif leaf_of[node] != leaf:
                 fail(f"node '{node}' is also under {leaf_of[node]}. Keep it under that leaf or under {leaf}.")
-    if loose := [node for node, leaf in leaf_of.items() if not leaf]:
-        more = f", nor are {len(loose) - 1:,} more" if len(loose) > 1 else ""
-        blame[loose[0]](f"node '{loose[0]}' is under no leaf{more}. Put it under one, or take it out of the cluster.")
+    if unplaced := [node for node, leaf in leaf_of.items() if not leaf]:
+        more = f", nor are {len(unplaced) - 1:,} more" if len(unplaced) > 1 else ""
+        fail_for[unplaced[0]](
+            f"node '{unplaced[0]}' is under no leaf{more}. Put it under one, or take it out of the cluster."
+        )
     return leaves

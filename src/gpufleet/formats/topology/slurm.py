@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gpufleet.formats.document import Document, Where, read_document
 from gpufleet.formats.hosts import HostCounter, expand_hosts
 from gpufleet.formats.slurm_conf import statements
-from gpufleet.formats.topology.leaves import Fail, Listing
+from gpufleet.formats.topology.leaves import Fail, LeafMembers
 from gpufleet.model.errors import InputError, suggest
 
 _PAIR = re.compile(r'\s*(\w+)\s*=\s*(?!\w+\s*=)("[^"]*"|[^\s"]+)|\s*(\w+)\s*=')
@@ -32,7 +32,7 @@ class _Switch(NamedTuple):
     fail: Fail
 
 
-def read_slurm_conf(path: Path) -> list[Listing]:
+def read_slurm_conf(path: Path) -> list[LeafMembers]:
     switches, hosts, lines = [], HostCounter(), list(statements(path))
     for text, fail in lines:
         if advice := hosts.add(text):
@@ -64,7 +64,7 @@ def _values(text: str, fail: Fail) -> dict[str, str]:
     return values
 
 
-def read_slurm_yaml(path: Path, name: str | None) -> list[Listing]:
+def read_slurm_yaml(path: Path, name: str | None) -> list[LeafMembers]:
     """The topology of this name; else the cluster's default; else the only tree or block."""
     document = read_document(path)
     topologies = _mappings(document, document.content, (), "topology")
@@ -124,7 +124,7 @@ def _hosts(names: object, fail: Fail) -> list[str]:
         fail(f"cannot read '{text[:60]}'. {advice}.")
 
 
-def _leaves(switches: Iterable[_Switch]) -> list[Listing]:
+def _leaves(switches: Iterable[_Switch]) -> list[LeafMembers]:
     by_name: dict[str, _Switch] = {}
     for switch in switches:
         if by_name.setdefault(switch.name, switch) is not switch:
@@ -138,4 +138,4 @@ def _leaves(switches: Iterable[_Switch]) -> list[Listing]:
     except CycleError as error:
         cycle = error.args[1][::-1]
         by_name[cycle[0]].fail(f"the switches form a cycle: {' > '.join(cycle)}. List only those below each switch.")
-    return [Listing("" if each.children else each.name, each.nodes, each.fail) for each in by_name.values()]
+    return [LeafMembers("" if each.children else each.name, each.nodes, each.fail) for each in by_name.values()]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpufleet.formats.table import normalise, read_table
-from gpufleet.formats.topology.leaves import Listing, Position, at_line, listings_of
+from gpufleet.formats.topology.leaves import LeafMembers, NodeSwitches, at_line, listings_of
 from gpufleet.model.errors import InputError, suggest
 
 # Of several columns for the node or the leaf, the earliest here is taken.
@@ -13,7 +13,7 @@ _LEAF = ["leaf", "leaf_switch", "leaf_name", "asw", "tor", "switch", "switch_nam
 _ABOVE = ["dsw", "core", "psw", "pod", "spine"]
 
 
-def read_topology_table(path: Path, node: str | None, levels: Sequence[str]) -> list[Listing]:
+def read_topology_table(path: Path, node: str | None, levels: Sequence[str]) -> list[LeafMembers]:
     """`levels` are columns from the top of the network down to the leaf. Without them the usual names are tried."""
     named = [normalise(name) for name in (node, *levels) if name]
     table = read_table(path, [*named, *([] if node else _NODE), *([] if levels else _LEAF + _ABOVE)])
@@ -35,4 +35,6 @@ def read_topology_table(path: Path, node: str | None, levels: Sequence[str]) -> 
     levels = [*map(normalise, levels)] or [*above, usual(_LEAF, "leaf", "levels")]
     table.refuse(node, table.cells[node].is_null() & table.cells[levels[-1]].is_not_null(), "Name the node.")
     rows = zip(table.lines, *(table.cells[name].fill_null("") for name in (node, *levels)), strict=True)
-    return list(listings_of([Position(name, tuple(switches), at_line(path, line)) for line, name, *switches in rows]))
+    return list(
+        listings_of([NodeSwitches(name, tuple(switches), at_line(path, line)) for line, name, *switches in rows])
+    )

@@ -12,7 +12,7 @@ from gpufleet.model.errors import InputError, suggest
 from gpufleet.study.repeats import interval
 
 KEYS = ("mean_delay", "p99_delay", "max_delay", "large_job_mean_delay", "delay_share")
-MEDIAN, LUCKY, UNLUCKY = range(3)
+MEDIAN, LOW_END, HIGH_END = range(3)
 """The middle of the repeats, and the two ends of their interval."""
 
 

@@ -36,13 +36,13 @@ from gpufleet.study.inputs import (
     listed,
 )
 from gpufleet.study.inspect import inspect
-from gpufleet.study.plan.goals import LUCKY, UNLUCKY, Goals
+from gpufleet.study.plan.goals import HIGH_END, LOW_END, Goals
 from gpufleet.study.plan.resize import resized, size_of
-from gpufleet.study.plan.search import Cheapest, Fewest, Search
+from gpufleet.study.plan.search import CheapestMixSearch, FewestNodesSearch, Search
 from gpufleet.study.repeats import interval, interval_rank, medians, repetitions
 from gpufleet.study.runner import Runner
-from gpufleet.study.runner.journal import Journal
 from gpufleet.study.runner.replays import runner_for
+from gpufleet.study.runner.resume_log import ResumeLog
 
 _MONTH = 30 * DAY
 _FIRST_LOAD, _MOST_GROWN = 0.8, 16  # the search begins at no higher load, and gives up at so many times that size
@@ -77,13 +77,13 @@ def plan(
     output = None if out is None else Output(out, files, input_files(jobs, given, listed(policies), how[0]))
     owned = replace(given, clouds=(), spending_cap=None)
     sizes = [search for x in growths for search in _searches(jobs, owned, recipes, how, goals, x)]
-    journal = Journal(jobs, output.folder if output else None)
+    resume_log = ResumeLog(jobs, output.folder if output else None)
     with runner_for(jobs, _USUAL_ROUNDS * len(sizes) * len(how), workers, dask) as runner:
         rounds = count()
-        _run(sizes, journal, runner, progress, rounds)
+        _run(sizes, resume_log, runner, progress, rounds)
         renting = [each for each in sizes if given.clouds and each.recipe.steps["burst"] != NONE]
         mixes = [_mix(each, jobs, given, gpu_price) for each in renting] if gpu_price is not None else []
-        _run(mixes, journal, runner, progress, rounds)
+        _run(mixes, resume_log, runner, progress, rounds)
 
     warnings = [w for each in sizes for w in each.seen[max(each.seen)][0]["warnings"] if "has no cloud" not in w]
     if given.clouds and gpu_price is None:
@@ -108,7 +108,7 @@ def plan(
                 if each.growth == 1 and (size := each.answer()):
                     text = fleet_as_yaml(resized(owned, size))
                     (scratch / f"fleet-for-{each.recipe.name}.yaml").write_text(text, encoding="utf-8")
-        journal.discard()
+        resume_log.discard()
     return found
 
 
@@ -123,12 +123,12 @@ def _check(options: Options, growths: list[float], gpu_price: float | None) -> N
 
 def _searches(
     trace: Trace, fleet: Fleet, recipes: list[Recipe], repeats: list[Options], goals: Goals, growth: float
-) -> list[Fewest]:
+) -> list[FewestNodesSearch]:
     routing, denser = repeats[0].routing, repeats[0].compress * growth
     load = inspect(trace, fleet, routing=routing)["total"]["load"] or 0.0
     if not (size := size_of(fleet)):
         raise InputError("The fleet has no GPUs, so there is no kind of node to plan with. Add some.")
-    # The mean load says too much of a trace that is one burst, and too little of one with long lulls.
+    # The mean load overstates the need of a trace that is one burst, and understates that of one with long gaps.
     peak = _peak_nodes(trace, fleet.gpus / size, denser)
     start = math.ceil(max(size * growth, min(size * load * denser / _FIRST_LOAD, peak)))
     most = min(max(start * _MOST_GROWN, 2 * peak), MOST_NODES)
@@ -137,7 +137,7 @@ def _searches(
         raise InputError("No job of the trace could run on nodes like the fleet's. See why with gpufleet inspect.")
     grown = [each.model_copy(update={"compress": denser}) for each in repeats]
     goals = replace(goals, rejected=jobs["rejected"])
-    return [Fewest(fleet, recipe, grown, goals, growth, min(start, most), most) for recipe in recipes]
+    return [FewestNodesSearch(fleet, recipe, grown, goals, growth, min(start, most), most) for recipe in recipes]
 
 
 def _peak_nodes(trace: Trace, gpus_a_node: float, compress: float) -> int:
@@ -149,7 +149,7 @@ def _peak_nodes(trace: Trace, gpus_a_node: float, compress: float) -> int:
     return int(changes.sort("time", maintain_order=True).select(pl.col("nodes").cum_sum().max()).item() or 0)
 
 
-def _mix(alone: Fewest, trace: Trace, fleet: Fleet, gpu_price: float) -> Cheapest:
+def _mix(alone: FewestNodesSearch, trace: Trace, fleet: Fleet, gpu_price: float) -> CheapestMixSearch:
     """A goal for the mean or the share sets the delay budget."""
     limits, options = alone.goals.limits, alone.repeats[0]
     mean_duration = trace.jobs.select(duration=trace.jobs["duration"].mean()).item() or 1.0
@@ -157,7 +157,7 @@ def _mix(alone: Fewest, trace: Trace, fleet: Fleet, gpu_price: float) -> Cheapes
     budget = share / BUDGET_TOLERANCE if share < math.inf else options.delay_budget
     repeats = [each.model_copy(update={"delay_budget": budget}) for each in alone.repeats]
     start, gpu_cost = alone.answer() or alone.start, gpu_price * _span(trace, options) / HOUR
-    return Cheapest(fleet, alone.recipe, repeats, alone.goals, alone.growth, start, gpu_cost)
+    return CheapestMixSearch(fleet, alone.recipe, repeats, alone.goals, alone.growth, start, gpu_cost)
 
 
 def _span(trace: Trace, options: Options) -> float:
@@ -170,7 +170,7 @@ def _span(trace: Trace, options: Options) -> float:
 
 
 def _run(
-    searches: Sequence[Search], journal: Journal, runner: Runner, progress: Progress | None, rounds: Iterator[int]
+    searches: Sequence[Search], resume_log: ResumeLog, runner: Runner, progress: Progress | None, rounds: Iterator[int]
 ) -> None:
     while batch := [(search, size) for search in searches if (size := search.next_size())]:
 
@@ -179,7 +179,7 @@ def _run(
                 progress(1 - math.exp(-2 * (done + share) / _USUAL_ROUNDS))
 
         summaries = iter(
-            journal.summaries(runner, [case for search, size in batch for case in search.cases(size)], tell)
+            resume_log.summaries(runner, [case for search, size in batch for case in search.cases(size)], tell)
         )
         for search, size in batch:
             search.seen[size] = [next(summaries) for _ in search.repeats]
@@ -208,16 +208,16 @@ def _tried(search: Search, size: int) -> dict[str, Any]:
     }
 
 
-def _size_found(search: Fewest, gpu_price: float | None) -> dict[str, Any]:
+def _size_found(search: FewestNodesSearch, gpu_price: float | None) -> dict[str, Any]:
     found = _described(search, search.answer())
     return found | {
-        "gpus_interval": [size and search.gpus(size) for size in map(search.answer, (LUCKY, UNLUCKY))],
+        "gpus_interval": [size and search.gpus(size) for size in map(search.answer, (LOW_END, HIGH_END))],
         "monthly_cost": None if gpu_price is None or not found["gpus"] else found["gpus"] * gpu_price * _MONTH / HOUR,
         "tried": [_tried(search, size) for size in sorted(search.seen)],
     }
 
 
-def _mix_found(search: Cheapest, trace: Trace) -> dict[str, Any]:
+def _mix_found(search: CheapestMixSearch, trace: Trace) -> dict[str, Any]:
     months = _span(trace, search.repeats[0]) / _MONTH
 
     def costs(size: int) -> dict[str, Any]:

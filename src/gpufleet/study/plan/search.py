@@ -9,9 +9,9 @@ from gpufleet.formats.run import Summary
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.recipe import Recipe
 from gpufleet.replay.options import Options
-from gpufleet.study.plan.goals import LUCKY, MEDIAN, UNLUCKY, Goals
+from gpufleet.study.plan.goals import HIGH_END, LOW_END, MEDIAN, Goals
 from gpufleet.study.plan.resize import resized
-from gpufleet.study.runner.replays import Case
+from gpufleet.study.runner.replays import ReplayCase
 
 _UP, _DOWN = 1.3, 0.85  # gently down, since an overloaded fleet is slow to replay
 _MIX_STEP, _MIX_GRAIN = 0.2, 0.03  # shares of the size that needs no cloud
@@ -30,22 +30,22 @@ class Search(ABC):
     @abstractmethod
     def next_size(self) -> int | None: ...
 
-    def cases(self, size: int) -> list[Case]:
+    def cases(self, size: int) -> list[ReplayCase]:
         fleet = resized(self.fleet, size)
-        return [Case(fleet, self.recipe, options) for options in self.repeats]
+        return [ReplayCase(fleet, self.recipe, options) for options in self.repeats]
 
     def gpus(self, size: int) -> int:
         return resized(self.fleet, size).gpus
 
 
 @dataclass
-class Fewest(Search):
+class FewestNodesSearch(Search):
     """Bisects for a size that meets the goal where one node fewer does not, and then for the ends of its interval."""
 
     most: int
 
     def next_size(self) -> int | None:
-        return next(filter(None, map(self._next_for, (MEDIAN, LUCKY, UNLUCKY))), None)
+        return next(filter(None, map(self._next_for, (MEDIAN, LOW_END, HIGH_END))), None)
 
     def answer(self, by: int = MEDIAN) -> int | None:
         return min((size for size, repeats in self.seen.items() if self.goals.met(repeats, by)), default=None)
@@ -61,7 +61,7 @@ class Fewest(Search):
 
 
 @dataclass
-class Cheapest(Search):
+class CheapestMixSearch(Search):
     """Steps down from `start`, the size that needs no cloud, while the cost falls. Then it closes in on the least."""
 
     gpu_cost: float  # of owning one for as long as the trace lasts

@@ -33,7 +33,7 @@ class Runner:
         return [results[position] for position in range(len(items))]
 
 
-class _Cores(Runner):
+class _ProcessRunner(Runner):
     here = False
 
     def __init__(self, workers: int) -> None:
@@ -66,7 +66,7 @@ def open_runner(workers: int | None = None, dask: str | None = None) -> Iterator
         from joblib import cpu_count
 
         count = workers or cpu_count()
-        yield _Cores(count) if count > 1 else Runner()
+        yield _ProcessRunner(count) if count > 1 else Runner()
     elif workers is not None:
         raise InputError("--workers counts local processes, and --dask uses none. Leave one out.")
     else:

@@ -12,7 +12,7 @@ from gpufleet.study.runner.calls import ItemT, ResultT, Runner, SharedT
 _SECONDS_FOR_A_WORKER = 300  # an adaptive cluster starts its first only when there is work
 
 
-class _Dask(Runner):
+class _DaskRunner(Runner):
     here = False
 
     def __init__(self, client: Any, as_completed: Any) -> None:
@@ -54,7 +54,7 @@ def connect(address: str) -> Iterator[Runner]:
     with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GiB"}):
         _check_version(client, address)
         try:
-            yield _Dask(client, api.as_completed)
+            yield _DaskRunner(client, api.as_completed)
         except api.KilledWorker:
             raise InputError("One replay killed several Dask workers. Give each more memory.") from None
         except api.client.FutureCancelledError:

@@ -20,7 +20,7 @@ ResultT = TypeVar("ResultT")
 _JOBS_WORTH_PROCESSES = 50_000  # fewer are replayed in about the time that a worker takes to start
 
 
-class Case(NamedTuple):
+class ReplayCase(NamedTuple):
     """One replay, but for its trace."""
 
     fleet: Fleet
@@ -33,7 +33,7 @@ def runner_for(trace: Trace, replays: int, workers: int | None, dask: str | None
     return open_runner(1 if small else workers, dask)
 
 
-def run_of(trace: Trace, placed: tuple[Case, Path], progress: Progress | None = None) -> Run:
+def run_of(trace: Trace, placed: tuple[ReplayCase, Path], progress: Progress | None = None) -> Run:
     """The folder is the caller's, against which a worker must read the files that the options name."""
     case, folder = placed
     given = case.options
@@ -46,12 +46,16 @@ def run_of(trace: Trace, placed: tuple[Case, Path], progress: Progress | None = 
     return run
 
 
-def summary_of(trace: Trace, placed: tuple[Case, Path], progress: Progress | None = None) -> Summary:
+def summary_of(trace: Trace, placed: tuple[ReplayCase, Path], progress: Progress | None = None) -> Summary:
     return run_of(trace, placed, progress).summary
 
 
 def replayed(
-    runner: Runner, make: Callable[..., ResultT], trace: Trace, cases: Sequence[Case], progress: Progress | None = None
+    runner: Runner,
+    make: Callable[..., ResultT],
+    trace: Trace,
+    cases: Sequence[ReplayCase],
+    progress: Progress | None = None,
 ) -> Iterator[tuple[int, ResultT]]:
     """Each case's position, as it is done, with what `run_of` or `summary_of` makes of it."""
     done = 0

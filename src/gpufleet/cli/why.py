@@ -37,7 +37,7 @@ def why(
         raise InputError("--run and --at are for a replay, and --state and --server for the service. Give one kind.")
     if not of_replay:
         try:
-            told = c.client(state, server, token_file, ca).why(job)
+            answer = c.client(state, server, token_file, ca).why(job)
         except NotRunningError as error:
             if of_service:
                 raise
@@ -46,19 +46,19 @@ def why(
         else:
             if not of_service and o.DEFAULT_OUT.exists():
                 warn([f"This is the service's job. For the replay's, add --run {o.DEFAULT_OUT}."])
-            print_json(told) if json else _tell_live(told)
+            print_json(answer) if json else _print_live(answer)
             return
-    told = gpufleet.why(job, run or o.DEFAULT_OUT, at=at)
-    print_json(told) if json else _tell_replayed(job, told)
+    answer = gpufleet.why(job, run or o.DEFAULT_OUT, at=at)
+    print_json(answer) if json else _print_replayed(job, answer)
 
 
-def _tell_live(told: dict[str, Any]) -> None:
+def _print_live(answer: dict[str, Any]) -> None:
     from gpufleet.cli.client.wording import clock, outlook, summary
     from gpufleet.cli.terminal import say
 
-    say(summary(told["job"]), *outlook(told["job"], told["ahead"]))
-    if told["story"]:
-        say("", *_shortened([f"{clock(step['time'])}  {step['text']}" for step in told["story"]]))
+    say(summary(answer["job"]), *outlook(answer["job"], answer["ahead"]))
+    if answer["story"]:
+        say("", *_shortened([f"{clock(step['time'])}  {step['text']}" for step in answer["story"]]))
 
 
 def _shortened(lines: list[str]) -> list[str]:
@@ -68,23 +68,23 @@ def _shortened(lines: list[str]) -> list[str]:
     return [*lines[:half], f"{'':>14}  ({len(lines) - _MOST_LINES:,} more, which --json lists)", *lines[-half:]]
 
 
-def _tell_replayed(job: str, told: dict[str, Any]) -> None:
+def _print_replayed(job: str, answer: dict[str, Any]) -> None:
     from gpufleet.cli.terminal import say
     from gpufleet.report.wording import label, span
 
-    row, story = told["job"], told["story"]
+    row, story = answer["job"], answer["story"]
     outcome = (
         f"ran for {span(row['duration'])} and was delayed by {span(row['delay'])}"
         if row["end_time"] is not None
         else f"was {row['state']}"
     )
-    say(f"Job {job} asked for {row['gpus']:g} GPU{'s' * (row['gpus'] != 1)}. Under {label(told)} it {outcome}.", "")
+    say(f"Job {job} asked for {row['gpus']:g} GPU{'s' * (row['gpus'] != 1)}. Under {label(answer)} it {outcome}.", "")
     say(*_shortened([f"{step['time']:>12,.0f} s  {step['text']}" for step in story]))
-    if told["outlook"]:
-        say("", *_prospects(told["outlook"]))
+    if answer["outlook"]:
+        say("", *_forecast(answer["outlook"]))
 
 
-def _prospects(outlook: dict[str, Any]) -> list[str]:
+def _forecast(outlook: dict[str, Any]) -> list[str]:
     from gpufleet.report.wording import span
 
     time, count, expected = outlook["time"], outlook["jobs_ahead"], outlook["expected_start"]

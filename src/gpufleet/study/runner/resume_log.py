@@ -14,11 +14,11 @@ from gpufleet.formats.run import Summary
 from gpufleet.formats.trace import Trace
 from gpufleet.replay.driver import Progress
 from gpufleet.study.runner.calls import Runner
-from gpufleet.study.runner.replays import Case, replayed, summary_of
+from gpufleet.study.runner.replays import ReplayCase, replayed, summary_of
 
 
-class Journal:
-    """The summaries of finished replays, noted in a folder as they come, so that interrupted work can resume."""
+class ResumeLog:
+    """The summaries of finished replays, appended to a file as they finish, so that interrupted work can resume."""
 
     def __init__(self, trace: Trace, folder: Path | None) -> None:
         self._trace, self._path = trace, folder and folder / ".finished-replays.jsonl"
@@ -30,10 +30,10 @@ class Journal:
                     key, summary = json.loads(line)
                     self._summaries[key] = summary
 
-    def summaries(self, runner: Runner, cases: Sequence[Case], progress: Progress | None = None) -> list[Summary]:
+    def summaries(self, runner: Runner, cases: Sequence[ReplayCase], progress: Progress | None = None) -> list[Summary]:
         keys = [self._key(case) for case in cases]
         due = {key: case for key, case in zip(keys, cases, strict=True) if key not in self._summaries}
-        self._append("")  # a file that is not ours, or cannot be written, is refused before any replay is spent
+        self._append("")  # a file that is not ours, or cannot be written, is refused before any replay starts
 
         def tell(share: float) -> None:
             if progress:
@@ -50,7 +50,7 @@ class Journal:
         if self._path:
             self._path.unlink(missing_ok=True)
 
-    def _key(self, case: Case) -> str:
+    def _key(self, case: ReplayCase) -> str:
         digest = self._inputs.copy()
         digest.update(repr(case).encode())
         for path in case.options.files:
