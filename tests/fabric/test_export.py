@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import subprocess
+import zlib
+from base64 import b64encode
 from collections import defaultdict
 from ipaddress import ip_address, ip_network
 from itertools import permutations
@@ -355,3 +357,12 @@ def test_the_command_prints_one_switch_or_warns(capsys):
     assert printed(f"{real} --leaf leaf1").out
     with pytest.raises(InputError, match="each must get only its own"):
         printed(real)
+
+
+def test_stored_paths_that_expand_without_end_are_refused():
+    replay("ecmp", {"a": 8}, out="out")
+    stored = Path("out/routes.csv").read_text()
+    huge = b64encode(zlib.compress(bytes(2**27))).decode()
+    write("out/routes.csv", f"{stored.rpartition(',')[0]},{huge}\n")
+    with pytest.raises(InputError, match="too large to be real"):
+        routes("a", "out")

@@ -2,6 +2,7 @@
 
 import zlib
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ import numpy as np
 from gpufleet.fabric.contention import flows_of
 from gpufleet.fabric.routing import Paths, by_colour
 from gpufleet.fabric.traffic import Traffic
+from gpufleet.formats.limits import ALWAYS_UNPACKED_BYTES
+from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fabric
 from gpufleet.model.wiring import Flows, Routed, Wiring
 
@@ -53,9 +56,7 @@ class StoredWiring:
     def paths(self) -> Paths:
         if self.cells.own:
             return by_colour(self.traffic, np.array(self.own))
-        up, change = (
-            np.frombuffer(zlib.decompress(b64decode(self.cells.paths)), _UPLINK).astype(np.int64).reshape(2, -1)
-        )
+        up, change = np.frombuffer(_unpacked(self.cells.paths), _UPLINK).astype(np.int64).reshape(2, -1)
         return up, up + change
 
     def flows(self) -> Flows:
@@ -64,6 +65,15 @@ class StoredWiring:
     def wiring(self, sends: bool) -> Wiring:
         flows = None if self.cells.own else self.flows()
         return Wiring(Routed(self.cells.routed), self.leaves, flows, sends, self.own, self.patched_to)
+
+
+def _unpacked(paths: str) -> bytes:
+    stream = zlib.decompressobj()
+    with suppress(ValueError, zlib.error):
+        data = stream.decompress(b64decode(paths), ALWAYS_UNPACKED_BYTES)
+        if stream.eof:
+            return data
+    raise InputError("routes.csv: a job's paths are damaged, or too large to be real. Run the replay again.")
 
 
 def _numbers(text: str) -> tuple[int, ...]:
