@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufleet import simulate
-from gpufleet.model.allocation import TaskRequest
+from gpufleet.model.allocation import Allocation, TaskRequest
 from gpufleet.model.job import Request
 from gpufleet.model.units import DAY
 from gpufleet.scheduler.placement.diagnose import probe_for
@@ -26,7 +26,7 @@ def test_the_shortlist_is_the_emptiest_nodes(idle, turn):
     for number in range(NODES):
         node = world.state.ledger.nodes[number]
         world.state.ledger.set_up(node, number % 29 == 0)
-        world.state.ledger.post((node.allocate("x", TaskRequest(8 - idle[number // 29], 1000, 0, 0)),), 1)
+        world.state.ledger.book(Allocation((node.allocate("x", TaskRequest(8 - idle[number // 29], 1000, 0, 0)),)))
     entry = probe_for(Request.simple(16_000), world.state.ledger)
     ((cluster, nodes),) = shortlist(entry, turn).items()
     assert sorted(node.idle for node in cluster.members(nodes)) == sorted(idle)[-6:]

@@ -129,11 +129,11 @@ class Learned(Estimator):
     def _watched(self, job: Job) -> _Watched:
         watched = self._jobs.get(job.id)
         if watched is None:
-            families = [self._everyone]
+            families, request = [self._everyone], job.request
             for trait, memory in (
                 (job.user or job.team or job.cluster, _WIDE_FAMILIES_REMEMBER),
-                (job.request.gpus, _WIDE_FAMILIES_REMEMBER),
-                ((job.name and _DIGITS.sub("", job.name), job.request.cpus, job.time_limit), self.memory),
+                (request.gpus, _WIDE_FAMILIES_REMEMBER),
+                ((job.name and _DIGITS.sub("", job.name), request.cpus, job.time_limit), self.memory),
             ):
                 key = families[-1], trait
                 families.append(self._families.get(key) or self._families.setdefault(key, _Family(memory)))

@@ -13,7 +13,7 @@ from gpufleet.ledger.accounts import Accounts
 from gpufleet.ledger.nodes import ClusterState, NodeState
 from gpufleet.ledger.quotas import Quotas
 from gpufleet.ledger.transaction import Transaction
-from gpufleet.model.allocation import Allocation, Tasks
+from gpufleet.model.allocation import Allocation
 from gpufleet.model.fleet import Cluster, Fleet, Node
 from gpufleet.model.job import NodeName
 from gpufleet.model.units import GPU
@@ -41,34 +41,32 @@ class Ledger:
         """Leaving the `with` block undoes all that was booked, released or charged in it. Trials nest."""
         return self._transaction
 
-    def book(self, allocation: Allocation) -> None:
-        """Its nodes and links."""
-        self.post(allocation.tasks, 1)
-        if allocation.wiring:
-            self._post_links(allocation, 1)
-
-    def release(self, allocation: Allocation) -> None:
-        self.post(allocation.tasks, -1)
-        if allocation.wiring:
-            self._post_links(allocation, -1)
-
-    def post(self, tasks: Tasks, sign: int) -> None:
-        """Book tasks with 1, or release them with -1."""
-        for task in tasks:
+    def book(self, allocation: Allocation, sign: int = 1) -> None:
+        """Its nodes and links. A `sign` of -1 releases them."""
+        for task in allocation.tasks:
             _, number, devices, share, cpus, memory, _ = task
-            node, change = self.nodes[number], sign * share
-            cluster, used, bit, before = node.cluster, node.used, node.bit, node.idle
+            node = self.nodes[number]
+            cluster, on_node, bit, before = node.cluster, node.tasks, node.bit, node.idle
             if sign > 0:
-                insort(node.tasks, task)
+                insort(on_node, task)
             else:
-                node.tasks.remove(task)
-            for device in devices:
-                used[device] += change
-            cluster.held += change * len(devices)
+                on_node.remove(task)
+            if not on_node:
+                idle = node.size
+                node.used = [0] * idle
+            elif before == len(devices) == node.size:
+                idle = 0
+                node.used = [share] * before
+            else:
+                used, change = node.used, sign * share
+                for device in devices:
+                    used[device] += change
+                idle = used.count(0)
+            node.idle = idle
+            cluster.held += sign * share * len(devices)
             if cpus or memory:
                 node.cpus -= sign * cpus
                 node.memory -= sign * memory
-            idle = node.idle = used.count(0)
             if node.up:
                 by_idle = cluster.by_idle
                 by_idle[before] ^= bit
@@ -79,19 +77,17 @@ class Ledger:
             cluster.touched |= bit
             if share < GPU:
                 _index_shares(node)
-        if (undo := self._transaction.undo) is not None:
-            undo.append((self.post, tasks, -sign))
+        undo = self._transaction.undo
+        if allocation.wiring and cluster.links:
+            cluster.links.post(allocation.wiring, sign, for_real=undo is None)
+        if undo is not None:
+            undo.append((self.book, allocation, -sign))
+
+    def release(self, allocation: Allocation) -> None:
+        self.book(allocation, -1)
 
     def cluster_of(self, allocation: Allocation) -> ClusterState:
         return self.nodes[allocation.tasks[0].node].cluster
-
-    def _post_links(self, allocation: Allocation, sign: int) -> None:
-        links, undo = self.cluster_of(allocation).links, self._transaction.undo
-        assert links
-        assert allocation.wiring
-        links.post(allocation.wiring, sign, for_real=undo is None)
-        if undo is not None:
-            undo.append((self._post_links, allocation, -sign))
 
     # Changes to the hardware, which are never part of a trial.
 
@@ -132,8 +128,8 @@ class Ledger:
                 leaves = {self.nodes[task.node].leaf for task in allocation.tasks if task.devices}
                 same = wiring and leaves == {cluster.leaves[number] for number in wiring.leaves}
                 allocation.wiring = wiring if same else None
-                if allocation.wiring:
-                    self._post_links(allocation, 1)
+                if allocation.wiring and cluster.links:
+                    cluster.links.post(allocation.wiring, 1, for_real=True)
 
     def fleet(self) -> Fleet:
         """As it is now."""

@@ -40,6 +40,7 @@ class NodeState:
         "cluster",
         "cpus",
         "first_port",
+        "gpu_type",
         "idle",
         "index",
         "leaf",
@@ -62,6 +63,7 @@ class NodeState:
         self.index = index  # in the cluster
         self.bit: NodeSet = 1 << index
         self.size = spec.gpus
+        self.gpu_type = spec.gpu_type
         self.mixed = len(_types_of(spec.devices)) > 1
         self.leaf: Domain | None = None
         self.first_port = 0  # how many GPUs come before its own on its leaf
@@ -93,7 +95,7 @@ class NodeState:
             devices = (used.index(max(held for held in used if held + share <= GPU)),)
         elif gpus == 1:
             devices = (used.index(0),)
-        elif gpus == self.size:
+        elif self.idle == self.size and not self.mixed:
             devices = _first(gpus)
         else:
             devices = tuple([index for index, held in enumerate(used) if not held][:gpus])

@@ -86,7 +86,7 @@ class Atlas:
                 share = min(seat.gpus, GPU) or GPU
                 devices = _devices(ledger.nodes[number].used, seat, share)
                 slots.append(TaskAllocation(job.id, number, devices, share, seat.cpus, seat.memory))
-                ledger.post((slots[-1],), 1)
+                ledger.book(Allocation((slots[-1],)))
                 seats[index] = seat._replace(devices=devices)
         run.seats, placement = tuple(seats), tuple(slots)
         cluster = self._clusters.get(site)

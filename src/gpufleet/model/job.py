@@ -68,7 +68,10 @@ class Request(NamedTuple):
 
     @property
     def cpus(self) -> int:
-        return sum([group.count * group.cpus for group in self.groups])
+        total = 0
+        for group in self.groups:
+            total += group.count * group.cpus
+        return total
 
     @property
     def memory(self) -> int:

@@ -31,7 +31,7 @@ class FreeResources(NamedTuple):
     def of(cls, node: NodeState) -> "FreeResources":
         shared = node.cluster.shared & node.bit
         parts = tuple(sorted([GPU - held for held in node.used if 0 < held < GPU])) if shared else ()
-        return cls(NodeType(node.size, node.spec.gpu_type), node.idle, parts, node.cpus, node.memory)
+        return cls(NodeType(node.size, node.gpu_type), node.idle, parts, node.cpus, node.memory)
 
     @property
     def gpus(self) -> int:

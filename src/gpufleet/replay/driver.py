@@ -91,7 +91,7 @@ class Replay:
             if not unfinished and arrived == len(jobs):
                 return self._history
             # A pass at the time when a stopped job would have ended would give its duration away.
-            while ends and ends[0][1] != running.get(ends[0][2]):
+            while len(ends) > len(running) and ends[0][1] != running.get(ends[0][2]):
                 heappop(ends)
             now = times[arrived]
             if ends and ends[0][0] < now:
@@ -162,7 +162,8 @@ class Replay:
         return attempt
 
     def _start(self, job: str) -> None:
-        history, attempt = self._history, self._attempt(job)
+        history, attempt = self._history, self._entries[job].attempt
+        assert attempt
         history.attempts.append(attempt)
         self._expect_end(attempt, attempt.start)
         if (wait := self._waiting.pop(job, None)) and wait[1] < attempt.start:

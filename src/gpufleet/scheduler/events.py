@@ -71,28 +71,31 @@ class EventHandler:
     # Jobs.
 
     def _submitted(self, event: Submitted) -> None:
-        if entry := self._admit(event.job, NOTHING):
-            self._jobs.enqueue(entry)
+        job = self._prepared(event.job) if self._hooks.prepare else event.job
+        found = self._classifier.class_for(job)
+        if isinstance(found, RequestClass) or isinstance(found := self.class_for(job), RequestClass):
+            self._queues.join(self._jobs.admit(job, found))
+        else:
+            self._decisions.append(Reject(job.id, found))
 
     def _adopted(self, event: Adopted) -> None:
-        allocation = event.allocation
-        if not (entry := self._admit(event.job, allocation)):
+        job, allocation = self._prepared(event.job), event.allocation
+        if isinstance(found := self.class_for(job, allocation), Reason):
+            self._decisions.append(Reject(job.id, found))
             return
+        entry = self._jobs.admit(job, found)
         entry.since, entry.attempts, entry.progress = event.since, event.attempts, event.progress
         if allocation.rental:
             self._ledger.accounts.adopt(allocation.rental, self._state.now)
         elif allocation.tasks:
             self._ledger.book(allocation)
         else:
-            self._jobs.enqueue(entry)
+            self._queues.join(entry)
             return
         self._jobs.begin_attempt(entry, allocation, event.since)
 
     def _updated(self, event: Updated) -> None:
-        job = event.job
-        for prepare in self._hooks.prepare:
-            job = prepare(job)
-        self._reclassify(self._state.entries[job.id], job)
+        self._reclassify(self._state.entries[event.job.id], self._prepared(event.job))
 
     def _finished(self, event: Finished) -> None:
         self._jobs.end(self._state.entries[event.job], True)
@@ -109,14 +112,10 @@ class EventHandler:
     def _stop_failed(self, event: StopFailed) -> None:
         self._nominations.give_up_on(self._state.entries[event.job])
 
-    def _admit(self, job: Job, allocation: Allocation) -> Entry | None:
+    def _prepared(self, job: Job) -> Job:
         for prepare in self._hooks.prepare:
             job = prepare(job)
-        found = self.class_for(job, allocation)
-        if isinstance(found, RequestClass):
-            return self._jobs.admit(job, found)
-        self._decisions.append(Reject(job.id, found))
-        return None
+        return job
 
     def _reclassify(self, entry: Entry, job: Job) -> None:
         found = self.class_for(job, entry.allocation)

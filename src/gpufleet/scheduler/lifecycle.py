@@ -1,7 +1,5 @@
 """Every change of a job's state, with what it does to the ledger and the queues, and which hooks hear of it."""
 
-import math
-
 from gpufleet.model.allocation import NOTHING, Allocation
 from gpufleet.model.attempt import Attempt
 from gpufleet.model.decisions import Decision, Move, Preempt, Speed, Start
@@ -9,7 +7,7 @@ from gpufleet.model.job import Job
 from gpufleet.model.reason import Reason
 from gpufleet.scheduler.jobs import states
 from gpufleet.scheduler.jobs.plan import Plan
-from gpufleet.scheduler.jobs.queue import Entry, RequestClass
+from gpufleet.scheduler.jobs.queue import EXPIRED, Entry, RequestClass
 from gpufleet.scheduler.jobs.states import RUNNING, WAITING
 from gpufleet.scheduler.plugin import Hooks
 from gpufleet.scheduler.view import SchedulerView
@@ -23,16 +21,12 @@ class JobLifecycle:
         self._arrivals = 0
 
     def admit(self, job: Job, request_class: RequestClass) -> Entry:
-        """The caller goes on to `enqueue` it or to `begin_attempt`."""
+        """The caller goes on to put it in its queue, or to `begin_attempt`."""
         entry = self._state.entries[job.id] = Entry(job, request_class, self._arrivals)
         self._arrivals += 1
         for hook in self._hooks.on_arrive:
             hook(entry)
         return entry
-
-    def enqueue(self, entry: Entry) -> None:
-        self._queues.joined.append(entry)
-        self._queues.insert(entry)
 
     def start(self, entry: Entry, allocation: Allocation) -> None:
         """Start a waiting job on free nodes: now, or once its links have been set up."""
@@ -54,14 +48,14 @@ class JobLifecycle:
         )
         entry.allocation, entry.nomination, entry.since = allocation, None, start
         entry.attempts += 1
-        entry.notes_until = -math.inf
+        entry.notes_until = EXPIRED
         for hook in self._hooks.on_start:
             hook(entry)
 
     def set_speed(self, entry: Entry, speed: float) -> None:
         if entry.attempt and speed != entry.attempt.speed:
             entry.attempt.set_speed(self._state.now, speed)
-            entry.notes_until = -math.inf
+            entry.notes_until = EXPIRED
             self._decisions.append(Speed(entry.job.id, speed))
             for hook in self._hooks.on_speed:
                 hook(entry)
@@ -91,7 +85,7 @@ class JobLifecycle:
         entry.state = states.CANCEL_NOMINATION[entry.state]
         self._release_nomination(entry)
         if entry.state is WAITING:
-            self._queues.insert(entry)
+            self._queues.join(entry, announce=False)
 
     def stop(self, entry: Entry, lost: float) -> None:
         """The job has left its nodes unfinished."""
@@ -102,15 +96,17 @@ class JobLifecycle:
         entry.state = states.LEAVE_NODES[entry.state]
         self._release_attempt(entry)
         entry.since = self._state.now
-        self._queues.joined.append(entry)
         if entry.state is WAITING:
-            self._queues.insert(entry)
+            self._queues.join(entry)
+        else:
+            self._queues.joined.append(entry)
 
     def end(self, entry: Entry, finished: bool) -> None:
         if entry.attempt:
             entry.progress = entry.attempt.close(self._state.now)
-        for hook in self._hooks.on_finish if finished else ():
-            hook(entry)
+        if finished:
+            for hook in self._hooks.on_finish:
+                hook(entry)
         del self._state.entries[entry.job.id]
         if entry.state is WAITING:
             entry.request_class.queue.remove(entry)
@@ -134,7 +130,7 @@ class JobLifecycle:
         for hook in self._hooks.on_update:
             hook(entry)
         if entry.state is WAITING:
-            self.enqueue(entry)
+            self._queues.join(entry)
 
     def _release_nomination(self, entry: Entry) -> None:
         assert entry.nomination
@@ -149,13 +145,14 @@ class JobLifecycle:
         if rental := entry.allocation.rental:
             self._ledger.accounts.close(rental, self._state.now)
         else:
-            self._ledger.release(entry.allocation)
+            self._ledger.book(entry.allocation, -1)
             self._queues.retry(entry.request_class.queue)
         for hook in self._hooks.on_leave:
             hook(entry)
-        entry.attempt, entry.allocation, entry.notes_until = None, NOTHING, -math.inf
-        for hook in () if entry.nomination else self._hooks.on_revoke:
-            hook(entry)
+        entry.attempt, entry.allocation, entry.notes_until = None, NOTHING, EXPIRED
+        if not entry.nomination:
+            for hook in self._hooks.on_revoke:
+                hook(entry)
         for plan in self._state.plans:
             plan.leaving.pop(entry, None)
 

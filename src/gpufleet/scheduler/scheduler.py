@@ -58,7 +58,7 @@ class Scheduler:
         self._events = EventHandler(state, hooks, parts, self._classifier, self._plugins)
 
     def step(self, now: float, events: Iterable[Event] = ()) -> list[Decision]:
-        hooks = self._hooks
+        hooks, queues = self._hooks, self.queues
         # 1. Take in what has happened.
         self.apply(now, events)
         # 2. Start the nominated jobs whose nodes have been cleared.
@@ -67,7 +67,7 @@ class Scheduler:
         for prepare in hooks.before_scheduling:
             prepare()
         # 3. Walk each queue in which something changed.
-        changed = self.queues.take_changed()
+        changed, queues.changed = queues.changed, {}
         for queue in changed:
             if queue.heads:
                 self._queue_scheduler.schedule(queue)
@@ -93,9 +93,10 @@ class Scheduler:
             self.queues.report_joined()
         time = math.inf
         for next_wake in self._hooks.next_wake:
-            time = min(time, next_wake())
-        for plan in self.state.plans:
-            time = min(time, plan.ready_at)
+            if (asked := next_wake()) < time:
+                time = asked
+        if self.state.plans:
+            time = min(time, *(plan.ready_at for plan in self.state.plans))
         decisions = self._decisions.copy()
         self._decisions.clear()
         if time != self._wake_at:

@@ -38,7 +38,10 @@ class WaitQueues:
         for queue in self._queues.values():
             queue.standing = standing
 
-    def insert(self, entry: Entry) -> None:
+    def join(self, entry: Entry, announce: bool = True) -> None:
+        """The job begins to wait, or if it is not to be announced, has waited all along."""
+        if announce:
+            self.joined.append(entry)
         queue = entry.request_class.queue
         entry.key = (-entry.job.priority, self._rank(entry), entry.serial, entry)
         queue.add(entry)
@@ -51,7 +54,7 @@ class WaitQueues:
         request_class = entry.request_class
         reason = request_class.reason
         request_class.queue.remove(entry)
-        self.insert(entry)
+        self.join(entry, announce=False)
         request_class.reason = reason
 
     def retry(self, queue: WaitQueue) -> None:
@@ -62,10 +65,6 @@ class WaitQueues:
     def retry_all(self) -> None:
         for queue in self._queues.values():
             self.retry(queue)
-
-    def take_changed(self) -> dict[WaitQueue, None]:
-        changed, self.changed = self.changed, {}
-        return changed
 
     def set_reason(self, request_class: RequestClass, reason: Reason) -> None:
         """Why the jobs of this class wait."""

@@ -76,7 +76,8 @@ class LeastWaste(ScoredPlace):
         return share
 
     def _stay(self, entry: Entry) -> float:
-        state, notes = self.state, self.state.notes(entry)
+        state = self.state
+        notes = entry.notes if state.now < entry.notes_until else state.notes(entry)
         if "stay" not in notes:
             mean = state.estimator.forecast(entry.job).mean_remaining(entry.ran(state.now), self.horizon)
             notes["stay"] = mean / self.horizon

@@ -82,7 +82,7 @@ def _type_pressure(mix: Mapping[JobShape, float], nodes: Iterable[NodeState], me
     picky = {shape: share for shape, share in mix.items() if shape.request.gpu_types}
     supply: Counter[str] = Counter()
     for node in nodes if picky else ():
-        supply[node.spec.gpu_type] += node.size
+        supply[node.gpu_type] += node.size
     pressure: dict[str, float] = {}
     for shape, share in picky.items():
         wanted = {name.casefold() for name in shape.request.gpu_types}

@@ -81,10 +81,10 @@ class _Shuffle:
         moved = [(old, ledger.nodes[new.node]) for new, old in self._origin.items() if new.node != old.node]
         replacement = {}
         with ledger.trial():
-            ledger.post(tuple(old for old, _ in moved), -1)
+            ledger.release(Allocation(tuple(old for old, _ in moved)))
             for old, node in moved:
                 replacement[old] = node.allocate(old.job, _request_of(old))
-                ledger.post((replacement[old],), 1)
+                ledger.book(Allocation((replacement[old],)))
         jobs = (entries[old.job] for old, _ in moved)
         return {job: Allocation(tuple(replacement.get(task, task) for task in job.allocation.tasks)) for job in jobs}
 
@@ -109,11 +109,11 @@ class _Shuffle:
         return False
 
     def _relocate(self, targets: dict[TaskAllocation, NodeState]) -> None:
-        self._state.ledger.post(tuple(targets), -1)
+        self._state.ledger.release(Allocation(tuple(targets)))
         origins = [self._origin.pop(task, task) for task in targets]
         for origin, (task, node) in zip(origins, targets.items(), strict=True):
             moved = node.allocate(task.job, _request_of(task))
-            self._state.ledger.post((moved,), 1)
+            self._state.ledger.book(Allocation((moved,)))
             self._origin[moved] = origin
 
     def _can_replace(self, old: TaskAllocation, new: TaskAllocation, node: NodeState) -> bool:

@@ -145,7 +145,8 @@ class Bursting(Feature):
         reviewed = self._act_on_timers()
         if self._rented and (queues_changed or reviewed):
             self._move_home()
-        for queue in self.queues.take_changed():
+        changed, self.queues.changed = self.queues.changed, {}
+        for queue in changed:
             self.queue_scheduler.schedule(queue)
 
     def next_wake(self) -> float:

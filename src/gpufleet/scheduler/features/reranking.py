@@ -16,8 +16,9 @@ class Reranking(Feature):
         self._heap: list[tuple[float, int, Entry]] = []  # a row counts only while its time is the entry's `review_at`
 
     def on_queued(self, entry: Entry) -> None:
-        # Strictly later, or a rounding error in a stage would wake the pass for ever.
-        time = max(self._order.review_at(entry), math.nextafter(self.state.now, math.inf))
+        time = self._order.review_at(entry)
+        if time <= self.state.now:  # a rounding error in a stage would wake the pass for ever
+            time = math.nextafter(self.state.now, math.inf)
         if time != entry.review_at:
             entry.review_at = time
             if time < math.inf:

@@ -19,6 +19,8 @@ Key = tuple[int, float, int, "Entry"]
 SortKey = tuple[Any, ...]
 """A key, behind its team's standing where teams have one. It ends with the entry."""
 
+EXPIRED = -math.inf
+
 Standing = Callable[["Entry"], tuple[Any, ...]]
 
 
@@ -59,7 +61,7 @@ class Entry:
         self.allocation: Allocation = NOTHING  # of that attempt
         self.nomination: Allocation | None = None  # held for its next attempt
         self.review_at = math.inf
-        self.notes_until = -math.inf
+        self.notes_until = EXPIRED
 
     def ran(self, now: float) -> float:
         """Seconds of work done so far."""

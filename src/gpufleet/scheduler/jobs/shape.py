@@ -58,7 +58,19 @@ class GroupShape:
 class JobShape:
     """`allowed` are the nodes that some task may use. `options` are those of them in clusters that can hold the job."""
 
-    __slots__ = ("allowed", "count", "gpus", "groups", "largest", "options", "reach", "request", "simple", "whole_gpus")
+    __slots__ = (
+        "allowed",
+        "count",
+        "gpus",
+        "groups",
+        "largest",
+        "only_task",
+        "options",
+        "reach",
+        "request",
+        "simple",
+        "whole_gpus",
+    )
 
     def __init__(self, request: Request, ledger: Ledger) -> None:
         self.request = request
@@ -68,6 +80,8 @@ class JobShape:
         self.simple = len(self.groups) == 1 and not self.largest.spec.topology
         self.count = sum(group.count for group in self.groups)
         self.whole_gpus = sum(group.whole_gpus for group in self.groups)
+        group = self.largest
+        self.only_task = (group.task or group.part(self.whole_gpus)) if self.simple and self.count == 1 else None
         self.allowed: dict[ClusterState, NodeSet] = {}
         self.reach = 0  # how many nodes those are
         for cluster in ledger.clusters.values():

@@ -172,7 +172,7 @@ class PlacementContext:
                     tasks.append(node.allocate(self.entry.job.id, task if task.gpus <= left else group.part(left)))
                     left -= task.gpus
                     if group.task:
-                        self.ledger.post((tasks[-1],), 1)
+                        self.ledger.book(Allocation((tasks[-1],)))
         return tuple(tasks)
 
     def _places_on(self, leaf: Domain) -> Iterator[_TaskOnNode]:

@@ -19,6 +19,11 @@ def fit_gang(entry: Entry, cluster: ClusterState, nodes: NodeSet, place: Place, 
     shape = entry.shape
     if shape.whole_gpus > cluster.idle:
         return None
+    task = shape.only_task
+    if task and not cluster.mixed and (shape.largest.task or task.gpus <= cluster.by_size[-1][0]):
+        # Most jobs are one task that any node could hold.
+        choice = place.pick(entry, cluster, nodes, task)
+        return choice and (choice[0], Allocation((choice[1].allocate(entry.job.id, task, choice[2]),)))
     if shape.simple:
         return _fit_group(entry, shape.largest, cluster, nodes, place, ledger)
     # One group can take a node that only another could have used. Best fit is tried last, because it is what
@@ -71,13 +76,9 @@ def _domains_to_try(group: GroupShape, cluster: ClusterState, nodes: NodeSet) ->
 def _fit_group(
     entry: Entry, group: GroupShape, cluster: ClusterState, nodes: NodeSet, place: Place, ledger: Ledger
 ) -> Offer | None:
-    task = group.task
-    if task is None:
+    if group.task is None:
         return _fill_nodes(entry, group, cluster, nodes, place)
-    if group.count > 1:
-        return _place_copies(entry, group, task, cluster, nodes, place, ledger)
-    choice = place.pick(entry, cluster, _right_devices(cluster, nodes, task) if cluster.mixed else nodes, task)
-    return choice and (choice[0], Allocation((choice[1].allocate(entry.job.id, task, choice[2]),)))
+    return _place_copies(entry, group, group.task, cluster, nodes, place, ledger)
 
 
 def _fill_nodes(entry: Entry, group: GroupShape, cluster: ClusterState, nodes: NodeSet, place: Place) -> Offer | None:
@@ -122,7 +123,7 @@ def _place_copies(
             score, node, device = choice
             total += score
             tasks.append(node.allocate(entry.job.id, task, device))
-            ledger.post((tasks[-1],), 1)
+            ledger.book(Allocation((tasks[-1],)))
             if group.spec.spread:
                 nodes ^= node.bit
     return total, Allocation(tuple(tasks))

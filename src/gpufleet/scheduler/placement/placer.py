@@ -2,6 +2,7 @@
 
 import math
 
+from gpufleet.fabric.links import Links
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.ledger.nodes import ClusterState, NodeSet
 from gpufleet.model.allocation import Allocation
@@ -29,7 +30,11 @@ class PolicyPlacer:
             if whole_gpus > cluster.idle:
                 continue
             nodes = options[cluster] & ~avoid.get(cluster, 0) if avoid else options[cluster]
-            if offer := self._offer_in(entry, cluster, nodes):
+            if cluster.links:
+                offer = self._fit_with_links(entry, cluster, cluster.links, nodes)
+            else:
+                offer = fit_gang(entry, cluster, nodes, self._place, self._ledger)
+            if offer:
                 if choose:
                     offer = choose.score(entry, cluster, offer[0]), offer[1]
                 if best is None or offer[0] < best[0]:
@@ -40,7 +45,10 @@ class PolicyPlacer:
         return best
 
     def fit(self, entry: Entry, cluster: ClusterState, nodes: NodeSet) -> Allocation | None:
-        offer = self._offer_in(entry, cluster, nodes) if entry.shape.whole_gpus <= cluster.idle else None
+        if cluster.links:
+            offer = self._fit_with_links(entry, cluster, cluster.links, nodes)
+        else:
+            offer = fit_gang(entry, cluster, nodes, self._place, self._ledger)
         return offer and offer[1]
 
     def permitted_fit(self, entry: Entry) -> Allocation | None:
@@ -63,7 +71,7 @@ class PolicyPlacer:
                 return reserved
         return None
 
-    def _offer_in(self, entry: Entry, cluster: ClusterState, nodes: NodeSet) -> Offer | None:
-        if cluster.links:
-            return self._network.fit(PlacementContext(entry, cluster, cluster.links, nodes, self._place, self._ledger))
-        return fit_gang(entry, cluster, nodes, self._place, self._ledger)
+    def _fit_with_links(self, entry: Entry, cluster: ClusterState, links: Links, nodes: NodeSet) -> Offer | None:
+        if entry.shape.whole_gpus > cluster.idle:
+            return None
+        return self._network.fit(PlacementContext(entry, cluster, links, nodes, self._place, self._ledger))

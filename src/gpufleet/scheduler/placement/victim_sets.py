@@ -79,7 +79,13 @@ class _Search:
     def _for_whole_nodes(self, group: GroupShape, nodes: list[NodeState]) -> list[VictimSet] | None:
         """Take the cheapest whole nodes one by one, and after each see whether one node could take the rest."""
         left, largest = group.whole_gpus, len(self.cluster.by_idle) - 1
-        wholes = {node: self._clear(node, group.part(node.size)) for node in nodes if 0 < node.size < left}
+        wholes: dict[NodeState, VictimSet | None] = {}
+        parts = {size: group.part(size) for size, _ in self.cluster.by_size if size < left}
+        only_gpus = not (group.spec.cpus or group.spec.memory or self.claimed or self.cluster.mixed)
+        clear_whole = self._clear_every_gpu if only_gpus else self._clear
+        for node in nodes if parts else ():
+            if node.size in parts:
+                wholes[node] = clear_whole(node, parts[node.size])
         cheapest_first = iter(sorted(filter(None, wholes.values()), key=_cost_then_largest))
         taken: dict[NodeState, VictimSet] = {}
         options: list[list[VictimSet]] = []
@@ -87,7 +93,7 @@ class _Search:
             if left <= largest:
                 part = group.part(left)
                 lasts = [
-                    wholes[node] if node.size == left and node in wholes else self._clear(node, part)
+                    self._clear(node, part) if node.size > left else wholes.get(node) or clear_whole(node, part)
                     for node in nodes
                     if node.size >= left and node not in taken
                 ]
@@ -143,10 +149,10 @@ class _Search:
         return None
 
     def _clear_every_gpu(self, node: NodeState, task: TaskRequest) -> VictimSet | None:
-        prices, victims = [], []
+        prices, victims, price_of = [], [], self.price
         for victim in node.tasks:
             if victim.devices:
-                if (price := self.price(victim)) == math.inf:
+                if (price := price_of(victim)) == math.inf:
                     return None
                 prices.append(price)
                 victims.append(victim)

@@ -33,7 +33,10 @@ def roughly_ends_in(state: SchedulerView, task: TaskAllocation) -> float:
     entry = state.entries[task.job]
     if entry.state is STOPPING:
         return 0.0
-    notes, now = state.notes(entry), state.now
+    now = state.now
+    notes = (
+        entry.notes if now < entry.notes_until else state.notes(entry)
+    )  # the call is a fifth of a reservation's cost
     if (end := notes.get("end", -1.0)) <= now:
         end = notes["end"] = now + state.time_left(entry)
     return end - now
