@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from gpufleet.model.errors import InputError
 
 if TYPE_CHECKING:
+    from gpufleet.backends.slurm import hand_back
     from gpufleet.formats.fleet import read_fleet
     from gpufleet.formats.run import Run, read_run
     from gpufleet.formats.trace import read_trace
-    from gpufleet.live.slurm import hand_back
     from gpufleet.service.client import Client
     from gpufleet.service.errors import ServiceError
     from gpufleet.service.serve import serve
@@ -59,7 +59,7 @@ _HOMES = {
     "formats.fleet": ["read_fleet"],
     "formats.run": ["Run", "read_run"],
     "formats.trace": ["read_trace"],
-    "live.slurm": ["hand_back"],
+    "backends.slurm": ["hand_back"],
     "service.client": ["Client"],
     "service.errors": ["ServiceError"],
     "service.serve": ["serve"],

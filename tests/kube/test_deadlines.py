@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from gpufleet.backends.errors import RefusedError
+from gpufleet.backends.kubernetes.api import Api
 from gpufleet.formats.backends.kubernetes import KubernetesSection
-from gpufleet.live.errors import RefusedError
-from gpufleet.live.kubernetes.api import Api
 
 from support.kubernetes import job, node, own_path, pod
 from support.serving import saved, until

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from gpufleet import ServiceError
-from gpufleet.live.kubernetes.lease import RENEWAL_DEADLINE
+from gpufleet.backends.kubernetes.lease import RENEWAL_DEADLINE
 
 from support.kubernetes import ApiError, gang, job, node, pod
 from support.serving import Process, backend_of, saved, until

@@ -7,8 +7,8 @@ import time
 import pytest
 
 import gpufleet
-from gpufleet.live.errors import UnreachableError
-from gpufleet.live.kubernetes.api import Api, Stream
+from gpufleet.backends.errors import UnreachableError
+from gpufleet.backends.kubernetes.api import Api, Stream
 
 from support.build import trace_of
 from support.kubernetes import container, gang, job, node, own_path, pod

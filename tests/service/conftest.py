@@ -1,6 +1,6 @@
 import pytest
 
-from gpufleet.live.local.run import Run
+from gpufleet.backends.local.run import Run
 
 from support.serving import until
 

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import gpufleet
 from gpufleet import Client, InputError, ServiceError
-from gpufleet.live.local.account import own_name
+from gpufleet.backends.local.account import own_name
 
 from support.build import command
 from support.manual import follow, text_of

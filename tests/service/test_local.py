@@ -11,13 +11,13 @@ import pynvml
 import pytest
 
 from gpufleet import InputError
+from gpufleet.backends.base import Launch, Phase, Seat, Setup, Submission
+from gpufleet.backends.errors import ForbiddenError, RefusedError
+from gpufleet.backends.local import LocalBackend
+from gpufleet.backends.local.account import own_name
+from gpufleet.backends.local.machine import Card, find_machine
+from gpufleet.backends.local.shares import gpu_variables
 from gpufleet.formats.backends.local import LocalSection
-from gpufleet.live.backend import Launch, Phase, Seat, Setup, Submission
-from gpufleet.live.errors import ForbiddenError, RefusedError
-from gpufleet.live.local import LocalBackend
-from gpufleet.live.local.account import own_name
-from gpufleet.live.local.machine import Card, find_machine
-from gpufleet.live.local.shares import gpu_variables
 from gpufleet.model.fleet import Node
 from gpufleet.model.units import GIB
 

@@ -13,7 +13,7 @@ import pytest
 
 import gpufleet
 from gpufleet import Client, InputError, ServiceError
-from gpufleet.live.local.run import detached_keepers
+from gpufleet.backends.local.run import detached_keepers
 
 from support.build import command
 from support.serving import WAIT, until

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gpufleet.live.local.logs import read_log
-from gpufleet.live.local.run import MARK, Order, Outcome, Run
+from gpufleet.backends.local.logs import read_log
+from gpufleet.backends.local.run import MARK, Order, Outcome, Run
 
 from support.needs import missing
 from support.serving import WAIT, until

@@ -8,11 +8,11 @@ from unittest.mock import patch
 
 import pytest
 
+from gpufleet.backends.base import Launch, Phase
+from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
+from gpufleet.backends.slurm import hand_back
+from gpufleet.backends.slurm.commands import Commands
 from gpufleet.cli import main
-from gpufleet.live.backend import Launch, Phase
-from gpufleet.live.errors import ForbiddenError, RefusedError, UnreachableError
-from gpufleet.live.slurm import hand_back
-from gpufleet.live.slurm.commands import Commands
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Node
 from gpufleet.model.units import CPU, GIB, GPU

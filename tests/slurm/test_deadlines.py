@@ -5,8 +5,8 @@ import time
 import pytest
 
 import gpufleet
-from gpufleet.live.backend import Launch, Phase
-from gpufleet.live.slurm import hand_back
+from gpufleet.backends.base import Launch, Phase
+from gpufleet.backends.slurm import hand_back
 
 from support.serving import saved
 from support.slurm import ALICE, until

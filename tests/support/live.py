@@ -5,17 +5,17 @@ import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpufleet.backends.base import Ask, Backend, JobReport, NodeReport, Phase, Report, Seat, Setup, Submission
+from gpufleet.backends.errors import RefusedError, UnreachableError
+from gpufleet.controller.admission import asks_of
+from gpufleet.controller.describe import job_view
+from gpufleet.controller.desk import Settings
+from gpufleet.controller.driver import Driver
+from gpufleet.controller.journal import Journal
+from gpufleet.controller.site import Site
+from gpufleet.controller.store import Store
 from gpufleet.formats.backends.base import BackendSection, PoolSection
 from gpufleet.formats.backends.reach import LiveFleet, Reach
-from gpufleet.live.admission import asks_of
-from gpufleet.live.backend import Ask, Backend, JobReport, NodeReport, Phase, Report, Seat, Setup, Submission
-from gpufleet.live.describe import job_view
-from gpufleet.live.desk import Settings
-from gpufleet.live.driver import Driver
-from gpufleet.live.errors import RefusedError, UnreachableError
-from gpufleet.live.journal import Journal
-from gpufleet.live.site import Site
-from gpufleet.live.store import Store
 from gpufleet.model.fleet import Cluster, Fleet, Node
 from gpufleet.model.job import Job, Request
 from gpufleet.model.units import GPU

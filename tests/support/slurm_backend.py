@@ -1,9 +1,9 @@
 """The Slurm backend, and jobs for it, as tests want them."""
 
+from gpufleet.backends.base import Launch, Seat, Setup, Submission
+from gpufleet.backends.slurm import SlurmBackend
 from gpufleet.formats.backends.base import PoolSection
 from gpufleet.formats.backends.slurm import SlurmSection
-from gpufleet.live.backend import Launch, Seat, Setup, Submission
-from gpufleet.live.slurm import SlurmBackend
 from gpufleet.model.units import GPU
 
 from support.slurm import ALICE, until

@@ -18,8 +18,8 @@ def hand_back(
     json: o.Json = False,
 ) -> None:
     """Release the jobs that are held for gpufleet to Slurm's own scheduler. The service need not be up."""
+    from gpufleet.backends.slurm import hand_back
     from gpufleet.cli.terminal import print_json, say, warn
-    from gpufleet.live.slurm import hand_back
 
     results = hand_back(fleet, cluster=cluster, dry_run=dry_run)
     if json:

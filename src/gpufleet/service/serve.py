@@ -47,7 +47,7 @@ def serve(
         raise InputError("The service needs Linux or another Unix. The commands that call it work anywhere.")
     if absent := [name for name in _EXTRA if not find_spec(name)]:
         raise InputError(f'The service needs {absent[0]}. In the project\'s folder, run: pip install ".[serve]"')
-    from gpufleet.live.live import Live
+    from gpufleet.controller.live import Live
     from gpufleet.service.api.gate import Limits
     from gpufleet.service.listener import Listener
     from gpufleet.service.server import Service, this_machine

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from gpufleet.backends.errors import UnavailableError
+from gpufleet.backends.local.machine import bare_node
+from gpufleet.controller.live import Live
 from gpufleet.formats.backends.reach import LiveFleet, local_fleet
-from gpufleet.live.errors import UnavailableError
-from gpufleet.live.live import Live
-from gpufleet.live.local.machine import bare_node
 from gpufleet.model.errors import InputError
 from gpufleet.service.access import Access
 from gpufleet.service.api.app import build_app

@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from gpufleet.live.local.account import own_name
-from gpufleet.live.store import Store
+from gpufleet.backends.local.account import own_name
+from gpufleet.controller.store import Store
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.audit import Audit
 from gpufleet.service.access.tokens import Token, Tokens

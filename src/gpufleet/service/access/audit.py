@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from gpufleet.live.store import Store
+from gpufleet.controller.store import Store
 from gpufleet.service.access.tokens import Token
 
 log = logging.getLogger(__name__)

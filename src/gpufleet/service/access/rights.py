@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from gpufleet.live.errors import ForbiddenError
+from gpufleet.backends.errors import ForbiddenError
 from gpufleet.model.job import Job
 from gpufleet.service.access.tokens import Token
 

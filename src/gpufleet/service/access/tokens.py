@@ -7,8 +7,8 @@ import threading
 import time
 from dataclasses import asdict, dataclass, field, replace
 
-from gpufleet.live.errors import DiskFullError, NoSuchError
-from gpufleet.live.store import Store
+from gpufleet.backends.errors import DiskFullError, NoSuchError
+from gpufleet.controller.store import Store
 
 _PREFIX = "gpufleet_"  # lets secret scanners recognise one
 _SCHEMA = [["CREATE TABLE tokens (hash TEXT PRIMARY KEY, token TEXT NOT NULL)"]]

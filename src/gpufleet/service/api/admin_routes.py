@@ -11,10 +11,10 @@ from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
+from gpufleet.backends.errors import NoSuchError
+from gpufleet.controller.history import export_history
+from gpufleet.controller.views import JobView, Snapshot
 from gpufleet.formats.hosts import expand_hosts
-from gpufleet.live.errors import NoSuchError
-from gpufleet.live.history import export_history
-from gpufleet.live.views import JobView, Snapshot
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.audit import AuditEntry
 from gpufleet.service.access.tokens import Token

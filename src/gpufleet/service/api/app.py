@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from gpufleet.live.errors import DiskFullError, ForbiddenError, NoSuchError, UnavailableError, UnreachableError
+from gpufleet.backends.errors import DiskFullError, ForbiddenError, NoSuchError, UnavailableError, UnreachableError
 from gpufleet.model.errors import InputError
 from gpufleet.service.api import admin_routes, metrics, user_routes
 from gpufleet.service.api.gate import Gate, Limits, refusal_response

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from gpufleet.live.backend import Submission
+from gpufleet.backends.base import Submission
 
 _MOST_PRIORITY = 2**31 - 1
 _SETTING = ("cwd", "env")

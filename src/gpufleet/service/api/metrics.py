@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from gpufleet.live.backend import Phase
-from gpufleet.live.views import NodeView, Snapshot
+from gpufleet.backends.base import Phase
+from gpufleet.controller.views import NodeView, Snapshot
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 _MOST_TEAMS = 200  # users choose their teams' names

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from gpufleet.live.errors import ForbiddenError, UnavailableError
-from gpufleet.live.live import Live
-from gpufleet.live.views import JobView, Snapshot
+from gpufleet.backends.errors import ForbiddenError, UnavailableError
+from gpufleet.controller.live import Live
+from gpufleet.controller.views import JobView, Snapshot
 from gpufleet.service.access import Access
 from gpufleet.service.access.tokens import Token
 

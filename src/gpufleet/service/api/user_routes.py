@@ -7,9 +7,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from gpufleet.live.live import Live
-from gpufleet.live.local import LocalBackend
-from gpufleet.live.views import JobView, Snapshot, Why
+from gpufleet.backends.local import LocalBackend
+from gpufleet.controller.live import Live
+from gpufleet.controller.views import JobView, Snapshot, Why
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.rights import check_job, check_priority, team_for
 from gpufleet.service.access.tokens import Token

@@ -14,10 +14,10 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
+from gpufleet.controller.store import FILE, Store
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.output import Output
 from gpufleet.formats.quantities import parse_bytes, parse_seconds
-from gpufleet.live.store import FILE, Store
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.service.client.connection import find_endpoint
 from gpufleet.service.client.jobfiles import KINDS, fields_of, kind_of
@@ -193,7 +193,7 @@ class Client:
                 self._download("/history/trace", scratch / trace.name)
                 self._download("/history/fleet", scratch / fleet.name)
             except NotRunningError:
-                from gpufleet.live.history import export_history
+                from gpufleet.controller.history import export_history
 
                 with closing(Store(state_folder(self._state), create=False)) as store:
                     export_history(store, scratch / trace.name, scratch / fleet.name)

@@ -1,0 +1,226 @@
+"""What the driver needs of a cluster: report nodes and jobs, and carry out decisions.
+
+A backend reports what is, never what changed, so a missed event or a restart costs nothing. Its
+methods block. The driver gives each backend a thread, which carries out the orders that are waiting,
+calls `look`, and begins again; so a slow cluster holds up no other.
+
+A submitted job runs exactly once because it gets there in two steps. The driver records the cluster
+and calls `deliver`, which leaves the job there held. Only when a report has shown it, and that too is
+on disk, does the driver call `start`. After a crash or a silence, either may be called again.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpufleet.backends.errors import RefusedError
+from gpufleet.formats.backends.base import BackendSection, PoolSection
+from gpufleet.model.fleet import Node
+from gpufleet.model.job import Job
+
+NAME_PREFIX = "gpufleet-"
+"""Of the name that a submitted job has in its cluster."""
+
+
+class Phase(StrEnum):
+    HELD = "held"  # not to be scheduled yet, or at all; its note says why
+    WAITING = "waiting"  # holds nothing, and will not run until we start it
+    STARTING = "starting"  # told to start, and not yet wholly running
+    RUNNING = "running"
+    STOPPING = "stopping"  # on its way out, but it still holds its seats
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED)
+
+
+class Seat(NamedTuple):
+    """What a job has on one node, in the units of `units.py`. A report may leave `devices` out."""
+
+    node: str
+    gpus: int
+    cpus: int = 0
+    memory: int = 0
+    devices: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReport:
+    """An owned node. `closed` says why it takes no new jobs. The overhead is what is in use by no reported job."""
+
+    node: Node
+    closed: str = ""
+    leaf: str = ""
+    overhead_cpus: int = 0
+    overhead_memory: int = 0
+
+
+class Ask(NamedTuple):
+    """A job, the owned nodes that it may use (None for all), and the clouds of this backend (None for all)."""
+
+    job: Job
+    nodes: frozenset[str] | None = None
+    clouds: frozenset[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class JobReport:
+    """A job that is not `managed` belongs to another scheduler: it is counted, and never touched.
+
+    Seats on nodes that are not reported, such as a cloud's, are ignored. Times are Unix times.
+    A start that is `unfinished` has a next step to take, so `start` is called again.
+    For a job that waits again, `ended` is when it left its seats, if that is known.
+    """
+
+    ask: Ask
+    phase: Phase
+    seats: tuple[Seat, ...] = ()
+    managed: bool = True
+    note: str = ""
+    started: float | None = None
+    ended: float | None = None
+    unfinished: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """`jobs` are by their names in this backend: `Job.id`, which for a delivered job is the name that it was given.
+
+    A job that is left out is taken to be gone for good.
+    """
+
+    nodes: tuple[NodeReport, ...]
+    jobs: Mapping[str, JobReport]
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """What a user hands in. `body` is JSON, and only backends of that `kind` know its meaning.
+
+    For kubernetes it is `{"manifest": {...}}`. The other fields, where given, override what the body says.
+    `clusters` may name clouds too. A repeated `key` of one user gives the first job again, so a client can retry.
+    """
+
+    user: str
+    kind: str
+    body: Mapping[str, Any]
+    name: str = ""
+    team: str = ""
+    priority: int | None = None
+    checkpointable: bool | None = None
+    time_limit: float | None = None
+    clusters: tuple[str, ...] = ()
+    key: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Run the job on these seats, which are in order of ranks; or with none, in this cloud. `run` counts from 0.
+
+    The job must have left by `deadline`, a Unix time, even if the service is down then. If it can restart,
+    it then waits again. A worker that replaces one of a running job may take another node, but no `drained` one.
+    """
+
+    job: str
+    seats: tuple[Seat, ...]
+    cloud: str = ""
+    run: int = 0
+    deadline: float = math.inf
+    drained: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a backend is made from."""
+
+    name: str
+    settings: BackendSection
+    folder: Path  # its own, under the state folder, and not yet made
+    nodes: tuple[Node, ...] = ()  # those that the fleet file declares
+    clouds: Mapping[str, PoolSection] = field(default_factory=dict)  # the clouds that it runs, and their nodes
+    shadow: bool = False
+    wake: Callable[[], None] = lambda: None  # asks for a `look` soon; for any thread
+    leading: Callable[[], bool] = lambda: True  # to be asked just before each change to the cluster
+
+
+class Backend(ABC):
+    """Any method that talks to the cluster may raise `UnreachableError`, and any order `RefusedError`.
+
+    With `setup.shadow` no order is ever given, and `look` reports the present scheduler's jobs as managed.
+    """
+
+    interval = 1.0  # seconds between looks, unless there are orders or it calls `wake`
+    parallel = 1  # orders at one time, each for another job; never during a `look`
+    assigns_devices = False  # whether a job gets the very GPUs that its seats name
+    patience = 60.0  # seconds that a job may be starting on owned nodes before it is stopped
+
+    def __init__(self, setup: Setup) -> None:
+        """Does no I/O with the cluster. Raises `InputError` if the settings cannot work."""
+        self.setup = setup
+
+    @abstractmethod
+    def look(self) -> Report:
+        """Every node and job. It must show the effect of every order that has returned.
+
+        So after `start` a job is not `WAITING` unless the start has come to nothing, which counts as a failure.
+        """
+
+    @abstractmethod
+    def read(self, submission: Submission) -> Ask:
+        """What it asks for, or `InputError`, or `ForbiddenError`. The driver sets the id, user and time.
+
+        Called from any thread, and again when nodes change, so it must not wait for the cluster.
+        """
+
+    def vet(self, submission: Submission) -> None:  # noqa: B027 (optional, as are those below)
+        """Ask the cluster whether it would take this, changing nothing. Called from any thread, once."""
+
+    @abstractmethod
+    def deliver(self, name: str, submission: Submission) -> None:
+        """Create the job, held, unless one of this name is there. `name` is a DNS label that is never used again."""
+
+    @abstractmethod
+    def start(self, launch: Launch) -> None:
+        """Start a waiting job, or finish starting it. If this is refused, the job must be left holding nothing.
+
+        So a job with workers that are already running is never refused: it stays `STARTING`.
+        """
+
+    def extend(self, job: str, deadline: float) -> None:
+        """Give a rented job a later deadline. If this is refused, the job is stopped before the present one.
+
+        After a restart it is called again with the deadline that the job has, or for a job that has none yet.
+        Neither may be refused.
+        """
+        raise RefusedError("its deadline cannot be extended")
+
+    def check_stop(self, job: str) -> None:  # noqa: B027
+        """Raise `RefusedError` if `stop` would. Nobody is stopped for a plan until all its victims have passed."""
+
+    def check_stop_with(self, job: str, others: Sequence[str]) -> None:
+        """As `check_stop`, if the `others` are stopped too. For a cluster that limits how much may be stopped."""
+        self.check_stop(job)
+
+    @abstractmethod
+    def stop(self, job: str, why: str) -> None:
+        """Begin to stop a starting or running job, with time to checkpoint. It then waits again."""
+
+    @abstractmethod
+    def cancel(self, job: str) -> None:
+        """Begin to end the job for good. It is no fault if there is no such job."""
+
+    def tell(self, job: str, why: str) -> None:  # noqa: B027
+        """Show why the job waits, where its user would look."""
+
+    def forget(self, job: str) -> None:  # noqa: B027
+        """The job's end is on disk, so it need not be reported again."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of threads and connections. Jobs go on running."""

@@ -1,0 +1,106 @@
+"""Every change that is made to a pod or a Job. Each tells its mirror what to expect, so the next look shows it."""
+
+from gpufleet.backends.kubernetes.api import Api, StatusError, micro_time
+from gpufleet.backends.kubernetes.events import Events
+from gpufleet.backends.kubernetes.manifest import path_of
+from gpufleet.backends.kubernetes.mirror import Mirror
+from gpufleet.backends.kubernetes.pod import DEADLINE, Pod
+from gpufleet.formats.kubernetes import Object
+
+_GONE, _CONFLICT = 404, 409
+
+
+class Actions:
+    """A uid goes with each, so that nothing is done to a later object of the same name."""
+
+    def __init__(self, api: Api, pods: Mirror, jobs: Mirror, events: Events) -> None:
+        self._api, self._pods, self._jobs, self._events = api, pods, jobs, events
+
+    def bind(self, pod: Pod, node: str, annotations: dict[str, str], dry_run: bool = False) -> None:
+        """The annotations land on the pod in the same write."""
+        metadata = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": metadata,
+            "target": {"kind": "Node", "name": node},
+        }
+        self._events.give_way()
+        try:
+            self._api.change("POST", f"{pod.path}/binding", binding, dryRun=dry_run and "All")
+        except StatusError as error:  # a bind that got no answer may have landed
+            if not str(error).endswith(f'already assigned to node "{node}"'):
+                raise
+        if not dry_run:
+            self._pods.expect(pod.uid, lambda thing: thing is None or "nodeName" in thing["spec"])
+            self._events.add(
+                "Pod", pod.thing, "Scheduled", f"Successfully assigned {pod.namespace}/{pod.name} to {node}"
+            )
+
+    def evict(self, pod: Pod, why: str, dry_run: bool = False) -> None:
+        options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] * dry_run}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+        try:
+            self._api.change("POST", f"{pod.path}/eviction", eviction | {"deleteOptions": options})
+        except StatusError as error:
+            if error.status != _GONE and "UID" not in str(error):
+                raise
+        if not dry_run:
+            self._pods.expect(pod.uid, lambda thing: thing is None or "deletionTimestamp" in thing["metadata"])
+            self._events.add("Pod", pod.thing, "Preempted", why)
+
+    def explain(self, pod: Pod, reason: str, message: str) -> None:
+        """Say why it is not scheduled."""
+        condition, before = {"status": "False", "reason": reason, "message": message}, pod.condition("PodScheduled")
+        if condition.items() <= before.items():
+            return
+        condition |= {"type": "PodScheduled", "lastTransitionTime": before.get("lastTransitionTime") or micro_time()}
+        patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+        if written := self._unless_gone("PATCH", f"{pod.path}/status", patch):
+            stale = pod.metadata["resourceVersion"]
+            self._pods.expect(pod.uid, lambda thing: thing is None or thing["metadata"]["resourceVersion"] != stale)
+            self._events.add("Pod", written, "FailedScheduling", message, warning=True)
+
+    def create(self, job: Object, dry_run: bool = False) -> None:
+        try:
+            made = self._api.change("POST", path_of(job), job, dryRun=dry_run and "All", fieldValidation="Strict")
+        except StatusError as error:
+            if error.status != _CONFLICT:  # or an earlier try has landed
+                raise
+        else:
+            if not dry_run:
+                self._jobs.expect(made["metadata"]["uid"], lambda thing: thing is not None)
+
+    def suspend(self, job: Object, suspended: bool) -> None:
+        """Its pods are deleted, which unlike an eviction counts as no failure. A new run has no deadline yet."""
+        self.patch_job(job, {} if suspended else {DEADLINE: ""}, {"suspend": suspended})
+
+    def patch_job(self, job: Object, annotations: dict[str, str], spec: Object) -> None:
+        self._patch(self._jobs, f"{path_of(job)}/{job['metadata']['name']}", job["metadata"]["uid"], annotations, spec)
+
+    def patch_pod(self, pod: Pod, annotations: dict[str, str], spec: Object) -> None:
+        self._patch(self._pods, pod.path, pod.uid, annotations, spec)
+
+    def delete(self, job: Object) -> None:
+        name, uid = job["metadata"]["name"], job["metadata"]["uid"]
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        self._unless_gone("DELETE", f"{path_of(job)}/{name}", options)
+        self._jobs.expect(uid, lambda thing: thing is None or "deletionTimestamp" in thing["metadata"])
+
+    def _patch(self, mirror: Mirror, path: str, uid: str, annotations: dict[str, str], spec: Object) -> None:
+        def shows(thing: Object | None) -> bool:
+            return thing is None or (
+                spec.items() <= thing["spec"].items()
+                and annotations.items() <= (thing["metadata"].get("annotations") or {}).items()
+            )
+
+        if self._unless_gone("PATCH", path, {"metadata": {"uid": uid, "annotations": annotations}, "spec": spec}):
+            mirror.expect(uid, shows)
+
+    def _unless_gone(self, method: str, path: str, body: Object) -> Object | None:
+        try:
+            return self._api.change(method, path, body)
+        except StatusError as error:
+            if error.status != _GONE and "uid" not in str(error).casefold():
+                raise
+        return None

@@ -1,0 +1,136 @@
+"""The driver's orders, carried out on this machine."""
+
+import secrets
+import signal
+import time
+from subprocess import CalledProcessError
+
+from gpufleet.backends.base import Ask, Backend, Launch, NodeReport, Phase, Report, Setup, Submission
+from gpufleet.backends.errors import RefusedError
+from gpufleet.backends.local.account import account_to_switch_to, login_variables
+from gpufleet.backends.local.job import LocalJob, job_of
+from gpufleet.backends.local.logs import is_nearly_full, prune_logs, read_log
+from gpufleet.backends.local.machine import find_machine
+from gpufleet.backends.local.run import MARK, Order
+from gpufleet.backends.local.shares import VARIABLES, gpu_variables
+from gpufleet.formats.backends.local import LocalSection
+from gpufleet.model.errors import InputError
+from gpufleet.model.units import GPU, HOUR
+
+
+class LocalBackend(Backend):
+    """All that it knows is in its folder, so a new one finds the jobs that an old one started."""
+
+    interval = 0.25
+    assigns_devices = True
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if setup.shadow:
+            raise InputError("A local machine has no other scheduler to shadow. Leave --shadow out, or give a --fleet.")
+        assert isinstance(setup.settings, LocalSection)
+        self.settings = setup.settings
+        self.node, self.cards = find_machine(setup.nodes, self.settings.devices)
+        self._found: dict[str, LocalJob] | None = None
+        self._pruned_at = self._pruning_took = 0.0
+
+    @property
+    def jobs(self) -> dict[str, LocalJob]:
+        """Read on first use, since a standby must leave the state alone."""
+        if self._found is None:
+            self.setup.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folders = (path.parent for path in self.setup.folder.glob("*/job.json"))
+            self._found = {folder.name: LocalJob(folder, self.settings.grace) for folder in folders}
+        return self._found
+
+    def look(self) -> Report:
+        reports = {name: job.report(self.node.name, self.cards) for name, job in self.jobs.items()}
+        self._prune_logs()
+        return Report((NodeReport(self.node),), reports)
+
+    def read(self, submission: Submission) -> Ask:
+        if ours := sorted(set(submission.body.get("env", ())) & set(VARIABLES)):
+            raise InputError(f"gpufleet sets {ours[0]} itself, to the GPUs that the job is given. Leave it out.")
+        account_to_switch_to(submission.user)
+        return Ask(job_of(submission, self.settings.grace))
+
+    def deliver(self, name: str, submission: Submission) -> None:
+        if name not in self.jobs:
+            try:
+                self.jobs[name] = LocalJob.create(
+                    self.setup.folder / name, submission, time.time(), self.settings.grace
+                )
+            except OSError as error:
+                raise RefusedError(f"the job cannot be recorded: {error.strerror}") from None
+
+    def start(self, launch: Launch) -> None:
+        if (job := self.jobs.get(launch.job)) and job.phase() is Phase.WAITING:
+            try:
+                self._check_free(launch)
+                job.run.start(self._order(job, launch))
+            except (OSError, CalledProcessError, InputError) as error:
+                raise RefusedError(f"the command cannot be started: {error}") from None
+
+    def stop(self, job: str, why: str) -> None:
+        if (found := self.jobs.get(job)) and found.phase() is Phase.RUNNING:
+            found.stopping = True
+            found.run.stop()
+
+    def cancel(self, job: str) -> None:
+        if job in self.jobs:
+            self.jobs[job].cancel(time.time())
+
+    def forget(self, job: str) -> None:
+        if job in self.jobs:
+            self.jobs.pop(job).forget()
+
+    def log(self, job: str, offset: int, limit: int) -> tuple[bytes, int]:
+        """For any thread. Some output, and the next offset. A job that has not begun has an empty log."""
+        return read_log(self.setup.folder / job, offset, limit)
+
+    def _check_free(self, launch: Launch) -> None:
+        """A start that was decided before the last restart may name GPUs by positions that have changed since."""
+        (seat,) = launch.seats
+        if seat.node != self.node.name or max(seat.devices, default=-1) >= len(self.cards):
+            raise RefusedError("the machine's name or GPUs have changed")
+        running = [job for job in self.jobs.values() if job.phase() in (Phase.RUNNING, Phase.STOPPING)]
+        for card in (self.cards[device] for device in seat.devices):
+            held = sum(
+                min(job.job.request.gpus, GPU) for job in running if any(map(card.is_named, job.run.order.cards))
+            )
+            if held + min(seat.gpus, GPU) > GPU:
+                raise RefusedError(f"GPU {card.id} is in use")
+
+    def _order(self, job: LocalJob, launch: Launch) -> Order:
+        (seat,), user, body = launch.seats, job.submission.user, job.submission.body
+        cards = [self.cards[device] for device in seat.devices]
+        ids = [card.id for card in cards]
+        others = (other.run.order for other in self.jobs.values() if seat.gpus < GPU and other.run.begun())
+        taken = [group for order in others if order.cards == ids for group in order.cu_groups]
+        of_gpus, cu_groups = gpu_variables(cards, seat.gpus, taken)
+        login = login_variables(user)
+        of_job = {
+            "GPUFLEET_JOB": launch.job,
+            "GPUFLEET_RESTARTS": str(len(job.endings)),
+            "GPUFLEET_GPUS": f"{seat.gpus / GPU:g}",
+            MARK: secrets.token_hex(16),
+        }
+        return Order(
+            argv=body["command"],
+            cwd=body.get("cwd") or login["HOME"],
+            env={"PYTHONUNBUFFERED": "1"} | login | body.get("env", {}) | of_gpus | of_job,
+            account=account_to_switch_to(user),
+            signal=signal.Signals[f"SIG{self.settings.signal}"],
+            grace=self.settings.grace,
+            time_limit=job.time_left(),
+            log_limit=int(self.settings.log_limit),
+            cards=ids,
+            cu_groups=cu_groups,
+        )
+
+    def _prune_logs(self) -> None:
+        """Hourly, or when space is short as often as takes a twentieth of the time."""
+        pause = 20 * self._pruning_took if is_nearly_full(self.setup.folder) else HOUR
+        if (began := time.time()) >= self._pruned_at + pause:
+            prune_logs(self.setup.folder, self.jobs, self.settings.keep_logs)
+            self._pruned_at, self._pruning_took = began, time.time() - began

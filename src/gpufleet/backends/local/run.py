@@ -1,0 +1,169 @@
+"""One run of a command, as a folder that outlives the service.
+
+A keeper process stays with each run and holds the folder's named pipe open. The pipe has a reader exactly as long as
+the keeper lives, so it tells whether the run is alive and carries the order to stop. No process id is ever stored,
+and so none can be mistaken for a later process that has the same one.
+"""
+
+import errno
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from gpufleet.backends import durable
+
+MARK = "GPUFLEET_RUN_MARK"
+"""A variable with a random value that all of a run's processes inherit."""
+_KEEPER = "gpufleet.backends.local.keeper"
+
+
+class Outcome(StrEnum):
+    EXITED = "exited"  # of its own accord
+    STOPPED = "stopped"  # after our signal, whatever its exit code
+    TIMED_OUT = "timed-out"
+    LOST = "lost"  # the keeper was ended by someone else, or the machine restarted
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a keeper needs. With no `account` the command runs as the service does."""
+
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    account: str | None
+    signal: int
+    grace: float
+    time_limit: float | None
+    log_limit: int
+    cards: list[str]
+    cu_groups: list[int]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`code` is the exit status, or 128 and the number of the signal that killed the command, as in a shell."""
+
+    outcome: Outcome
+    code: int | None
+    started: float
+    time: float
+
+
+class Run:
+    """The folder `JOB/NUMBER`. All of a job's runs write to the one log in `JOB`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._pipe = folder / "control"
+        self._started, self._ended = folder / "started.json", folder / "ended.json"
+
+    # What the service does
+
+    def start(self, order: Order) -> None:
+        """Start the command unless that has been done, by this process or by one that has died since."""
+        if self.begun():
+            return
+        self.folder.mkdir(parents=True, exist_ok=True)
+        durable.write(self.folder / "order.json", asdict(order))
+        with suppress(FileExistsError):
+            os.mkfifo(self._pipe, 0o600)
+        # Opened here and handed over, so that there is no moment at which a keeper exists but cannot be seen.
+        pipe = os.open(self._pipe, os.O_RDWR)
+        try:
+            with (self.folder / "keeper.log").open("ab") as errors:
+                keeper = [sys.executable, "-P", "-m", _KEEPER, str(self.folder.absolute())]
+                subprocess.run(keeper, stdin=pipe, stdout=errors, stderr=errors, start_new_session=True, check=True)
+        finally:
+            os.close(pipe)
+
+    def alive(self) -> bool:
+        return self._tell(b"")
+
+    def stop(self) -> None:
+        """Send the signal, and kill the command if it outlasts its grace time. Asking again changes nothing."""
+        self._tell(b"s")
+
+    def begun(self) -> bool:
+        return self.alive() or self._started.exists()
+
+    def ending(self) -> Ending | None:
+        """None while any of the run's processes may be left, and for a run that never began."""
+        if self.alive() or (started := self.started_at()) is None:
+            return None
+        if ended := durable.read(self._ended):
+            return Ending(**ended | {"outcome": Outcome(ended["outcome"])})
+        if _kill_marked(self.order.env[MARK]):
+            return None
+        return self.record(Ending(Outcome.LOST, None, started, max(started, self._started.stat().st_mtime)))
+
+    def started_at(self) -> float | None:
+        started = durable.read(self._started)
+        return float(started["time"]) if started else None
+
+    @cached_property
+    def order(self) -> Order:
+        """Only for a run that has begun."""
+        return Order(**durable.read(self.folder / "order.json"))
+
+    # What the keeper does
+
+    def begin(self, time: float) -> None:
+        durable.reserve(self._ended)
+        durable.write(self._started, {"time": time})
+
+    def show_life(self) -> None:
+        """Leave the time at which a run that is lost was last seen."""
+        with suppress(OSError):
+            os.utime(self._started)
+
+    def record(self, ending: Ending) -> Ending:
+        durable.write(self._ended, asdict(ending))
+        return ending
+
+    def _tell(self, message: bytes) -> bool:
+        """Whether a keeper was there to hear it."""
+        try:
+            pipe = os.open(self._pipe, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno in (errno.ENXIO, errno.ENOENT):
+                return False
+            raise
+        with suppress(BrokenPipeError, BlockingIOError):
+            os.write(pipe, message)
+        os.close(pipe)
+        return True
+
+
+def detached_keepers(state: Path) -> list[int]:
+    """The processes that keep runs whose folders, under `state`, were deleted or replaced by copies."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            words = process.cmdline()
+            if words[-2:-1] == [_KEEPER] and process.uids().effective == os.geteuid():
+                run = Run(Path(words[-1]).resolve())
+                # Its command line is read again, since it may just have ended.
+                if run.folder.parents[2] == state.resolve() and not run.alive() and process.cmdline():
+                    found.append(process.pid)
+    return found
+
+
+def _kill_marked(mark: str) -> bool:
+    """Kill what a dead keeper left behind, and say whether there was anything."""
+    found = False
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(MARK) == mark:
+                found = True
+                for each in (*process.children(recursive=True), process):
+                    with suppress(psutil.Error):
+                        each.kill()
+    return found

@@ -1,0 +1,75 @@
+"""Gives waiting jobs back to Slurm's own scheduler. It needs only the queue, not the service or its state."""
+
+from dataclasses import dataclass, field
+
+from gpufleet.backends.errors import RefusedError, UnreachableError
+from gpufleet.backends.slurm import holds
+from gpufleet.backends.slurm.commands import Commands
+from gpufleet.backends.slurm.queue import read_queue
+from gpufleet.backends.slurm.standing import Standing
+from gpufleet.formats.backends.reach import Reach
+from gpufleet.formats.backends.slurm import SlurmSection
+from gpufleet.formats.files import PathLike
+from gpufleet.formats.fleet import read_live_fleet
+from gpufleet.model.errors import InputError, suggest
+
+
+@dataclass
+class HandedBack:
+    """Slurm's job ids. Those `running` go on, to their own limits. `problems` says what is still held, and why."""
+
+    released: list[str] = field(default_factory=list)
+    running: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def hand_back(fleet: PathLike | None = None, *, cluster: str = "", dry_run: bool = False) -> dict[str, HandedBack]:
+    """Release every job that is held for gpufleet, as its user submitted it. It can be repeated.
+
+    This is done in each Slurm cluster of the fleet file, or with none, in the one that this host belongs to.
+    """
+    backends = {"slurm": Reach(SlurmSection())} if fleet is None else read_live_fleet(fleet).backends
+    slurms = {name: reach.settings for name, reach in backends.items() if isinstance(reach.settings, SlurmSection)}
+    if not slurms:
+        raise InputError(f"{fleet}: no cluster has a backend of the kind slurm, so there is nothing to hand back.")
+    if cluster and cluster not in slurms:
+        raise InputError(f"There is no Slurm cluster named '{cluster}'. {suggest(cluster, slurms)}")
+    return {name: _from_cluster(each, dry_run) for name, each in slurms.items() if cluster in ("", name)}
+
+
+def _from_cluster(settings: SlurmSection, dry_run: bool) -> HandedBack:
+    result = HandedBack()
+    try:
+        commands = Commands(settings)
+        for row in read_queue(commands):
+            _hand_back(commands, Standing.of(row), result, dry_run)
+    except (RefusedError, UnreachableError) as error:
+        result.problems.append(f"Slurm does not answer ({error}). Try again when it does.")
+    except InputError as error:  # the other clusters' jobs must not wait for this one's settings
+        result.problems.append(str(error))
+    return result
+
+
+def _hand_back(commands: Commands, job: Standing, result: HandedBack, dry_run: bool) -> None:
+    row = job.row
+    if job.is_offered or (job.mark and row.pending):
+        try:
+            if not dry_run:
+                holds.let_go(commands, row, job.mark)
+            result.released.append(row.id)
+        except RefusedError as refusal:
+            result.problems.append(f"Job {row.id} is still held ({refusal}).")
+    elif job.mark and row.state == "COMPLETING" and row.priority == "0":
+        result.problems.append(f"Job {row.id} is still stopping, and will then be held. Try again in a minute.")
+    elif job.mark and row.state in ("RUNNING", "CONFIGURING", "SUSPENDED"):
+        try:
+            if not dry_run:
+                holds.drop_deadline(commands, row, job.mark)
+            result.running.append(row.id)
+        except RefusedError as refusal:
+            result.problems.append(f"Job {row.id} still has the deadline of its rental ({refusal}).")
+    elif job.delivery and row.held:
+        result.problems.append(
+            f"Job {row.id} was half delivered. The service will run it once; or else use `scontrol release {row.id}`, "
+            "and cancel the job in the service before that sends it again."
+        )

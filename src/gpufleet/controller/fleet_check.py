@@ -1,0 +1,125 @@
+"""Whether a fleet file can take over the stored state, with no GPU given twice and no job out of reach."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from gpufleet.backends.local.machine import Card, find_machine
+from gpufleet.backends.local.run import Run, detached_keepers
+from gpufleet.controller.describe import listed
+from gpufleet.controller.record import Record
+from gpufleet.formats.backends.local import LocalSection
+from gpufleet.formats.backends.reach import LiveFleet, Reach
+from gpufleet.model.errors import InputError
+
+_ADDRESS_KEYS = ("kind", "kubeconfig", "context", "scheduler_name", "conf")  # they say which jobs a backend sees
+
+
+@dataclass(frozen=True)
+class StoredState:
+    """`backends` is `describe_backends` of the last fleet that was accepted, or empty if that was not recorded."""
+
+    folder: Path
+    jobs: Sequence[Record]
+    backends: Mapping[str, Any]
+
+
+def describe_backends(fleet: LiveFleet) -> dict[str, Any]:
+    return {
+        name: {"address": _address(reach), "clouds": {cloud: pool.model_dump() for cloud, pool in reach.clouds.items()}}
+        for name, reach in fleet.backends.items()
+    }
+
+
+def check_fleet(state: StoredState, fleet: LiveFleet, forget: Collection[str] = ()) -> None:
+    """Raise `InputError` with every problem. The jobs of removed clusters that `forget` names are given up."""
+    declared = {cluster.name: cluster.nodes for cluster in fleet.fleet.clusters}
+    cards = {
+        name: find_machine(declared[name], reach.settings.devices)[1]
+        for name, reach in fleet.backends.items()
+        if isinstance(reach.settings, LocalSection)
+    }
+    problems = [
+        *(
+            f"--forget-cluster names {name}. Remove it from the fleet file."
+            for name in forget
+            if name in fleet.backends
+        ),
+        *_overlaps(fleet, cards),
+        *_lost_commands(state.folder, cards),
+        *_lost_jobs(state, describe_backends(fleet), forget),
+    ]
+    if problems:
+        raise InputError(" ".join(problems))
+
+
+def _address(reach: Reach) -> dict[str, str]:
+    values = {key: value.resolve() if isinstance(value, Path) else value for key, value in reach.settings}
+    return {key: str(values[key] or "") for key in _ADDRESS_KEYS if key in values}
+
+
+def _overlaps(fleet: LiveFleet, cards: Mapping[str, Sequence[Card]]) -> Iterator[str]:
+    for (first, one), (second, other) in combinations(fleet.backends.items(), 2):
+        if first in cards and second in cards:
+            if shared := [card.id for card in cards[first] if any(each.is_named(card.id) for each in cards[second])]:
+                yield f"{first} and {second} both have GPU {listed(shared)}. Give each its own `devices`."
+        elif _address(one) == _address(other) and _share_partitions(one, other):
+            yield f"{first} and {second} would schedule the same nodes and jobs. Keep one of them."
+
+
+def _share_partitions(one: Reach, other: Reach) -> bool:
+    """A backend that names no partitions has all."""
+    ours, theirs = (
+        {*dict(reach.settings).get("partitions", ()), *(pool.partition for pool in reach.clouds.values())} - {""}
+        for reach in (one, other)
+    )
+    return bool(ours & theirs) or not (ours or theirs)
+
+
+def _lost_commands(folder: Path, cards: Mapping[str, Sequence[Card]]) -> Iterator[str]:
+    """Running commands are found by their folders, since a restored database may not know them."""
+    if keepers := detached_keepers(folder):
+        yield (
+            f"Commands still run whose folders in {folder} were deleted or replaced, so their GPUs are not known. "
+            f"Wait for them to end, or stop them with: kill {' '.join(map(str, keepers))}"
+        )
+    jobs: defaultdict[str, list[str]] = defaultdict(list)
+    for run in (Run(pipe.parent) for pipe in folder.glob("*/*/*/control")):
+        if run.alive():
+            job, cluster = run.folder.parent.name, unquote(run.folder.parent.parent.name)
+            if cluster not in cards:
+                jobs[f"The fleet has no local cluster {cluster}, where commands still run"].append(job)
+            elif gone := [held for held in run.order.cards if not any(card.is_named(held) for card in cards[cluster])]:
+                jobs[f"{cluster} no longer has GPU {listed(gone)}, where commands still run"].append(job)
+    for problem, names in jobs.items():
+        yield f"{problem} ({listed(sorted(names))}). Undo that change until they have ended or been cancelled."
+
+
+def _lost_jobs(state: StoredState, backends: Mapping[str, Any], forget: Collection[str]) -> Iterator[str]:
+    jobs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for job in state.jobs:
+        if job.site and job.site not in forget and (change := _change_for(job, state.backends, backends)):
+            gone_for_good = f", or if it is gone for good, give --forget-cluster {job.site}"
+            jobs[change, gone_for_good if job.site not in backends else ""].append(job.id)
+    for (change, other_way), ids in jobs.items():
+        yield f"{change}, and it has unfinished jobs ({listed(ids)}). Undo that until they have ended{other_way}."
+
+
+def _change_for(job: Record, before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+    """The edit that puts this job out of reach, if any does."""
+    old, new = before.get(job.site), after.get(job.site)
+    if new is None:
+        return f"The cluster {job.site} was removed or renamed"
+    address = old["address"] if old else {"kind": job.submission.kind} if job.submission else {}
+    for key, value in address.items():
+        if new["address"].get(key) != value:
+            return f"The {key} of {job.site} was changed from '{value}'"
+    if job.run and job.run.rental:
+        cloud = job.run.rental.quote.cloud.name
+        if cloud not in new["clouds"] or (old and old["clouds"].get(cloud) != new["clouds"][cloud]):
+            return f"The cloud {cloud} was removed, renamed or given other nodes"
+    return ""

@@ -1,0 +1,143 @@
+"""What the live driver tells those who ask. Plain values, which `dataclasses.asdict` turns into JSON.
+
+Amounts are in whole GPUs and CPUs, and times are Unix times.
+"""
+
+from dataclasses import dataclass
+
+from gpufleet.backends.base import Phase
+
+
+@dataclass(frozen=True)
+class SeatView:
+    node: str
+    gpus: float
+    devices: tuple[int, ...]  # none where the cluster chooses them
+
+
+@dataclass(frozen=True)
+class JobView:
+    """A submitted job's id is a number. One that was found in a cluster is `CLUSTER/NAME`."""
+
+    id: str
+    name: str
+    user: str  # the token's user if it was submitted, and else what the cluster says
+    team: str
+    phase: Phase
+    gpus: float
+    priority: int
+    checkpointable: bool
+    managed: bool  # False for another scheduler's job
+    submitted: bool  # whether it came through `submit`
+    cluster: str  # or cloud; blank until one is chosen
+    local_name: str  # what its backend calls it
+    seats: tuple[SeatView, ...]  # in order of ranks
+    cause: str  # of its wait, as a word that suits a metric's label
+    reason: str  # why it waits, or how it ended
+    submit_time: float
+    start_time: float | None  # of its first run
+    end_time: float | None
+    restarts: int
+    cost: float
+    expected_start: float | None = None
+
+
+@dataclass(frozen=True)
+class Why:
+    """`job.reason` is the main reason and `job.expected_start` the estimate. `story` is the oldest first."""
+
+    job: JobView
+    ahead: tuple[str, ...]
+    story: tuple["Happening", ...] = ()
+
+
+@dataclass(frozen=True)
+class Happening:
+    """`kind` is submitted, sent, start, burst, preempt, move, stopped, failed-start, refused-stop, or how it ended."""
+
+    time: float
+    job: str
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Difference:
+    """In shadow mode: what gpufleet would have done, and what the present scheduler did or has yet to do."""
+
+    time: float
+    job: str
+    ours: str
+    theirs: str
+    same: bool
+
+
+@dataclass(frozen=True)
+class NodeView:
+    name: str
+    gpu_type: str
+    leaf: str
+    closed: str  # why it takes no new jobs, if it does not
+    used: tuple[float, ...]  # of each GPU; above 1 while room is held on top of a job that is leaving
+    jobs: tuple[tuple[str, ...], ...]  # on each GPU
+
+
+@dataclass(frozen=True)
+class ClusterView:
+    name: str
+    kind: str
+    trouble: str  # blank if it answers
+    nodes: tuple[NodeView, ...]
+
+
+@dataclass(frozen=True)
+class CloudView:
+    name: str
+    trouble: str
+    gpus: float  # rented now
+    spent: float  # ever, running jobs included
+
+
+@dataclass(frozen=True)
+class CapView:
+    amount: float
+    charged: float  # in this period: spent, and committed to running jobs
+    period_ends: float
+    held: bool = False  # nothing is rented, since a restore has left `charged` in doubt
+
+
+@dataclass(frozen=True)
+class TeamView:
+    name: str
+    quota: float
+    limit: float | None
+    gpus: float  # held now
+    waiting_gpus: float
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """`jobs` are those that have not ended: the queue in order, and then the rest. The logs are the newest first."""
+
+    time: float
+    policy: str
+    shadow: bool
+    clusters: tuple[ClusterView, ...]
+    clouds: tuple[CloudView, ...]
+    cap: CapView | None
+    teams: tuple[TeamView, ...]
+    jobs: tuple[JobView, ...]
+    happenings: tuple[Happening, ...]
+    differences: tuple[Difference, ...]
+    counts: dict[str, int]  # of each kind of happening, and of `passes`, since this process began
+    pass_seconds: float  # spent in those passes
+
+
+@dataclass(frozen=True)
+class Health:
+    """A standby is `alive` and not `leading`. `trouble` has the clusters that do not answer."""
+
+    alive: bool
+    leading: bool
+    ready: bool  # leading, and able to answer
+    trouble: dict[str, str]

@@ -1,6 +1,0 @@
-"""Slurm, driven through its own commands. A job is held until the pass places it, then pinned and released."""
-
-from gpufleet.live.slurm.backend import SlurmBackend
-from gpufleet.live.slurm.handback import HandedBack, hand_back
-
-__all__ = ["HandedBack", "SlurmBackend", "hand_back"]
