@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpufleet.formats import slurm
+from gpufleet.formats.errors import Fail, at_line
 from gpufleet.formats.files import decode, read_bytes
 from gpufleet.formats.hosts import expand_hosts
 from gpufleet.formats.limits import DEEPEST, MOST_INCLUDES, MOST_NODES
-from gpufleet.formats.topology.leaves import Fail, at_line
 from gpufleet.model.fleet import Node
 
 _INCLUDE = re.compile(r'include\s++"?(.+?)"?', re.IGNORECASE)

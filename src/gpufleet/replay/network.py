@@ -8,7 +8,7 @@ import polars as pl
 
 from gpufleet.fabric.traffic import layout_of, traffic_of
 from gpufleet.formats.routes.stored import Cells, StoredWiring
-from gpufleet.formats.run import SCHEMAS
+from gpufleet.formats.run_tables import SCHEMAS
 from gpufleet.model.allocation import TaskAllocation
 from gpufleet.model.fleet import Fabric, Fleet
 from gpufleet.model.units import GPU

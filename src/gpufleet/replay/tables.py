@@ -4,7 +4,7 @@ from functools import cache
 
 import polars as pl
 
-from gpufleet.formats.run import SCHEMAS
+from gpufleet.formats.run_tables import SCHEMAS
 from gpufleet.model.attempt import Attempt
 from gpufleet.model.cloud import Rental
 from gpufleet.model.fleet import Fleet

@@ -16,7 +16,7 @@ from typing import Any
 import polars as pl
 import yaml
 
-from gpufleet.formats.run import SCHEMAS
+from gpufleet.formats.run_tables import SCHEMAS
 
 # The most seconds between the files of one folder, as a command moves them into place and as `cp` writes them.
 _MOVED_WITHIN, _COPIED_WITHIN = 0.05, 2.0

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from gpufleet.formats.errors import Fail, at_line
 from gpufleet.formats.objects import items_of, read_objects
-from gpufleet.formats.topology.leaves import Fail, LeafMembers, NodeSwitches, at_line, listings_of
+from gpufleet.formats.topology.leaves import LeafMembers, NodeSwitches, listings_of
 from gpufleet.model.errors import InputError, suggest
 
 Labels = Mapping[str, str]

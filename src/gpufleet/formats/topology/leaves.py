@@ -1,13 +1,9 @@
 """The common form of every topology file: which nodes are under which leaf."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple, NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from gpufleet.model.errors import InputError
-
-Fail = Callable[[str], NoReturn]
-"""Raises an `InputError` with this message, prefixed by the file and line."""
+from gpufleet.formats.errors import Fail
 
 
 class LeafMembers(NamedTuple):
@@ -24,13 +20,6 @@ class NodeSwitches(NamedTuple):
     node: str
     switches: tuple[str, ...]
     fail: Fail
-
-
-def at_line(path: Path, line: int) -> Fail:
-    def fail(message: str) -> NoReturn:
-        raise InputError(f"{path}, line {line}: {message}")
-
-    return fail
 
 
 def listings_of(positions: Sequence[NodeSwitches]) -> Iterator[LeafMembers]:

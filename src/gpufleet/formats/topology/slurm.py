@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpufleet.formats.document import Document, Where, read_document
+from gpufleet.formats.errors import Fail
 from gpufleet.formats.hosts import HostCounter, expand_hosts
 from gpufleet.formats.slurm_conf import statements
-from gpufleet.formats.topology.leaves import Fail, LeafMembers
+from gpufleet.formats.topology.leaves import LeafMembers
 from gpufleet.model.errors import InputError, suggest
 
 _PAIR = re.compile(r'\s*(\w+)\s*=\s*(?!\w+\s*=)("[^"]*"|[^\s"]+)|\s*(\w+)\s*=')

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpufleet.formats.errors import at_line
 from gpufleet.formats.table import normalise, read_table
-from gpufleet.formats.topology.leaves import LeafMembers, NodeSwitches, at_line, listings_of
+from gpufleet.formats.topology.leaves import LeafMembers, NodeSwitches, listings_of
 from gpufleet.model.errors import InputError, suggest
 
 # Of several columns for the node or the leaf, the earliest here is taken.

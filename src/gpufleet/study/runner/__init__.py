@@ -1,5 +1,6 @@
 """Runs many replays at once, for `compare`, `sweep`, `plan` and `train`."""
 
-from gpufleet.study.runner.calls import Runner, open_runner
+from gpufleet.study.runner.calls import Runner
+from gpufleet.study.runner.choice import open_runner
 
 __all__ = ["Runner", "open_runner"]

@@ -1,8 +1,7 @@
-"""Makes many independent calls: in this process, on local cores, or on a Dask cluster."""
+"""Makes many independent calls: in this process or on local cores."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gpufleet.model.errors import InputError
@@ -10,8 +9,6 @@ from gpufleet.model.errors import InputError
 SharedT = TypeVar("SharedT")
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
-
-_MOST_WORKERS = 1024
 
 
 class Runner:
@@ -33,7 +30,7 @@ class Runner:
         return [results[position] for position in range(len(items))]
 
 
-class _ProcessRunner(Runner):
+class ProcessRunner(Runner):
     here = False
 
     def __init__(self, workers: int) -> None:
@@ -55,22 +52,3 @@ def _numbered(
     function: Callable[[Any, Any], ResultT], shared: object, position: int, item: object
 ) -> tuple[int, ResultT]:
     return position, function(shared, item)
-
-
-@contextmanager
-def open_runner(workers: int | None = None, dask: str | None = None) -> Iterator[Runner]:
-    """On the Dask scheduler at the address `dask`, or else on `workers` processes, by default one for each core."""
-    if workers is not None and not 1 <= workers <= _MOST_WORKERS:
-        raise InputError(f"--workers cannot be {workers}. Give 1 to {_MOST_WORKERS:,}.")
-    if dask is None:
-        from joblib import cpu_count
-
-        count = workers or cpu_count()
-        yield _ProcessRunner(count) if count > 1 else Runner()
-    elif workers is not None:
-        raise InputError("--workers counts local processes, and --dask uses none. Leave one out.")
-    else:
-        from gpufleet.study.runner.dask import connect
-
-        with connect(dask) as runner:
-            yield runner

@@ -13,7 +13,8 @@ from gpufleet.model.recipe import Recipe
 from gpufleet.replay.driver import Progress
 from gpufleet.replay.options import Options
 from gpufleet.replay.replay import replay
-from gpufleet.study.runner.calls import Runner, open_runner
+from gpufleet.study.runner.calls import Runner
+from gpufleet.study.runner.choice import open_runner
 
 ResultT = TypeVar("ResultT")
 
