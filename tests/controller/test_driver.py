@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpufleet.backends.base import NodeReport, Phase, Seat
+from gpufleet.backends.base import NodeReport, Phase, PlacedTask
 from gpufleet.backends.errors import UnavailableError
 from gpufleet.controller.journal import Journal
 from gpufleet.model.cloud import Cloud, SpendingCap
@@ -172,8 +172,8 @@ def test_overhead_keeps_a_job_off_a_node_until_it_is_gone():
     a = Memory("a", [])
     a.nodes["n0"] = NodeReport(Node.uniform("n0", 8, cpus=4000), overhead_cpus=3000)
     a.add("job", 1)
-    job = a.jobs["job"].ask.job
-    a.jobs["job"].ask = a.jobs["job"].ask._replace(
+    job = a.jobs["job"].spec.job
+    a.jobs["job"].spec = a.jobs["job"].spec._replace(
         job=replace(job, request=Request.simple(job.request.gpus, cpus=2000))
     )
     bench = Bench(a).settle()
@@ -187,7 +187,7 @@ def test_a_job_that_runs_elsewhere_than_it_was_put_is_booked_where_it_is():
     a = Memory("a", [8, 8])
     a.add("job", 8)
     bench = Bench(a).settle()
-    a.jobs["job"].seats = (Seat("n1", 8 * GPU),)
+    a.jobs["job"].seats = (PlacedTask("n1", 8 * GPU),)
     bench.settle()
     assert [node.idle for node in bench.state.ledger.nodes] == [8, 0]
 
@@ -271,7 +271,7 @@ def test_what_was_learned_survives_a_restart_and_a_new_node():
         bench.settle()
         a.finish(f"j{number}")
         bench.settle(500)
-    probe = replace(a.jobs["j0"].ask.job, id="probe")
+    probe = replace(a.jobs["j0"].spec.job, id="probe")
     a.nodes["n1"] = NodeReport(Node.uniform("n1", 8))
     learned = bench.settle(2).state.estimator.forecast(probe).remaining(0)
     assert learned == pytest.approx(500, rel=0.3)

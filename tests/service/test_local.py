@@ -11,7 +11,7 @@ import pynvml
 import pytest
 
 from gpufleet import InputError
-from gpufleet.backends.base import Launch, Phase, Seat, Setup, Submission
+from gpufleet.backends.base import Launch, Phase, PlacedTask, Setup, Submission
 from gpufleet.backends.errors import ForbiddenError, RefusedError
 from gpufleet.backends.local import LocalBackend
 from gpufleet.backends.local.account import own_name
@@ -33,7 +33,7 @@ def backend_of(gpu_type="H100", **settings):
 def start(backend, name, script, gpus=1000, devices=(1,), **fields):
     body = {"command": ["sh", "-c", script], "cwd": str(Path.cwd()), "gpus": gpus / 1000}
     backend.deliver(name, Submission(own_name(), "local", body, **fields))
-    backend.start(Launch(name, (Seat("n", gpus, devices=devices),)))
+    backend.start(Launch(name, (PlacedTask("n", gpus, devices=devices),)))
 
 
 def once(backend, name, phase):
@@ -52,7 +52,7 @@ def variables_of(backend, name):
 def test_a_new_backend_finds_a_running_job_and_does_not_start_it_again():
     start(backend_of(), "a", f"echo began >> runs; {WAIT}")
     start(second := backend_of(), "a", "echo began >> runs")
-    assert once(second, "a", Phase.RUNNING).seats == (Seat("n", 1000, devices=(1,)),)
+    assert once(second, "a", Phase.RUNNING).seats == (PlacedTask("n", 1000, devices=(1,)),)
     Path("go").touch()
     assert once(backend_of(), "a", Phase.SUCCEEDED).note == "exit code 0"
     start(backend_of(), "a", "echo began >> runs")
@@ -192,7 +192,7 @@ def test_amd_gpus_are_hidden_by_their_own_variable(monkeypatch):
 
 def test_a_job_states_its_grace_time():
     start(backend := backend_of(grace=7), "a", "true")
-    assert once(backend, "a", Phase.SUCCEEDED).ask.job.grace == 7
+    assert once(backend, "a", Phase.SUCCEEDED).spec.job.grace == 7
 
 
 def test_a_gpu_in_use_is_not_given_again_when_the_devices_are_reordered():

@@ -87,7 +87,7 @@ def test_counts_what_other_jobs_hold_and_never_touches_them(slurm, backend):
 def test_a_script_and_the_queue_tell_the_same_request(slurm, backend, options, gpus, cpus, gib, workers):
     read = backend.read(submission(options))
     job = offered(slurm, backend, *shlex.split(options))
-    queued = backend.look().jobs[job].ask
+    queued = backend.look().jobs[job].spec
     assert read.job.request[:4] == (gpus * GPU, cpus * CPU, gib * GIB, workers)
     assert (queued.job.request, queued.nodes, queued.clouds) == (read.job.request, read.nodes, read.clouds)
     assert (queued.job.time_limit, queued.job.priority) == (read.job.time_limit, read.job.priority)
@@ -104,14 +104,14 @@ def test_starts_a_job_on_the_chosen_nodes_and_tells_it_their_order(slurm, backen
 
 def test_its_owner_cannot_release_a_job_that_was_taken_over_or_stopped(slurm, backend):
     job = offered(slurm, backend, "--gpus=12")
-    asked = backend.look().jobs[job].ask.job.request
+    asked = backend.look().jobs[job].spec.job.request
     for nodes in ({"gpu1": 8, "gpu2": 4}, {"gpu2": 8, "gpu3": 4}):
         slurm.run("scontrol", "release", job, user=ALICE, check=False)
         assert slurm.field(job, "PriorityLong") == "0"
         backend.start(launch(job, **nodes))
         assert gpus_of(reaches(backend, job, Phase.RUNNING)) == nodes
         backend.stop(job, "to move it")
-        assert reaches(backend, job, Phase.WAITING).ask.job.request == asked
+        assert reaches(backend, job, Phase.WAITING).spec.job.request == asked
 
 
 def test_a_release_onto_a_busy_node_is_no_start_and_can_be_taken_back(slurm, backend):
@@ -147,7 +147,7 @@ def test_stopping_a_job_that_has_just_ended_does_not_run_it_again(slurm, backend
 def test_a_job_that_cannot_be_requeued_is_neither_stopped_nor_rented_for_without_limit(slurm, backend):
     job = offered(slurm, backend, "--gpus=1", "--no-requeue", "--comment=gpufleet,checkpointable")
     backend.start(launch(job, gpu1=1))
-    ask = reaches(backend, job, Phase.RUNNING).ask
+    ask = reaches(backend, job, Phase.RUNNING).spec
     assert (ask.job.checkpointable, ask.job.may_burst) == (False, False)
     with pytest.raises(RefusedError, match="--no-requeue"):
         backend.check_stop(job)
@@ -205,7 +205,7 @@ def test_delivers_as_the_user_in_the_users_folder_with_nothing_of_the_services(s
     sent = submission("--gpus=1 -A speech --comment='my run' -Q", script=script, body=body, checkpointable=True)
     backend.vet(sent)
     backend.deliver("job-a", sent)
-    ask = reaches(backend, "job-a", Phase.WAITING).ask
+    ask = reaches(backend, "job-a", Phase.WAITING).spec
     assert (ask.job.user, ask.job.team, ask.job.checkpointable, ask.job.request.gpus) == (ALICE, "speech", True, GPU)
     assert slurm.field(slurm.jobs("pending")[0], "Comment") == "gpufleet,checkpointable -- my run"
     backend.start(launch("job-a", gpu1=1))
@@ -271,7 +271,7 @@ def test_an_sbatch_that_lands_late_is_cancelled_unrun_and_another_users_copy_is_
     backend.deliver("job-a", submission("--gpus=2"))
     late = slurm.sbatch(*copy, user=ALICE)
     (report,) = unended(backend).values()
-    assert (report.ask.job.id, report.ask.job.user, report.ask.job.request.gpus) == ("job-a", ALICE, 2 * GPU)
+    assert (report.spec.job.id, report.spec.job.user, report.spec.job.request.gpus) == ("job-a", ALICE, 2 * GPU)
     assert [slurm.field(job, "State") for job in (forged, late)] == ["CANCELLED", "CANCELLED"]
 
 
@@ -299,7 +299,7 @@ def test_hostile_text_stays_text(slurm, backend):
     body = {"path": f"/x/--uid=0 {HOSTILE}", "cwd": str(folder), "args": [HOSTILE]}
     backend.deliver("job-a", submission("--gpus=1 -o /dev/null", script='printf %s "$1" >said', body=body))
     assert gpus_of(reaches(backend, foreign, Phase.RUNNING)) == {"gpu1": 8, "gpu2": 2}
-    names = {name: report.ask.job.name for name, report in unended(backend).items()}
+    names = {name: report.spec.job.name for name, report in unended(backend).items()}
     assert names == {foreign: HOSTILE, "job-a": f"--uid=0 {HOSTILE}"}
     backend.start(launch("job-a", gpu3=1))
     reaches(backend, "job-a", Phase.SUCCEEDED)

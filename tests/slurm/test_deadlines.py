@@ -44,7 +44,7 @@ def test_says_whether_a_job_can_restart_and_how_long_its_stop_takes(slurm, backe
         ("--time=30 --signal=B:USR1@300", True, 300 + 30 + OVERRUN),
     ]:
         job = slurm.sbatch(*OFFER, script=f"#SBATCH --gpus=1 {option}\nsleep 600", user=ALICE)
-        for ask in (backend.read(submission(f"--gpus=1 {option}")), reaches(backend, job, Phase.WAITING).ask):
+        for ask in (backend.read(submission(f"--gpus=1 {option}")), reaches(backend, job, Phase.WAITING).spec):
             assert (ask.job.restartable, ask.job.grace) == (restartable, grace)
 
 
@@ -94,7 +94,7 @@ def test_a_job_that_timed_out_at_its_deadline_is_requeued_afterwards(slurm, back
     ended = seconds_of(slurm, job, "EndTime")
     time.sleep(1.5)
     report = backend.look().jobs[job]
-    assert (report.phase, report.ended, report.ask.job.time_limit) == (Phase.WAITING, ended, None)
+    assert (report.phase, report.ended, report.spec.job.time_limit) == (Phase.WAITING, ended, None)
     assert slurm.field(job, "TimeLimit") == "UNLIMITED"
 
 
@@ -103,7 +103,7 @@ def test_a_deadline_is_extended_as_far_as_the_jobs_own_limit_and_no_further(slur
     job = rented(slurm, backend, "--time=180")
     assert began + 3600 - OVERRUN - 1 <= seconds_of(slurm, job, "EndTime") <= time.time() + 3600 - OVERRUN
     reborn = backend_for(slurm, tmp_path / "hpc")
-    assert reborn.look().jobs[job].ask.job.time_limit == 180 * 60
+    assert reborn.look().jobs[job].spec.job.time_limit == 180 * 60
     reborn.extend(job, int(began) + 7200)
     assert seconds_of(slurm, job, "EndTime") == int(began) + 7200 - OVERRUN
     assert len(slurm.run("strigger", "--get", "--noheader", f"--jobid={job}").splitlines()) == 1

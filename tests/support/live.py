@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpufleet.backends.base import Ask, Backend, JobReport, NodeReport, Phase, Report, Seat, Setup, Submission
+from gpufleet.backends.base import Backend, JobReport, JobSpec, NodeReport, Phase, PlacedTask, Report, Setup, Submission
 from gpufleet.backends.errors import RefusedError, UnreachableError
 from gpufleet.controller.admission import asks_of
 from gpufleet.controller.describe import job_view
@@ -28,7 +28,7 @@ class Crash(BaseException):
 
 @dataclass
 class Thing:
-    ask: Ask
+    spec: JobSpec
     phase: Phase = Phase.WAITING
     seats: tuple = ()
     managed: bool = True
@@ -55,9 +55,9 @@ class Memory(Backend):
 
     def add(self, name, gpus, on=None, managed=True, nodes=None, time=0.0, workers=0, **labels):
         job = Job(name, time, Request.simple(round(gpus * GPU), workers=workers), **labels)
-        seats = (Seat(on, job.request.gpus),) if on else ()
+        seats = (PlacedTask(on, job.request.gpus),) if on else ()
         self.jobs[name] = Thing(
-            Ask(job, nodes and frozenset(nodes)), Phase.RUNNING if on else Phase.WAITING, seats, managed
+            JobSpec(job, nodes and (frozenset(nodes),)), Phase.RUNNING if on else Phase.WAITING, seats, managed
         )
 
     def finish(self, name, time=None):
@@ -71,15 +71,15 @@ class Memory(Backend):
 
     def look(self):
         self._answer("look", "")
-        jobs = {name: JobReport(j.ask, j.phase, j.seats, j.managed, ended=j.ended) for name, j in self.jobs.items()}
+        jobs = {name: JobReport(j.spec, j.phase, j.seats, j.managed, ended=j.ended) for name, j in self.jobs.items()}
         return Report(tuple(self.nodes.values()), jobs)
 
     def read(self, submission):
-        return Ask(Job("", 0.0, Request.simple(round(submission.body["gpus"] * GPU))))
+        return JobSpec(Job("", 0.0, Request.simple(round(submission.body["gpus"] * GPU))))
 
     def deliver(self, name, submission):
         self._answer("deliver", name)
-        self.jobs.setdefault(name, Thing(Ask(replace(self.read(submission).job, id=name))))
+        self.jobs.setdefault(name, Thing(JobSpec(replace(self.read(submission).job, id=name))))
         self.after("deliver", name)
 
     def start(self, launch):

@@ -1,6 +1,6 @@
 """The Slurm backend, and jobs for it, as tests want them."""
 
-from gpufleet.backends.base import Launch, Seat, Setup, Submission
+from gpufleet.backends.base import Launch, PlacedTask, Setup, Submission
 from gpufleet.backends.slurm import SlurmBackend
 from gpufleet.formats.backends.base import PoolSection
 from gpufleet.formats.backends.slurm import SlurmSection
@@ -31,7 +31,7 @@ def submission(*options, script="sleep 600", user=ALICE, body=(), **fields):
 
 
 def launch(job, **gpus):
-    return Launch(job, tuple(Seat(node, count * GPU) for node, count in gpus.items()))
+    return Launch(job, tuple(PlacedTask(node, count * GPU) for node, count in gpus.items()))
 
 
 def reaches(backend, job, phase):

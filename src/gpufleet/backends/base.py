@@ -41,14 +41,15 @@ class Phase(StrEnum):
         return self in (Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED)
 
 
-class Seat(NamedTuple):
-    """What a job has on one node, in the units of `units.py`. A report may leave `devices` out."""
+class PlacedTask(NamedTuple):
+    """A task on a node, in the units of `units.py`. A report may leave `devices` and `group` out."""
 
     node: str
     gpus: int
     cpus: int = 0
     memory: int = 0
     devices: tuple[int, ...] = ()
+    group: int = 0  # a position in `Request.groups`
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +63,18 @@ class NodeReport:
     overhead_memory: int = 0
 
 
-class Ask(NamedTuple):
-    """A job, the owned nodes that it may use (None for all), and the clouds of this backend (None for all)."""
+class JobSpec(NamedTuple):
+    """A job, and where in this backend it may run. None means all nodes, or all clouds."""
 
     job: Job
-    nodes: frozenset[str] | None = None
+    nodes: tuple[frozenset[str] | None, ...] | None = None  # the owned nodes, for each task group
     clouds: frozenset[str] | None = None
+
+    def nodes_of(self, group: int) -> frozenset[str] | None:
+        """A group that this job does not have, because another cluster reads it differently, may use none."""
+        if self.nodes is None:
+            return None
+        return self.nodes[group] if group < len(self.nodes) else frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +86,9 @@ class JobReport:
     For a job that waits again, `ended` is when it left its seats, if that is known.
     """
 
-    ask: Ask
+    spec: JobSpec
     phase: Phase
-    seats: tuple[Seat, ...] = ()
+    seats: tuple[PlacedTask, ...] = ()
     managed: bool = True
     note: str = ""
     started: float | None = None
@@ -129,7 +136,7 @@ class Launch:
     """
 
     job: str
-    seats: tuple[Seat, ...]
+    seats: tuple[PlacedTask, ...]
     cloud: str = ""
     run: int = 0
     deadline: float = math.inf
@@ -173,7 +180,7 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def read(self, submission: Submission) -> Ask:
+    def read(self, submission: Submission) -> JobSpec:
         """What it asks for, or `InputError`, or `ForbiddenError`. The driver sets the id, user and time.
 
         Called from any thread, and again when nodes change, so it must not wait for the cluster.

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpufleet.backends.base import Ask, Submission
+from gpufleet.backends.base import JobSpec, Submission
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
 from gpufleet.controller.site import Site
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.job import Job
 
 
-def asks_of(submission: Submission, sites: Mapping[str, Site], vet: bool = False) -> dict[str, Ask]:
+def asks_of(submission: Submission, sites: Mapping[str, Site], vet: bool = False) -> dict[str, JobSpec]:
     """By site. To `vet` is to ask the clusters too. If none would take the job, the first one's refusal is raised."""
     places = [place for name, site in sites.items() for place in dict.fromkeys([name, *site.backend.setup.clouds])]
     for place in submission.clusters:
@@ -34,12 +34,12 @@ def asks_of(submission: Submission, sites: Mapping[str, Site], vet: bool = False
             else InputError(f"This is a job for a {submission.kind} cluster, and none {among} is one.")
         )
     # One job has one size. The same text can mean another elsewhere, as where GPUs are time-sliced.
-    usable = [ask for ask in asks.values() if ask.nodes is None or ask.nodes] or list(asks.values())
+    usable = [ask for ask in asks.values() if frozenset() not in (ask.nodes or ())] or list(asks.values())
     request = max((ask.job.request for ask in usable), key=lambda request: request.gpus)
     return {name: ask for name, ask in asks.items() if ask.job.request.gpus == request.gpus}
 
 
-def _ask(submission: Submission, site: Site, vet: bool) -> Ask:
+def _ask(submission: Submission, site: Site, vet: bool) -> JobSpec:
     ask = site.backend.read(submission)
     if vet:
         try:
@@ -51,7 +51,7 @@ def _ask(submission: Submission, site: Site, vet: bool) -> Ask:
     return ask
 
 
-def job_from(ask: Ask, id: str, submit_time: float, submission: Submission | None) -> Job:
+def job_from(ask: JobSpec, id: str, submit_time: float, submission: Submission | None) -> Job:
     """A backend's view of a job, under its fleet-wide id, and with what its user said when submitting it."""
     job = ask.job
     if submission is None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from gpufleet.backends.base import NodeReport, Seat
+from gpufleet.backends.base import NodeReport, PlacedTask
 from gpufleet.controller.record import Run
 from gpufleet.fabric.traffic import layout_of, traffic_of
 from gpufleet.formats.backends.reach import LiveFleet
@@ -72,9 +72,16 @@ class Atlas:
     def nodes_of(self, site: str) -> list[str]:
         return [node.name for node in self._clusters[site].nodes] if site in self._clusters else []
 
-    def seats_of(self, placement: Tasks) -> tuple[Seat, ...]:
+    def seats_of(self, placement: Tasks) -> tuple[PlacedTask, ...]:
         return tuple(
-            Seat(self.places[slot.node][1], slot.share * len(slot.devices), slot.cpus, slot.memory, slot.devices)
+            PlacedTask(
+                self.places[slot.node][1],
+                slot.share * len(slot.devices),
+                slot.cpus,
+                slot.memory,
+                slot.devices,
+                slot.group,
+            )
             for slot in placement
         )
 
@@ -84,8 +91,9 @@ class Atlas:
         for index, seat in enumerate(seats):
             if (number := self.numbers.get((site, seat.node))) is not None:
                 share = min(seat.gpus, GPU) or GPU
+                group = min(seat.group, len(job.request.groups) - 1)
                 devices = _devices(ledger.nodes[number].used, seat, share)
-                slots.append(TaskAllocation(job.id, number, devices, share, seat.cpus, seat.memory))
+                slots.append(TaskAllocation(job.id, number, devices, share, seat.cpus, seat.memory, group))
                 ledger.book(Allocation((slots[-1],)))
                 seats[index] = seat._replace(devices=devices)
         run.seats, placement = tuple(seats), tuple(slots)
@@ -111,7 +119,7 @@ def drawing_of(uplinks: int, layout: object) -> str:
     return f"{uplinks} {layout}"
 
 
-def _devices(used: Sequence[int], seat: Seat, share: int) -> tuple[int, ...]:
+def _devices(used: Sequence[int], seat: PlacedTask, share: int) -> tuple[int, ...]:
     """On a node with too few GPUs left some are booked twice, so that the overuse lasts until this job has gone."""
     count = -(-seat.gpus // GPU)
     if not used:

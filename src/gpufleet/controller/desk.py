@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from heapq import heappop, heappush
 from itertools import count
 
-from gpufleet.backends.base import Ask
+from gpufleet.backends.base import JobSpec
 from gpufleet.controller.atlas import Atlas, Place
 from gpufleet.controller.journal import Journal
 from gpufleet.controller.money import Money
@@ -122,18 +122,20 @@ class Desk:
         """The job, kept to the places that are open to it."""
         job, asks, only = record.job, record.asks, record.submission.clusters if record.submission else ()
         if record.site:
-            asks = {record.site: asks.get(record.site) or Ask(job, frozenset())}
+            asks = {record.site: asks.get(record.site) or JobSpec(job, ())}
         elif others := {site: ask for site, ask in asks.items() if (site, "") not in record.avoids}:
             asks = others
         places = [place for site, ask in asks.items() for place in self._places(site, ask) if not only or place in only]
-        nodes = self._nodes(asks)
-        if record.avoids and not record.run:
-            allowed = frozenset(self.atlas.places) if nodes is None else nodes
-            if any(cluster in places for cluster, _ in allowed - record.avoids):
-                nodes = allowed - record.avoids
+        groups = []
+        for index, group in enumerate(job.request.groups):
+            nodes = self._nodes(asks, index)
+            if record.avoids and not record.run:
+                allowed = frozenset(self.atlas.places) if nodes is None else nodes
+                if any(cluster in places for cluster, _ in allowed - record.avoids):
+                    nodes = allowed - record.avoids
+            groups.append(group._replace(nodes=nodes))
         # No clusters would mean any, so a job with nowhere to go is given a name that no cluster has.
-        request = job.request._replace(clusters=tuple(places) or only or ("",))
-        request = request.map_groups(lambda group: group._replace(nodes=nodes))
+        request = job.request._replace(groups=tuple(groups), clusters=tuple(places) or only or ("",))
         stoppable = job.checkpointable and record.managed and not (record.run and self.now < record.stays_until)
         may_burst, grace = (
             job.may_burst and record.managed and (bool(record.run) or not self.renting_held),
@@ -141,15 +143,15 @@ class Desk:
         )
         return replace(job, request=request, checkpointable=stoppable, may_burst=may_burst, grace=grace)
 
-    def _places(self, site: str, ask: Ask) -> list[str]:
+    def _places(self, site: str, ask: JobSpec) -> list[str]:
         clouds = [
             cloud for cloud, its in self.site_of.items() if its == site and (ask.clouds is None or cloud in ask.clouds)
         ]
         return [site, *clouds] if site in self._owned else clouds
 
-    def _nodes(self, asks: Mapping[str, Ask]) -> _Nodes:
+    def _nodes(self, asks: Mapping[str, JobSpec], group: int) -> _Nodes:
         """Jobs with the same constraints share one set, which is then hashed once and compared by identity."""
-        key = tuple((site, ask.nodes) for site, ask in asks.items())
+        key = tuple((site, ask.nodes_of(group)) for site, ask in asks.items())
         if key not in self._node_sets:
             self._node_sets[key] = None
             if any(nodes is not None for _, nodes in key):

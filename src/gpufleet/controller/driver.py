@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from gpufleet.backends.base import NAME_PREFIX, Ask, Phase, Submission
+from gpufleet.backends.base import NAME_PREFIX, JobSpec, Phase, Submission
 from gpufleet.backends.errors import DiskFullError, UnreachableError
 from gpufleet.controller.admission import job_from
 from gpufleet.controller.atlas import Atlas
@@ -116,7 +116,7 @@ class Driver:
             if orders:
                 site.give(orders)
 
-    def draft(self, submission: Submission, asks: dict[str, Ask], id: str = "") -> Record:
+    def draft(self, submission: Submission, asks: dict[str, JobSpec], id: str = "") -> Record:
         """The record that this job would have. Its name is unlike any that a restored backup has forgotten."""
         desk = self.desk
         id = id or str(desk.journal.get("last_job", 0) + 1)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from gpufleet.backends.base import JobReport, Phase, Seat
+from gpufleet.backends.base import JobReport, Phase, PlacedTask
 from gpufleet.backends.errors import RefusedError
 from gpufleet.controller.admission import asks_of, job_from
 from gpufleet.controller.desk import Desk
@@ -116,8 +116,8 @@ class Follower:
             desk.notices[record.site][record.name] = partial(desk.sites[record.site].backend.forget, record.name)
             return
         record.managed = report.managed
-        if report.ask is not record.asks.get(record.site):
-            record.asks = {record.site: report.ask}
+        if report.spec is not record.asks.get(record.site):
+            record.asks = {record.site: report.spec}
             if not record.run or report.phase is Phase.WAITING:
                 self._take_ask(record, record.site)
         if report.phase in (Phase.HELD, Phase.WAITING):
@@ -257,14 +257,14 @@ def _size(request: Request) -> Request:
     return request.on_any_node()._replace(clusters=())
 
 
-def _totals(seats: Sequence[Seat], amount: str) -> Counter[str]:
+def _totals(seats: Sequence[PlacedTask], amount: str) -> Counter[str]:
     totals: Counter[str] = Counter()
     for seat in seats:
         totals[seat.node] += getattr(seat, amount)
     return totals
 
 
-def _grown(booked: tuple[Seat, ...], reported: tuple[Seat, ...]) -> tuple[Seat, ...]:
+def _grown(booked: tuple[PlacedTask, ...], reported: tuple[PlacedTask, ...]) -> tuple[PlacedTask, ...]:
     """The booked seats, with any CPUs and memory that the cluster gave beyond them."""
     cpus, memory = (_totals(reported, amount) - _totals(booked, amount) for amount in ("cpus", "memory"))
     if not cpus and not memory:

@@ -46,7 +46,7 @@ class Hearing:
         desk, earlier = self._desk, before.jobs if before else {}
         news = [name for name, job in report.jobs.items() if (old := earlier.get(name)) is not job and old != job]
         if len(news) > 1:
-            news.sort(key=lambda name: report.jobs[name].ask.job.submit_time)
+            news.sort(key=lambda name: report.jobs[name].spec.job.submit_time)
         for name in [*news, *(earlier.keys() - report.jobs.keys())]:
             record, job = self._record_of(site, name), report.jobs.get(name)
             if record is None and job and (record := self._meet(site, name, job)):
@@ -79,7 +79,7 @@ class Hearing:
         return None
 
     def _record(self, site: Site, name: str, report: JobReport, cancelled_by: str = "") -> Record:
-        job = job_from(report.ask, f"{site.name}/{name}", min(report.ask.job.submit_time, self._desk.now), None)
+        job = job_from(report.spec, f"{site.name}/{name}", min(report.spec.job.submit_time, self._desk.now), None)
         record = self._desk.records[job.id] = Record(
             job, name, site.name, managed=report.managed, cancelled_by=cancelled_by
         )

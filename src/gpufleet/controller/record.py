@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpufleet.backends.base import Ask, JobReport, Phase, Seat, Submission
+from gpufleet.backends.base import JobReport, JobSpec, Phase, PlacedTask, Submission
 from gpufleet.formats.routes.stored import Cells
 from gpufleet.model.cloud import Rental
 from gpufleet.model.job import Job
@@ -15,7 +15,7 @@ from gpufleet.model.reason import Reason
 class Run:
     """One stay on seats or in a cloud, from the decision to start until the job has left."""
 
-    seats: tuple[Seat, ...]
+    seats: tuple[PlacedTask, ...]
     since: float
     rental: Rental | None = None
     wiring: tuple[str, Cells] | None = None  # the fabric and layout at the time, and the links that it uses
@@ -56,7 +56,7 @@ class Record:
     held: bool = False  # after a restore, since it may have run after the backup was made
 
     # The rest is not saved.
-    asks: dict[str, Ask] = field(default_factory=dict)  # by site
+    asks: dict[str, JobSpec] = field(default_factory=dict)  # by site
     report: JobReport | None = None
     known_as: Job | None = None  # to the pass, once it has heard the events that are on their way
     rejected: tuple[Job, Reason] | None = None

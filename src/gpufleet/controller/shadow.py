@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gpufleet.backends.base import JobReport, Phase, Seat
+from gpufleet.backends.base import JobReport, Phase, PlacedTask
 from gpufleet.controller.describe import listed, reason_of, where
 from gpufleet.controller.desk import Desk
 from gpufleet.controller.record import Record
@@ -58,5 +58,5 @@ class Shadow:
             del self._differences[next(iter(self._differences))]
 
 
-def _nodes(seats: Iterable[Seat]) -> list[str]:
+def _nodes(seats: Iterable[PlacedTask]) -> list[str]:
     return [seat.node for seat in seats]

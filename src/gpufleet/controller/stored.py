@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from gpufleet.backends.base import Phase, Seat, Submission
+from gpufleet.backends.base import Phase, PlacedTask, Submission
 from gpufleet.controller.record import Record, Run
 from gpufleet.controller.views import JobView, SeatView
 from gpufleet.formats.routes.stored import Cells
@@ -92,7 +92,8 @@ def _run(run: Run) -> Json:
 
 def _run_from(content: Json, clouds: Mapping[str, Cloud]) -> Run:
     seats = tuple(
-        Seat(node, gpus, cpus, memory, tuple(devices)) for node, gpus, cpus, memory, devices in content["seats"]
+        PlacedTask(node, gpus, cpus, memory, tuple(devices), *group)
+        for node, gpus, cpus, memory, devices, *group in content["seats"]
     )
     run = Run(seats, content["since"], routes=content["routes"], confirmed=content["confirmed"], maybe_ordered=True)
     if wiring := content["wiring"]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpufleet.backends.base import Ask
+from gpufleet.backends.base import JobSpec
 from gpufleet.backends.kubernetes.host import Host, Pool
 from gpufleet.backends.kubernetes.inventory import Inventory
 from gpufleet.backends.kubernetes.pod import Pod
@@ -35,7 +35,7 @@ def resource_of(pods: Sequence[Pod]) -> str:
     return next((resource for pod in pods for resource in pod.accelerators), "")
 
 
-def bare_ask(name: str, pods: Sequence[Pod], gpus: int | None = None) -> Ask:
+def bare_ask(name: str, pods: Sequence[Pod], gpus: int | None = None) -> JobSpec:
     """For a job that is only counted, or cannot be placed."""
     if gpus is None:
         gpus = GPU * sum(sum(pod.accelerators.values()) for pod in pods)
@@ -50,7 +50,7 @@ def bare_ask(name: str, pods: Sequence[Pod], gpus: int | None = None) -> Ask:
         name=first.controller.get("name") or first.name,
         priority=max(pod.spec.get("priority") or 0 for pod in pods),
     )
-    return Ask(job)
+    return JobSpec(job)
 
 
 class Asker:
@@ -66,7 +66,7 @@ class Asker:
         }
         self._known: dict[tuple[object, ...], tuple[frozenset[str] | None, int]] = {}
 
-    def ask(self, name: str, pods: Sequence[Pod]) -> Ask:
+    def ask(self, name: str, pods: Sequence[Pod]) -> JobSpec:
         """Each worker is booked as the largest. `ValueError` says why the job cannot be placed."""
         if len({resource for pod in pods for resource in pod.accelerators}) > 1:
             raise ValueError("gpufleet does not implement several kinds of GPU in one job")
@@ -105,7 +105,7 @@ class Asker:
             extendable=False,
         )
         clouds = (cloud for cloud in self._clouds if whole and self._may_rent(cloud, kinds, selectors))
-        return Ask(job, nodes, frozenset(clouds))
+        return JobSpec(job, (nodes,), frozenset(clouds))
 
     def suits(self, pod: Pod, host: Host) -> bool:
         try:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from gpufleet.backends.base import NAME_PREFIX, Ask, Backend, JobReport, Launch, Phase, Report, Setup, Submission
+from gpufleet.backends.base import NAME_PREFIX, Backend, JobReport, JobSpec, Launch, Phase, Report, Setup, Submission
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
 from gpufleet.backends.kubernetes.actions import Actions
 from gpufleet.backends.kubernetes.api import Api, StatusError
@@ -109,7 +109,7 @@ class KubernetesBackend(Backend):
                 acted |= name not in self._incomplete
         return acted
 
-    def read(self, submission: Submission) -> Ask:
+    def read(self, submission: Submission) -> JobSpec:
         try:
             job = self._job_for(submission)
             if obstacle := obstacle_of(pods := template_of(job)):
@@ -144,7 +144,7 @@ class KubernetesBackend(Backend):
 
     def _wait_or_stop(self, group: Group, launch: Launch, why: str) -> None:
         """A replacement pod cannot be bound. The other pods keep their nodes, unless they lose nothing by leaving."""
-        if self._reports[group.name].ask.job.checkpointable:
+        if self._reports[group.name].spec.job.checkpointable:
             with suppress(RefusedError):
                 self.check_stop(group.name)
                 self.stop(group.name, why)

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from gpufleet.backends.base import NodeReport, Seat
+from gpufleet.backends.base import NodeReport, PlacedTask
 from gpufleet.backends.kubernetes.host import Host, Pool
 from gpufleet.backends.kubernetes.mirror import Change
 from gpufleet.backends.kubernetes.pod import ONE, Pod
@@ -71,12 +71,12 @@ class Inventory:
         self._touched.clear()
         return tuple(report for name in self.owned for report in self._reports[name])
 
-    def seats_of(self, pod: Pod, beside: str = "") -> list[Seat]:
+    def seats_of(self, pod: Pod, beside: str = "") -> list[PlacedTask]:
         """A pod with no GPU sits in the pool of the resource `beside`."""
-        host, seats = self.hosts.get(pod.node), list[Seat]()
+        host, seats = self.hosts.get(pod.node), list[PlacedTask]()
         for resource, wanted in pod.accelerators.items() or [(beside, 0)]:
             pool = host.pool_of(resource) if host else Pool(pod.node)
-            seats.append(Seat(pool.name, pool.amount(wanted), *(() if seats else (pod.cpus, pod.memory))))
+            seats.append(PlacedTask(pool.name, pool.amount(wanted), *(() if seats else (pod.cpus, pod.memory))))
         return seats
 
     def refusal(self, pod: Pod, host: Host) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpufleet.backends.base import Ask, JobReport, Phase
+from gpufleet.backends.base import JobReport, JobSpec, Phase
 from gpufleet.backends.kubernetes.asking import Asker, bare_ask, resource_of
 from gpufleet.backends.kubernetes.group import Group
 from gpufleet.backends.kubernetes.inventory import Inventory
@@ -52,7 +52,7 @@ def obstacle_of(pods: list[Pod]) -> str:
     return next((pod.obstacle for pod in pods if pod.obstacle), "")
 
 
-def of_job(ask: Ask, job: Object) -> Ask:
+def of_job(ask: JobSpec, job: Object) -> JobSpec:
     """A submitted job's priority is its submission's, which the user's token limits."""
     metadata = job["metadata"]
     limit = job["spec"].get("activeDeadlineSeconds") or ask.job.time_limit

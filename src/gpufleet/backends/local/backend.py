@@ -5,7 +5,7 @@ import signal
 import time
 from subprocess import CalledProcessError
 
-from gpufleet.backends.base import Ask, Backend, Launch, NodeReport, Phase, Report, Setup, Submission
+from gpufleet.backends.base import Backend, JobSpec, Launch, NodeReport, Phase, Report, Setup, Submission
 from gpufleet.backends.errors import RefusedError
 from gpufleet.backends.local.account import account_to_switch_to, login_variables
 from gpufleet.backends.local.job import LocalJob, job_of
@@ -48,11 +48,11 @@ class LocalBackend(Backend):
         self._prune_logs()
         return Report((NodeReport(self.node),), reports)
 
-    def read(self, submission: Submission) -> Ask:
+    def read(self, submission: Submission) -> JobSpec:
         if ours := sorted(set(submission.body.get("env", ())) & set(VARIABLES)):
             raise InputError(f"gpufleet sets {ours[0]} itself, to the GPUs that the job is given. Leave it out.")
         account_to_switch_to(submission.user)
-        return Ask(job_of(submission, self.settings.grace))
+        return JobSpec(job_of(submission, self.settings.grace))
 
     def deliver(self, name: str, submission: Submission) -> None:
         if name not in self.jobs:

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 
 from gpufleet.backends import durable
-from gpufleet.backends.base import Ask, JobReport, Phase, Seat, Submission
+from gpufleet.backends.base import JobReport, JobSpec, Phase, PlacedTask, Submission
 from gpufleet.backends.local.machine import Card
 from gpufleet.backends.local.run import Ending, Outcome, Run
 from gpufleet.model.job import Job, Request
@@ -97,13 +97,13 @@ class LocalJob:
         return Phase.FAILED
 
     def report(self, node: str, cards: list[Card]) -> JobReport:
-        phase, ask, request = self.phase(), Ask(self.job), self.job.request
+        phase, ask, request = self.phase(), JobSpec(self.job), self.job.request
         if phase is Phase.WAITING:
             return JobReport(ask, phase)
         if not phase.ended:
             held = self.run.order.cards
             devices = tuple(index for index, card in enumerate(cards) if any(map(card.is_named, held)))
-            seat = Seat(node, request.gpus, request.cpus, request.memory, devices)
+            seat = PlacedTask(node, request.gpus, request.cpus, request.memory, devices)
             return JobReport(ask, phase, (seat,), started=self.run.started_at())
         if not self.endings:
             return JobReport(ask, phase, ended=self.cancelled)

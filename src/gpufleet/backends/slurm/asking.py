@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
-from gpufleet.backends.base import Ask
+from gpufleet.backends.base import JobSpec
 from gpufleet.backends.slurm.constraints import is_about_each_node, meets
 from gpufleet.backends.slurm.marks import Wishes
 from gpufleet.backends.slurm.needs import ALL_MEMORY, Needs
@@ -49,7 +49,7 @@ def demand_of(needs: Needs, wishes: Wishes, site: Site) -> Demand:
     return Demand(request, usable, _clouds(needs, site, count), needs.unsupported or unsupported)
 
 
-def ask_of(demand: Demand, wishes: Wishes, job: Job, site: Site, requeue: bool, lead: int) -> Ask:
+def ask_of(demand: Demand, wishes: Wishes, job: Job, site: Site, requeue: bool, lead: int) -> JobSpec:
     """`job` lacks only what its comment says, and how it stops. `lead` is that of `deadlines.lead_of`.
 
     Only its time limit ends a rented job that cannot be requeued, so it needs one that Slurm enforces.
@@ -64,7 +64,7 @@ def ask_of(demand: Demand, wishes: Wishes, job: Job, site: Site, requeue: bool, 
         restartable=requeue,
         grace=lead + max((each.overrun for each in partitions.values()), default=0),
     )
-    return Ask(job, demand.nodes, clouds)
+    return JobSpec(job, (demand.nodes,), clouds)
 
 
 def partition_for(needs: Needs, site: Site) -> str:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from gpufleet.backends.base import Ask, Backend, JobReport, Launch, NodeReport, Report, Setup, Submission
+from gpufleet.backends.base import Backend, JobReport, JobSpec, Launch, NodeReport, Report, Setup, Submission
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
 from gpufleet.backends.slurm import deadlines, holds
 from gpufleet.backends.slurm.commands import Commands
@@ -72,8 +72,8 @@ class SlurmBackend(Backend):
         )
         return Report(tuple(nodes), self._report_jobs(queue))
 
-    def read(self, submission: Submission) -> Ask:
-        return self._order_of(submission).ask
+    def read(self, submission: Submission) -> JobSpec:
+        return self._order_of(submission).spec
 
     def vet(self, submission: Submission) -> None:
         order = self._order_of(submission)

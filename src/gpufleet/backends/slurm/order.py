@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from gpufleet.backends.base import Ask, Submission
+from gpufleet.backends.base import JobSpec, Submission
 from gpufleet.backends.errors import ForbiddenError
 from gpufleet.backends.slurm.asking import ask_of, demand_of, partition_for
 from gpufleet.backends.slurm.commands import Batch, unix_user
@@ -36,7 +36,7 @@ class _Body(BaseModel):
 
 
 class Order(NamedTuple):
-    ask: Ask
+    spec: JobSpec
     batch: Batch
     wishes: Wishes
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 
-from gpufleet.backends.base import Ask, JobReport, Phase, Seat
+from gpufleet.backends.base import JobReport, JobSpec, Phase, PlacedTask
 from gpufleet.backends.errors import RefusedError, UnreachableError
 from gpufleet.backends.slurm.asking import Demand, ask_of, demand_of
 from gpufleet.backends.slurm.commands import Commands
@@ -86,7 +86,7 @@ class Reporter:
             return "its user holds it in Slurm" if row.reason == "JobHeldUser" else "an administrator holds it in Slurm"
         return ""
 
-    def _holding(self, row: Row, seats: tuple[Seat, ...]) -> Phase:
+    def _holding(self, row: Row, seats: tuple[PlacedTask, ...]) -> Phase:
         if row.state in ("COMPLETING", "STAGE_OUT"):
             return Phase.STOPPING
         # Owned nodes that are waking from power saving are already the job's. A suspended job keeps its GPUs.
@@ -96,7 +96,7 @@ class Reporter:
 
 def report_forgotten(commands: Commands, name: str, receipt: Receipt) -> JobReport:
     """A job that ended, and left the queue, while we were not looking."""
-    ask = Ask(Job(name, 0.0, Request.simple(0), user=receipt.user))
+    ask = JobSpec(Job(name, 0.0, Request.simple(0), user=receipt.user))
     with suppress(RefusedError, UnreachableError):
         columns = "--format=JobID,User,State,Start,End"
         text = commands.run("sacct", "--allocations", "--noheader", "--parsable2", f"--jobs={receipt.id}", columns)

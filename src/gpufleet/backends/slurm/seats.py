@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from gpufleet.backends.base import Seat
+from gpufleet.backends.base import PlacedTask
 from gpufleet.backends.errors import RefusedError
 from gpufleet.backends.slurm.commands import Commands
 from gpufleet.backends.slurm.needs import Needs
@@ -22,9 +22,9 @@ class Seating:
 
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
-        self._known: dict[str, tuple[str, tuple[Seat, ...]]] = {}
+        self._known: dict[str, tuple[str, tuple[PlacedTask, ...]]] = {}
 
-    def of(self, row: Row, needs: Needs, site: Site) -> tuple[Seat, ...]:
+    def of(self, row: Row, needs: Needs, site: Site) -> tuple[PlacedTask, ...]:
         run = f"{row.restarts} {row.nodes} {row.tres}"
         known_run, seats = self._known.get(row.id, ("", ()))
         if row.state == "COMPLETING" and seats:  # Slurm lists only the nodes that it has not yet left
@@ -37,7 +37,7 @@ class Seating:
     def keep(self, jobs: set[str]) -> None:
         self._known = {job: known for job, known in self._known.items() if job in jobs}
 
-    def _find(self, row: Row, needs: Needs, site: Site) -> tuple[Seat, ...]:
+    def _find(self, row: Row, needs: Needs, site: Site) -> tuple[PlacedTask, ...]:
         tres, nodes = parse_tres(row.tres), expand_hosts(row.nodes)
         count = max(tres.nodes, len(nodes), 1)
         gpus = tres.gpus or needs.all_gpus(count)  # the totals leave out GPUs unless they are accounted for
@@ -49,7 +49,7 @@ class Seating:
             cpus = _share(tres.cpus, count, index) * CPU
             if needs.exclusive and node in site.machines:
                 cards, cpus = site.machines[node].node.gpus, site.machines[node].node.cpus
-            seats.append(Seat(node, cards * GPU, cpus, memory * site.layout.counts_memory))
+            seats.append(PlacedTask(node, cards * GPU, cpus, memory * site.layout.counts_memory))
         return tuple(seats)
 
     def _details(self, row: Row, nodes: list[str]) -> dict[str, tuple[int, int]]:
