@@ -114,3 +114,35 @@ def test_a_wrong_policy_file_is_refused_with_its_line(text, message):
     with pytest.raises(InputError) as refusal:
         replay(write("p.yaml", text))
     assert message in str(refusal.value)
+
+
+REAL_SITE = """
+clusters:
+  - name: a
+    nodes:
+      - {count: 2, gpus: 3, gpu_type: [A100, T4, A100], labels: {pool: 1}, domains: {block: b, rack: r1}}
+      - {count: 1, gpus: 3, gpu_type: A100, domains: {block: b, rack: r2}}
+teams: [{name: lab, quota: 4, node_selector: {pool: 1}}, {name: vision, parent: lab}]
+"""
+
+
+def test_devices_labels_domains_and_the_tree_of_teams_are_read_and_written_back():
+    fleet = read_fleet(write("fleet.yaml", REAL_SITE))
+    node = fleet.nodes[0]
+    assert [device.type for device in node.devices] == ["A100", "T4", "A100"]
+    assert (node.labels, node.domains) == ((("pool", "1"),), (("block", "b"), ("rack", "r1")))
+    assert fleet.queues == (Queue("lab", 4 * GPU, node_selector=(("pool", "1"),)), Queue("vision", parent="lab"))
+    assert read_fleet(write("again.yaml", fleet_as_yaml(fleet))) == fleet
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("A100, T4, A100", "A100, T4", "line 5.*2 types are listed"),
+        ("parent: lab", "parent: lub", "no team is named 'lub'. Did you mean 'lab'"),
+        ("quota: 4", "parent: vision", "the parents form a loop: lab, vision, lab"),
+    ],
+)
+def test_a_mistake_in_devices_or_parents_is_named(old, new, message):
+    with pytest.raises(InputError, match=message):
+        read_fleet(write("fleet.yaml", REAL_SITE.replace(old, new)))

@@ -35,7 +35,7 @@ def warnings_of(run: Run, recipe: Recipe, stages: Stages, has_profiles: bool) ->
         warnings.append("No job of one GPU or less has a profile, so none shares by it. Add a profile column.")
     elif profiled and stages.split and not has_profiles:
         warnings.append("Jobs name profiles, but none was read, so no GPU is shared by them. See --profiles.")
-    elif profiled and stages.split and any(node.gpus and not preset_for(node.gpu_type) for node in fleet.nodes):
+    elif profiled and stages.split and not all(map(preset_for, {d.type for node in fleet.nodes for d in node.devices})):
         warnings.append(f"GPUs of unknown type are shared as if they were {stages.split.gpu}. See --set split.gpu.")
     return warnings
 

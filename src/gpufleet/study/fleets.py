@@ -44,5 +44,5 @@ def import_fleet(sources: PathLike | Iterable[PathLike], out: PathLike | None = 
 
 
 def _totals(cluster: Cluster) -> dict[str, Any]:
-    types = dict.fromkeys(node.gpu_type for node in cluster.nodes if node.gpus and node.gpu_type)
+    types = dict.fromkeys(device.type for node in cluster.nodes for device in node.devices if device.type)
     return {"nodes": len(cluster.nodes), "gpus": cluster.gpus, "gpu_types": list(types)}

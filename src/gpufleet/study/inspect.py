@@ -36,7 +36,8 @@ def inspect(trace: TraceLike, fleet: FleetLike | None = None, *, routing: str = 
     of_cluster = Counter({cluster.name: cluster.gpus for cluster in hardware.clusters} if hardware else {})
     of_type: Counter[str] = Counter()
     for node in hardware.nodes if hardware else ():
-        of_type[node.gpu_type.casefold()] += node.gpus
+        for device in node.devices:
+            of_type[device.type.casefold()] += 1
 
     def gpus_of_types(names: str) -> int:
         return (

@@ -1,6 +1,6 @@
 """The fleet file."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,10 +16,12 @@ from gpufleet.formats.files import PathLike
 from gpufleet.formats.limits import MOST_GPUS_IN_A_NODE, MOST_NODES
 from gpufleet.formats.topology.fabric import FabricSection, fabric_as_content, fabric_from
 from gpufleet.model.cloud import Cloud, SpendingCap
-from gpufleet.model.fleet import Cluster, Fleet, Node, Queue
+from gpufleet.model.errors import suggest
+from gpufleet.model.fleet import Cluster, Device, Fleet, Node, Queue
 from gpufleet.model.units import CPU, GPU, UNLIMITED
 
 VERSION = 1
+_DEEPEST_TEAM = 32
 
 Gpus = Annotated[float, Field(ge=0, le=1e9)]
 
@@ -28,9 +30,11 @@ class _Pool(Section):
     count: Annotated[int, Field(ge=0, le=MOST_NODES)] | None = None
     names: Names | None = None
     gpus: Annotated[int, Field(ge=0, le=MOST_GPUS_IN_A_NODE)]
-    gpu_type: str = ""
+    gpu_type: str | list[str] = ""
     cpus: Cpus | None = None
     memory: Memory | None = None
+    labels: dict[Name, str] = Field(default_factory=dict)
+    domains: dict[Name, Name] = Field(default_factory=dict)
 
 
 class _Cluster(Section):
@@ -45,6 +49,8 @@ class _Team(Section):
     quota: Gpus = 0.0
     limit: Gpus | None = None
     weight: Annotated[float, Field(gt=0)] = 1.0
+    parent: str = ""
+    node_selector: dict[Name, str] = Field(default_factory=dict)
 
 
 class _Fleet(Section):
@@ -117,8 +123,24 @@ def _teams(specs: list[_Team], document: Document) -> tuple[Queue, ...]:
                 ("teams", index, "limit"), f"it is below the quota of {spec.quota:g}. Raise it or leave it out."
             )
         limit = None if spec.limit is None else round(spec.limit * GPU)
-        teams[spec.name] = Queue(spec.name, round(spec.quota * GPU), limit, spec.weight)
+        selector = tuple(sorted(spec.node_selector.items()))
+        teams[spec.name] = Queue(spec.name, round(spec.quota * GPU), limit, spec.weight, spec.parent, selector)
+    for index, team in enumerate(teams.values()):
+        _check_ancestors(team, teams, document, ("teams", index, "parent"))
     return tuple(teams.values())
+
+
+def _check_ancestors(team: Queue, teams: dict[str, Queue], document: Document, where: Where) -> None:
+    path = [team.name]
+    while team.parent:
+        if team.parent not in teams:
+            document.fail(where, f"no team is named '{team.parent}'. {suggest(team.parent, teams)}")
+        if team.parent in path:
+            document.fail(where, f"the parents form a loop: {', '.join([*path, team.parent])}. Remove one.")
+        if len(path) == _DEEPEST_TEAM:
+            document.fail(where, f"teams can be nested at most {_DEEPEST_TEAM} deep.")
+        team = teams[team.parent]
+        path.append(team.name)
 
 
 def _cluster(spec: _Cluster, document: Document, where: Where, room: int) -> Cluster:
@@ -133,10 +155,17 @@ def _cluster(spec: _Cluster, document: Document, where: Where, room: int) -> Clu
         if len(nodes) + len(names) > room:
             document.fail(at, f"a fleet can have at most {MOST_NODES:,} nodes. Check the counts.")
         cpus = round(pool.cpus * CPU) if pool.cpus else UNLIMITED
+        types = [pool.gpu_type] * pool.gpus if isinstance(pool.gpu_type, str) else pool.gpu_type
+        if len(types) != pool.gpus:
+            document.fail(
+                (*at, "gpu_type"), f"{len(types)} types are listed. Give one, or one for each of {pool.gpus} GPUs."
+            )
+        devices, memory = tuple(map(Device, types)), round(pool.memory or UNLIMITED)
+        labels, domains = tuple(sorted(pool.labels.items())), tuple(pool.domains.items())
         for name in names:
             if name in nodes:
                 document.fail(at, f"two nodes are named '{name}'. Rename one.")
-            nodes[name] = Node.uniform(name, pool.gpus, pool.gpu_type, cpus, round(pool.memory or UNLIMITED))
+            nodes[name] = Node(name, devices, cpus, memory, labels, domains)
     fabric = fabric_from(spec.fabric, list(nodes), document, (*where, "fabric")) if spec.fabric and nodes else None
     return Cluster(spec.name, tuple(nodes.values()), fabric)
 
@@ -150,24 +179,27 @@ def fleet_as_yaml(fleet: Fleet) -> str:
     ]
     teams = [
         {"name": team.name, "quota": team.quota / GPU, "limit": team.limit and team.limit / GPU, "weight": team.weight}
+        | _given(parent=team.parent, node_selector=dict(team.node_selector))
         for team in fleet.queues
     ]
-    optional = {
-        "teams": teams,
-        "clouds": [cloud_as_content(cloud) for cloud in fleet.clouds],
-        "spending_cap": fleet.spending_cap and asdict(fleet.spending_cap),
-    }
-    content = {"version": VERSION, "clusters": clusters} | {key: value for key, value in optional.items() if value}
+    clouds, cap = [cloud_as_content(cloud) for cloud in fleet.clouds], fleet.spending_cap and asdict(fleet.spending_cap)
+    content = {"version": VERSION, "clusters": clusters} | _given(teams=teams, clouds=clouds, spending_cap=cap)
     return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
 def _pools(cluster: Cluster) -> list[dict[str, object]]:
     pools, first = [], 0
-    for machine, alike in groupby(cluster.nodes, lambda node: (node.gpus, node.gpu_type, node.cpus, node.memory)):
-        names = [node.name for node in alike]
-        pool = {"count": len(names), **machine_as_content(*machine)}
+    for node, alike in groupby(cluster.nodes, lambda node: replace(node, name="")):
+        names = [each.name for each in alike]
+        pool = {"count": len(names), **machine_as_content(node.gpus, node.gpu_type, node.cpus, node.memory)}
+        types = [device.type for device in node.devices]
+        pool |= _given(gpu_type=len(set(types)) > 1 and types, labels=dict(node.labels), domains=dict(node.domains))
         if names != [f"{cluster.name}-{first + offset}" for offset in range(len(names))]:
             pool["names"] = names
         pools.append(pool)
         first += len(names)
     return pools
+
+
+def _given(**keys: object) -> dict[str, object]:
+    return {key: value for key, value in keys.items() if value}
