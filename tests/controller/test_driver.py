@@ -62,7 +62,7 @@ def test_a_moved_job_starts_where_room_was_held_even_if_it_was_away_for_a_while(
     a.add("two", 2, on="n1", checkpointable=True)
     a.add("big", 8)
     bench = Bench(a).settle()
-    a.jobs["two"] = replace(a.jobs["two"], phase=Phase.HELD, seats=())
+    a.jobs["two"] = replace(a.jobs["two"], phase=Phase.HELD, tasks=())
     a.add("thief", 2)
     bench.settle(1)
     assert (a.where("big"), a.where("thief")) == ("n1", "")
@@ -187,7 +187,7 @@ def test_a_job_that_runs_elsewhere_than_it_was_put_is_booked_where_it_is():
     a = Memory("a", [8, 8])
     a.add("job", 8)
     bench = Bench(a).settle()
-    a.jobs["job"].seats = (PlacedTask("n1", 8 * GPU),)
+    a.jobs["job"].tasks = (PlacedTask("n1", 8 * GPU),)
     bench.settle()
     assert [node.idle for node in bench.state.ledger.nodes] == [8, 0]
 
@@ -207,7 +207,7 @@ def test_a_drained_node_loses_only_its_checkpointable_jobs_and_stays_drained():
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("verb", ["deliver", "start"])
+@pytest.mark.parametrize("verb", ["create_held", "start"])
 def test_a_submitted_job_runs_once_wherever_the_service_is_killed(when, verb):
     a, b = Memory("a", [8]), Memory("b", [8])
     bench = Bench(a, b).settle()
@@ -255,7 +255,7 @@ def test_a_job_that_one_cluster_refuses_goes_to_another_and_a_late_copy_is_cance
     bench = Bench(a, b).settle()
     job = bench.submit(8)
     name = bench.view(job).local_name
-    a.refuses["deliver", name] = ""
+    a.refuses["create_held", name] = ""
     bench.settle().settle(1)
     assert b.where(name) == "n0"
     a.add(name, 8)

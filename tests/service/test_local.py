@@ -32,12 +32,12 @@ def backend_of(gpu_type="H100", **settings):
 
 def start(backend, name, script, gpus=1000, devices=(1,), **fields):
     body = {"command": ["sh", "-c", script], "cwd": str(Path.cwd()), "gpus": gpus / 1000}
-    backend.deliver(name, Submission(own_name(), "local", body, **fields))
+    backend.create_held(name, Submission(own_name(), "local", body, **fields))
     backend.start(Launch(name, (PlacedTask("n", gpus, devices=devices),)))
 
 
 def once(backend, name, phase):
-    return until(lambda: (report := backend.look().jobs[name]).phase is phase and report)
+    return until(lambda: (report := backend.poll().jobs[name]).phase is phase and report)
 
 
 def log_of(backend, name):
@@ -52,7 +52,7 @@ def variables_of(backend, name):
 def test_a_new_backend_finds_a_running_job_and_does_not_start_it_again():
     start(backend_of(), "a", f"echo began >> runs; {WAIT}")
     start(second := backend_of(), "a", "echo began >> runs")
-    assert once(second, "a", Phase.RUNNING).seats == (PlacedTask("n", 1000, devices=(1,)),)
+    assert once(second, "a", Phase.RUNNING).tasks == (PlacedTask("n", 1000, devices=(1,)),)
     Path("go").touch()
     assert once(backend_of(), "a", Phase.SUCCEEDED).note == "exit code 0"
     start(backend_of(), "a", "echo began >> runs")
@@ -64,7 +64,7 @@ def test_a_stopped_job_waits_and_is_told_when_it_runs_again():
     start(backend, "a", f"trap 'echo saved; exit 0' USR1; echo run $GPUFLEET_RESTARTS; {WAIT}")
     until(lambda: "up" in log_of(backend, "a"))
     backend.stop("a", "")
-    assert once(backend, "a", Phase.WAITING).seats == ()
+    assert once(backend, "a", Phase.WAITING).tasks == ()
     Path("go").touch()
     start(backend, "a", "")
     once(backend, "a", Phase.SUCCEEDED)
@@ -85,7 +85,7 @@ def test_after_a_crash_only_a_checkpointable_job_runs_again(number, checkpointab
 
 def test_a_stored_folder_opens_and_its_dead_run_is_lost():
     shutil.copytree(Path(__file__).parent / "stored" / "v1" / "local", "local")
-    jobs = backend_of().look().jobs
+    jobs = backend_of().poll().jobs
     assert {name: (job.phase, job.note) for name, job in jobs.items()} == {
         "ended": (Phase.FAILED, "exit code 3"),
         "running": (Phase.FAILED, "the machine restarted, or the job's keeper was killed"),
@@ -98,9 +98,9 @@ def test_a_cancelled_job_stays_cancelled_and_its_log_is_kept_for_a_time():
     backend.cancel("a")
     once(backend := backend_of(), "a", Phase.CANCELLED)
     backend.forget("a")
-    assert backend_of().look().jobs == {}
+    assert backend_of().poll().jobs == {}
     assert log_of(backend, "a").startswith("up")
-    backend_of(keep_logs=0).look()
+    backend_of(keep_logs=0).poll()
     assert log_of(backend, "a") == ""
 
 

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.live
 @pytest.fixture
 def backend(slurm, tmp_path):
     made = backend_for(slurm, tmp_path / "hpc")
-    made.look()
+    made.poll()
     return made
 
 
@@ -37,7 +37,7 @@ def offered(slurm, backend, *options, **how):
 
 
 def unended(backend):
-    return {name: report for name, report in backend.look().jobs.items() if not report.phase.ended}
+    return {name: report for name, report in backend.poll().jobs.items() if not report.phase.ended}
 
 
 def fleet_file(slurm, folder):
@@ -47,12 +47,12 @@ def fleet_file(slurm, folder):
 
 def test_discovers_owned_nodes_with_their_leaves_and_states(slurm, backend):
     slurm.run("scontrol", "update", "NodeName=gpu2", "State=DRAIN", "Reason=bad fan")
-    nodes = backend.look().nodes
+    nodes = backend.poll().nodes
     slurm.run("scontrol", "update", "NodeName=gpu2", "State=RESUME")
     assert [each.node for each in nodes] == [Node.uniform(name, 8, "h100", 64 * CPU, 500 * GIB) for name in slurm.nodes]
     assert [each.leaf for each in nodes] == ["left", "left", "right"]
     assert ["drain: bad fan" in each.closed for each in nodes] == [False, True, False]
-    until(lambda: not any(each.closed for each in backend.look().nodes), "gpu2 to open")
+    until(lambda: not any(each.closed for each in backend.poll().nodes), "gpu2 to open")
 
 
 def test_counts_what_other_jobs_hold_and_never_touches_them(slurm, backend):
@@ -60,9 +60,9 @@ def test_counts_what_other_jobs_hold_and_never_touches_them(slurm, backend):
     whole = slurm.sbatch("--gpus=1", "--exclusive", "--nodelist=gpu3")
     paused = slurm.sbatch("--hold", "--gpus=1", "--comment=gpufleets are fun")
     report = reaches(backend, uneven, Phase.RUNNING)
-    assert (gpus_of(report), report.seats[0].memory, report.managed) == ({"gpu1": 8, "gpu2": 2}, 10 * GIB, False)
+    assert (gpus_of(report), report.tasks[0].memory, report.managed) == ({"gpu1": 8, "gpu2": 2}, 10 * GIB, False)
     assert gpus_of(reaches(backend, whole, Phase.RUNNING)) == {"gpu3": 8}
-    assert paused not in backend.look().jobs
+    assert paused not in backend.poll().jobs
     for order in (lambda: backend.stop(whole, "why"), lambda: backend.cancel(whole)):
         with pytest.raises(RefusedError):
             order()
@@ -87,7 +87,7 @@ def test_counts_what_other_jobs_hold_and_never_touches_them(slurm, backend):
 def test_a_script_and_the_queue_tell_the_same_request(slurm, backend, options, gpus, cpus, gib, workers):
     read = backend.read(submission(options))
     job = offered(slurm, backend, *shlex.split(options))
-    queued = backend.look().jobs[job].spec
+    queued = backend.poll().jobs[job].spec
     assert read.job.request[:4] == (gpus * GPU, cpus * CPU, gib * GIB, workers)
     assert (queued.job.request, queued.nodes, queued.clouds) == (read.job.request, read.nodes, read.clouds)
     assert (queued.job.time_limit, queued.job.priority) == (read.job.time_limit, read.job.priority)
@@ -97,14 +97,14 @@ def test_starts_a_job_on_the_chosen_nodes_and_tells_it_their_order(slurm, backen
     script = "squeue -h -j $SLURM_JOB_ID -O admin_comment:0 | grep -oP 'ranks=\\K\\S+' >ranks; sleep 600"
     job = offered(slurm, backend, "--nodes=3", "--gpus-per-node=2", script=script)
     backend.start(launch(job, gpu3=2, gpu1=2, gpu2=2))
-    assert backend.look().jobs[job].phase in (Phase.STARTING, Phase.RUNNING)
+    assert backend.poll().jobs[job].phase in (Phase.STARTING, Phase.RUNNING)
     assert gpus_of(reaches(backend, job, Phase.RUNNING)) == {"gpu1": 2, "gpu2": 2, "gpu3": 2}
     assert slurm.written("ranks") == "gpu3,gpu1,gpu2\n"
 
 
 def test_its_owner_cannot_release_a_job_that_was_taken_over_or_stopped(slurm, backend):
     job = offered(slurm, backend, "--gpus=12")
-    asked = backend.look().jobs[job].spec.job.request
+    asked = backend.poll().jobs[job].spec.job.request
     for nodes in ({"gpu1": 8, "gpu2": 4}, {"gpu2": 8, "gpu3": 4}):
         slurm.run("scontrol", "release", job, user=ALICE, check=False)
         assert slurm.field(job, "PriorityLong") == "0"
@@ -118,10 +118,10 @@ def test_a_release_onto_a_busy_node_is_no_start_and_can_be_taken_back(slurm, bac
     reaches(backend, slurm.sbatch("--gpus=7", "--nodelist=gpu1"), Phase.RUNNING)
     job = offered(slurm, backend, "--gpus=4")
     backend.start(launch(job, gpu1=4))
-    until(lambda: backend.look().jobs[job].note == "Slurm says: Resources", "Slurm to try it")
-    assert backend.look().jobs[job].phase is Phase.STARTING
+    until(lambda: backend.poll().jobs[job].note == "Slurm says: Resources", "Slurm to try it")
+    assert backend.poll().jobs[job].phase is Phase.STARTING
     backend.stop(job, "it did not start")
-    assert backend.look().jobs[job].phase is Phase.WAITING
+    assert backend.poll().jobs[job].phase is Phase.WAITING
     assert (slurm.field(job, "ReqNodes"), slurm.field(job, "RestartCnt")) == ("", "0")
 
 
@@ -169,7 +169,7 @@ def test_a_job_that_cannot_be_requeued_is_neither_stopped_nor_rented_for_without
 )
 def test_a_job_waits_with_the_reason_if_what_it_asks_cannot_be_honoured(slurm, backend, options, note):
     job = slurm.sbatch(*OFFER, *options.split(), user=ALICE)
-    (report,) = [each for name, each in backend.look().jobs.items() if name in (job, f"{job}+0")]
+    (report,) = [each for name, each in backend.poll().jobs.items() if name in (job, f"{job}+0")]
     assert report.phase is Phase.HELD
     assert report.note.startswith(note)
 
@@ -178,8 +178,8 @@ def test_leaves_an_administrators_hold_and_comment_as_they_are(slurm, backend):
     barred, noted = slurm.sbatch(*OFFER, user=ALICE), slurm.sbatch(*OFFER, user=ALICE)
     slurm.run("scontrol", "hold", barred)
     slurm.run("scontrol", "update", f"JobId={noted}", "AdminComment=ticket 7")
-    assert backend.look().jobs[barred].note == "an administrator holds it in Slurm"
-    backend.tell(noted, "it is behind job ranks=evil")
+    assert backend.poll().jobs[barred].note == "an administrator holds it in Slurm"
+    backend.set_pending_reason(noted, "it is behind job ranks=evil")
     assert slurm.field(noted, "admin_comment") == "ticket 7 gpufleet: managed why=it is behind job ranks evil"
     assert hand_back(fleet_file(slurm, slurm.scratch))["hpc"].released == [noted]
     assert (slurm.field(noted, "admin_comment"), slurm.field(barred, "Reason")) == ("ticket 7", "JobHeldAdmin")
@@ -191,7 +191,7 @@ def test_schedules_each_task_of_an_array(slurm, backend):
     backend.start(launch(f"{array}_1", gpu2=2))
     assert gpus_of(reaches(backend, f"{array}_1", Phase.RUNNING)) == {"gpu2": 2}
     backend.cancel(f"{array}_2")
-    jobs = backend.look().jobs
+    jobs = backend.poll().jobs
     assert [jobs[f"{array}_{task}"].phase for task in range(3)] == [Phase.WAITING, Phase.RUNNING, Phase.CANCELLED]
 
 
@@ -199,12 +199,12 @@ def test_delivers_as_the_user_in_the_users_folder_with_nothing_of_the_services(s
     monkeypatch.setenv("SERVICE_SECRET", "hush")
     monkeypatch.setenv("SQUEUE_USERS", "root")
     backend = backend_for(slurm, tmp_path / "hpc")
-    backend.look()
+    backend.poll()
     script = 'echo "$(id -un) $SLURM_JOB_ACCOUNT $SLURM_SUBMIT_DIR $1 $RATE $SBATCH_GPUS [$SERVICE_SECRET]" >seen'
     body = {"cwd": str(slurm.scratch), "args": ["two words"], "env": {"RATE": "0.1", "SBATCH_GPUS": "8"}}
     sent = submission("--gpus=1 -A speech --comment='my run' -Q", script=script, body=body, checkpointable=True)
-    backend.vet(sent)
-    backend.deliver("job-a", sent)
+    backend.dry_run(sent)
+    backend.create_held("job-a", sent)
     ask = reaches(backend, "job-a", Phase.WAITING).spec
     assert (ask.job.user, ask.job.team, ask.job.checkpointable, ask.job.request.gpus) == (ALICE, "speech", True, GPU)
     assert slurm.field(slurm.jobs("pending")[0], "Comment") == "gpufleet,checkpointable -- my run"
@@ -215,11 +215,11 @@ def test_delivers_as_the_user_in_the_users_folder_with_nothing_of_the_services(s
 
 def test_slurm_has_the_last_word_on_accounts_and_options(slurm, backend):
     with pytest.raises(ForbiddenError, match="Invalid account"):
-        backend.vet(submission("--account=vision", user=BOB))
+        backend.dry_run(submission("--account=vision", user=BOB))
     with pytest.raises(RefusedError, match="Invalid account"):
-        backend.deliver("job-a", submission("--account=vision", user=BOB))
+        backend.create_held("job-a", submission("--account=vision", user=BOB))
     with pytest.raises(InputError, match="gpuz"):
-        backend.vet(submission("--gpuz=1"))
+        backend.dry_run(submission("--gpuz=1"))
     assert slurm.jobs("pending") == []
 
 
@@ -248,9 +248,9 @@ def test_a_service_killed_after_any_command_runs_the_job_once(slurm, tmp_path):
 
     def drive(job):
         backend = backend_for(slurm, tmp_path / job)
-        if job not in backend.look().jobs:
-            backend.deliver(job, sent)
-        if backend.look().jobs[job].phase is Phase.WAITING:
+        if job not in backend.poll().jobs:
+            backend.create_held(job, sent)
+        if backend.poll().jobs[job].phase is Phase.WAITING:
             backend.start(launch(job, gpu2=1))
         return backend
 
@@ -268,7 +268,7 @@ def test_a_service_killed_after_any_command_runs_the_job_once(slurm, tmp_path):
 def test_an_sbatch_that_lands_late_is_cancelled_unrun_and_another_users_copy_is_not_believed(slurm, backend):
     copy = "--hold", "--gpus=1", "--comment=gpufleet-delivery=job-a gpufleet"
     forged = slurm.sbatch(*copy, user=BOB)
-    backend.deliver("job-a", submission("--gpus=2"))
+    backend.create_held("job-a", submission("--gpus=2"))
     late = slurm.sbatch(*copy, user=ALICE)
     (report,) = unended(backend).values()
     assert (report.spec.job.id, report.spec.job.user, report.spec.job.request.gpus) == ("job-a", ALICE, 2 * GPU)
@@ -280,7 +280,7 @@ def test_a_controller_that_does_not_answer_is_never_taken_for_an_empty_or_a_refu
     job = offered(slurm, backend, "--gpus=1")
     impatient = backend_for(slurm, tmp_path / "other", timeout=1)
     slurm.freeze_controller()
-    for call in (impatient.look, lambda: impatient.vet(submission()), lambda: backend.cancel(job)):
+    for call in (impatient.poll, lambda: impatient.dry_run(submission()), lambda: backend.cancel(job)):
         with pytest.raises(UnreachableError):
             call()
 
@@ -297,7 +297,7 @@ def test_hostile_text_stays_text(slurm, backend):
     folder.mkdir()
     folder.chmod(0o777)
     body = {"path": f"/x/--uid=0 {HOSTILE}", "cwd": str(folder), "args": [HOSTILE]}
-    backend.deliver("job-a", submission("--gpus=1 -o /dev/null", script='printf %s "$1" >said', body=body))
+    backend.create_held("job-a", submission("--gpus=1 -o /dev/null", script='printf %s "$1" >said', body=body))
     assert gpus_of(reaches(backend, foreign, Phase.RUNNING)) == {"gpu1": 8, "gpu2": 2}
     names = {name: report.spec.job.name for name, report in unended(backend).items()}
     assert names == {foreign: HOSTILE, "job-a": f"--uid=0 {HOSTILE}"}
@@ -312,11 +312,11 @@ def test_in_shadow_mode_it_reports_slurms_jobs_and_changes_nothing(slurm, tmp_pa
     running = slurm.sbatch("--nodes=3", "--gpus-per-node=8", user=ALICE)
     assert reaches(shadow, running, Phase.RUNNING).managed
     waiting, held = slurm.sbatch("--gpus=2", user=BOB), slurm.sbatch(*OFFER, user=BOB)
-    jobs = shadow.look().jobs
+    jobs = shadow.poll().jobs
     assert (jobs[waiting].phase, jobs[held].phase) == (Phase.WAITING, Phase.HELD)
     assert (slurm.field(held, "Reason"), slurm.field(held, "admin_comment")) == ("JobHeldUser", "(null)")
     slurm.run("scancel", waiting)
-    assert shadow.look().jobs[waiting].phase is Phase.CANCELLED
+    assert shadow.poll().jobs[waiting].phase is Phase.CANCELLED
     assert not (tmp_path / "hpc").exists()
 
 
@@ -325,8 +325,8 @@ def test_hands_every_held_job_back_as_it_was_submitted(slurm, backend, tmp_path,
     backend.start(launch(running, gpu1=8))
     backend.start(launch(stopped, gpu2=8, gpu3=4))
     reaches(backend, stopped, Phase.RUNNING)
-    backend.deliver("job-a", submission("--gpus=1", body={"cwd": str(slurm.scratch)}))
-    backend.look()
+    backend.create_held("job-a", submission("--gpus=1", body={"cwd": str(slurm.scratch)}))
+    backend.poll()
     backend.stop(stopped, "and then the service dies")
     slurm.run("scontrol", "update", "PartitionName=cloud", "State=DOWN")  # so that the job is caught on its way
     backend.start(Launch(bursting, (), "rented"))
@@ -349,18 +349,18 @@ def test_hands_every_held_job_back_as_it_was_submitted(slurm, backend, tmp_path,
 def test_outlives_slurms_memory_of_a_job_and_honours_a_dependency(tmp_path):
     with Slurm(nodes=1, accounting=True, conf="MinJobAge=2") as slurm:
         backend = backend_for(slurm, tmp_path / "hpc")
-        backend.look()
+        backend.poll()
         sent = submission("--gpus=1", script="true", body={"cwd": str(slurm.scratch)})
-        backend.deliver("job-a", sent)
+        backend.create_held("job-a", sent)
         (first,) = slurm.jobs()
         second = slurm.sbatch(*OFFER, f"--dependency=afterok:{first}", user=ALICE)
-        assert backend.look().jobs[second].note == f"it depends on other Slurm jobs: afterok:{first}(unfulfilled)"
+        assert backend.poll().jobs[second].note == f"it depends on other Slurm jobs: afterok:{first}(unfulfilled)"
         backend.start(launch("job-a", gpu1=1))
         until(lambda: slurm.jobs() == [second], "Slurm to forget the first job")
         until(lambda: "COMPLETED" in slurm.run("sacct", "-X", "-j", first), "its end to be accounted for")
 
         reborn = backend_for(slurm, tmp_path / "hpc")
-        reborn.deliver("job-a", sent)
-        jobs = reborn.look().jobs
+        reborn.create_held("job-a", sent)
+        jobs = reborn.poll().jobs
         assert {name: job.phase for name, job in jobs.items()} == {"job-a": Phase.SUCCEEDED, second: Phase.WAITING}
         assert jobs["job-a"].started <= jobs["job-a"].ended

@@ -21,7 +21,7 @@ OVERRUN = 30 + 5  # the controller's interval, and the test cluster's KillWait
 @pytest.fixture
 def backend(slurm, tmp_path):
     made = backend_for(slurm, tmp_path / "hpc")
-    made.look()
+    made.poll()
     return made
 
 
@@ -93,7 +93,7 @@ def test_a_job_that_timed_out_at_its_deadline_is_requeued_afterwards(slurm, back
     until(lambda: slurm.field(job, "State") == "TIMEOUT", "the time limit")
     ended = seconds_of(slurm, job, "EndTime")
     time.sleep(1.5)
-    report = backend.look().jobs[job]
+    report = backend.poll().jobs[job]
     assert (report.phase, report.ended, report.spec.job.time_limit) == (Phase.WAITING, ended, None)
     assert slurm.field(job, "TimeLimit") == "UNLIMITED"
 
@@ -103,11 +103,11 @@ def test_a_deadline_is_extended_as_far_as_the_jobs_own_limit_and_no_further(slur
     job = rented(slurm, backend, "--time=180")
     assert began + 3600 - OVERRUN - 1 <= seconds_of(slurm, job, "EndTime") <= time.time() + 3600 - OVERRUN
     reborn = backend_for(slurm, tmp_path / "hpc")
-    assert reborn.look().jobs[job].spec.job.time_limit == 180 * 60
+    assert reborn.poll().jobs[job].spec.job.time_limit == 180 * 60
     reborn.extend(job, int(began) + 7200)
     assert seconds_of(slurm, job, "EndTime") == int(began) + 7200 - OVERRUN
     assert len(slurm.run("strigger", "--get", "--noheader", f"--jobid={job}").splitlines()) == 1
-    reborn.look()
+    reborn.poll()
     reborn.extend(job, began + 86_400)
     assert seconds_of(slurm, job, "EndTime") == seconds_of(slurm, job, "StartTime") + 180 * 60
     assert slurm.run("strigger", "--get", "--noheader", f"--jobid={job}") == ""
@@ -127,7 +127,7 @@ def test_a_job_that_is_stopped_or_handed_back_keeps_no_deadline(slurm, backend, 
 
 def test_a_submitted_job_that_is_stopped_keeps_the_output_of_its_earlier_runs(slurm, backend):
     script, body = "echo run $SLURM_RESTART_COUNT; sleep 600", {"cwd": str(slurm.scratch)}
-    backend.deliver("job-a", submission("--gpus=1 -o out", script=script, body=body, checkpointable=True))
+    backend.create_held("job-a", submission("--gpus=1 -o out", script=script, body=body, checkpointable=True))
     reaches(backend, "job-a", Phase.WAITING)
     for said in ("run", "run 1"):
         backend.start(launch("job-a", gpu1=1))

@@ -30,7 +30,7 @@ class Crash(BaseException):
 class Thing:
     spec: JobSpec
     phase: Phase = Phase.WAITING
-    seats: tuple = ()
+    tasks: tuple = ()
     managed: bool = True
     cloud: str = ""
     starts: int = 0
@@ -39,7 +39,7 @@ class Thing:
 
 
 class Memory(Backend):
-    """A cluster that outlives its drivers. A stopped job keeps its seats until `let_go`, unless `prompt`."""
+    """A cluster that outlives its drivers. A stopped job keeps its tasks until `let_go`, unless `prompt`."""
 
     def __init__(self, name, sizes, clouds=(), leaves=(), **settings):
         pools = {cloud: PoolSection() for cloud in clouds}
@@ -55,37 +55,37 @@ class Memory(Backend):
 
     def add(self, name, gpus, on=None, managed=True, nodes=None, time=0.0, workers=0, **labels):
         job = Job(name, time, Request.simple(round(gpus * GPU), workers=workers), **labels)
-        seats = (PlacedTask(on, job.request.gpus),) if on else ()
+        tasks = (PlacedTask(on, job.request.gpus),) if on else ()
         self.jobs[name] = Thing(
-            JobSpec(job, nodes and (frozenset(nodes),)), Phase.RUNNING if on else Phase.WAITING, seats, managed
+            JobSpec(job, nodes and (frozenset(nodes),)), Phase.RUNNING if on else Phase.WAITING, tasks, managed
         )
 
     def finish(self, name, time=None):
-        self.jobs[name] = replace(self.jobs[name], phase=Phase.SUCCEEDED, seats=(), cloud="", ended=time)
+        self.jobs[name] = replace(self.jobs[name], phase=Phase.SUCCEEDED, tasks=(), cloud="", ended=time)
 
     def let_go(self, name):
-        self.jobs[name] = replace(self.jobs[name], phase=Phase.WAITING, seats=(), cloud="")
+        self.jobs[name] = replace(self.jobs[name], phase=Phase.WAITING, tasks=(), cloud="")
 
     def where(self, name):
-        return self.jobs[name].cloud or " ".join(seat.node for seat in self.jobs[name].seats)
+        return self.jobs[name].cloud or " ".join(task.node for task in self.jobs[name].tasks)
 
-    def look(self):
-        self._answer("look", "")
-        jobs = {name: JobReport(j.spec, j.phase, j.seats, j.managed, ended=j.ended) for name, j in self.jobs.items()}
+    def poll(self):
+        self._answer("poll", "")
+        jobs = {name: JobReport(j.spec, j.phase, j.tasks, j.managed, ended=j.ended) for name, j in self.jobs.items()}
         return Report(tuple(self.nodes.values()), jobs)
 
     def read(self, submission):
         return JobSpec(Job("", 0.0, Request.simple(round(submission.body["gpus"] * GPU))))
 
-    def deliver(self, name, submission):
-        self._answer("deliver", name)
+    def create_held(self, name, submission):
+        self._answer("create_held", name)
         self.jobs.setdefault(name, Thing(JobSpec(replace(self.read(submission).job, id=name))))
-        self.after("deliver", name)
+        self.after("create_held", name)
 
     def start(self, launch):
         self._answer("start", launch.job)
         if (job := self.jobs[launch.job]).phase is Phase.WAITING:
-            job.phase, job.seats, job.cloud, job.starts = Phase.RUNNING, launch.seats, launch.cloud, job.starts + 1
+            job.phase, job.tasks, job.cloud, job.starts = Phase.RUNNING, launch.tasks, launch.cloud, job.starts + 1
             job.deadline = launch.deadline
         self.after("start", launch.job)
 
@@ -108,14 +108,14 @@ class Memory(Backend):
         self._answer("cancel", job)
         self.jobs.pop(job, None)
 
-    def tell(self, job, why):
+    def set_pending_reason(self, job, why):
         self.told[job] = why
 
     def _answer(self, verb, job):
         self.before(verb, job)
         if not self.reachable:
             raise UnreachableError("cut off")
-        if verb != "look":
+        if verb != "poll":
             self.calls.append((verb, job))
         if (verb, job) in self.refuses:
             raise RefusedError(f"no {verb}", self.refuses[verb, job])

@@ -37,9 +37,9 @@ def launch(job, **gpus):
 def reaches(backend, job, phase):
     """The job's report, once it is in that phase."""
     return until(
-        lambda: (report := backend.look().jobs.get(job)) and report.phase is phase and report, f"{job} {phase}"
+        lambda: (report := backend.poll().jobs.get(job)) and report.phase is phase and report, f"{job} {phase}"
     )
 
 
 def gpus_of(report):
-    return {seat.node: seat.gpus // GPU for seat in report.seats}
+    return {seat.node: seat.gpus // GPU for seat in report.tasks}

@@ -2,10 +2,10 @@
 
 A backend reports what is, never what changed, so a missed event or a restart costs nothing. Its
 methods block. The driver gives each backend a thread, which carries out the orders that are waiting,
-calls `look`, and begins again; so a slow cluster holds up no other.
+calls `poll`, and begins again; so a slow cluster holds up no other.
 
 A submitted job runs exactly once because it gets there in two steps. The driver records the cluster
-and calls `deliver`, which leaves the job there held. Only when a report has shown it, and that too is
+and calls `create_held`, which leaves the job there held. Only when a report has shown it, and that too is
 on disk, does the driver call `start`. After a crash or a silence, either may be called again.
 """
 
@@ -31,7 +31,7 @@ class Phase(StrEnum):
     WAITING = "waiting"  # holds nothing, and will not run until we start it
     STARTING = "starting"  # told to start, and not yet wholly running
     RUNNING = "running"
-    STOPPING = "stopping"  # on its way out, but it still holds its seats
+    STOPPING = "stopping"  # on its way out, but it still holds its tasks
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -83,12 +83,12 @@ class JobReport:
 
     Seats on nodes that are not reported, such as a cloud's, are ignored. Times are Unix times.
     A start that is `unfinished` has a next step to take, so `start` is called again.
-    For a job that waits again, `ended` is when it left its seats, if that is known.
+    For a job that waits again, `ended` is when it left its tasks, if that is known.
     """
 
     spec: JobSpec
     phase: Phase
-    seats: tuple[PlacedTask, ...] = ()
+    tasks: tuple[PlacedTask, ...] = ()
     managed: bool = True
     note: str = ""
     started: float | None = None
@@ -129,14 +129,14 @@ class Submission:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Run the job on these seats, which are in order of ranks; or with none, in this cloud. `run` counts from 0.
+    """Run the job on these tasks, which are in order of ranks; or with none, in this cloud. `run` counts from 0.
 
     The job must have left by `deadline`, a Unix time, even if the service is down then. If it can restart,
     it then waits again. A worker that replaces one of a running job may take another node, but no `drained` one.
     """
 
     job: str
-    seats: tuple[PlacedTask, ...]
+    tasks: tuple[PlacedTask, ...]
     cloud: str = ""
     run: int = 0
     deadline: float = math.inf
@@ -153,27 +153,27 @@ class Setup:
     nodes: tuple[Node, ...] = ()  # those that the fleet file declares
     clouds: Mapping[str, PoolSection] = field(default_factory=dict)  # the clouds that it runs, and their nodes
     shadow: bool = False
-    wake: Callable[[], None] = lambda: None  # asks for a `look` soon; for any thread
+    wake: Callable[[], None] = lambda: None  # asks for a `poll` soon; for any thread
     leading: Callable[[], bool] = lambda: True  # to be asked just before each change to the cluster
 
 
 class Backend(ABC):
     """Any method that talks to the cluster may raise `UnreachableError`, and any order `RefusedError`.
 
-    With `setup.shadow` no order is ever given, and `look` reports the present scheduler's jobs as managed.
+    With `setup.shadow` no order is ever given, and `poll` reports the present scheduler's jobs as managed.
     """
 
     interval = 1.0  # seconds between looks, unless there are orders or it calls `wake`
-    parallel = 1  # orders at one time, each for another job; never during a `look`
-    assigns_devices = False  # whether a job gets the very GPUs that its seats name
-    patience = 60.0  # seconds that a job may be starting on owned nodes before it is stopped
+    parallel = 1  # orders at one time, each for another job; never during a `poll`
+    assigns_devices = False  # whether a job gets the very GPUs that its tasks name
+    start_timeout = 60.0  # seconds that a job may be starting on owned nodes before it is stopped
 
     def __init__(self, setup: Setup) -> None:
         """Does no I/O with the cluster. Raises `InputError` if the settings cannot work."""
         self.setup = setup
 
     @abstractmethod
-    def look(self) -> Report:
+    def poll(self) -> Report:
         """Every node and job. It must show the effect of every order that has returned.
 
         So after `start` a job is not `WAITING` unless the start has come to nothing, which counts as a failure.
@@ -186,11 +186,11 @@ class Backend(ABC):
         Called from any thread, and again when nodes change, so it must not wait for the cluster.
         """
 
-    def vet(self, submission: Submission) -> None:  # noqa: B027 (optional, as are those below)
+    def dry_run(self, submission: Submission) -> None:  # noqa: B027 (optional, as are those below)
         """Ask the cluster whether it would take this, changing nothing. Called from any thread, once."""
 
     @abstractmethod
-    def deliver(self, name: str, submission: Submission) -> None:
+    def create_held(self, name: str, submission: Submission) -> None:
         """Create the job, held, unless one of this name is there. `name` is a DNS label that is never used again."""
 
     @abstractmethod
@@ -223,7 +223,7 @@ class Backend(ABC):
     def cancel(self, job: str) -> None:
         """Begin to end the job for good. It is no fault if there is no such job."""
 
-    def tell(self, job: str, why: str) -> None:  # noqa: B027
+    def set_pending_reason(self, job: str, why: str) -> None:  # noqa: B027
         """Show why the job waits, where its user would look."""
 
     def forget(self, job: str) -> None:  # noqa: B027

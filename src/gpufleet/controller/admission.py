@@ -43,7 +43,7 @@ def _ask(submission: Submission, site: Site, vet: bool) -> JobSpec:
     ask = site.backend.read(submission)
     if vet:
         try:
-            site.backend.vet(submission)
+            site.backend.dry_run(submission)
         except RefusedError as refusal:
             raise InputError(f"{site.name} refuses the job: {refusal}") from None
         except UnreachableError:

@@ -291,5 +291,5 @@ class Driver:
                 if (news := cause if record.known_as else sentence) != record.told and record.id in desk.records:
                     record.told = news
                     desk.notices[record.site][record.name] = partial(
-                        desk.sites[record.site].backend.tell, record.name, sentence
+                        desk.sites[record.site].backend.set_pending_reason, record.name, sentence
                     )

@@ -88,7 +88,7 @@ class Follower:
             if record.run:
                 self._runs.fail(record, "the service's disk is full", never_ran=True)
         elif desk.now >= record.deliver_at and not desk.settings.shadow:
-            deliver = desk.sites[record.site].backend.deliver
+            deliver = desk.sites[record.site].backend.create_held
             record.deliver_at = desk.now + 1
             desk.order(
                 record, partial(deliver, record.name, submission), partial(self._delivered, record), needs_commit=True
@@ -165,7 +165,7 @@ class Follower:
         if run is None or run.imagined or self._is_elsewhere(record, run, report):
             self._shadow.compare(record, report)
             run = self._runs.adopt(record, report)
-        elif (seats := _grown(run.seats, report.seats)) != run.seats:
+        elif (seats := _grown(run.seats, report.tasks)) != run.seats:
             run.seats = seats
             desk.withdraw(record)
         run.seen_at = desk.now
@@ -211,15 +211,15 @@ class Follower:
     def _is_elsewhere(self, record: Record, run: Run, report: JobReport) -> bool:
         """A job of ours keeps all its seats while it uses any. Another scheduler's has just what is reported."""
         if run.rental:
-            return any((record.site, seat.node) in self._desk.atlas.numbers for seat in report.seats)
+            return any((record.site, seat.node) in self._desk.atlas.numbers for seat in report.tasks)
         if not record.managed or self._desk.settings.shadow:
-            return sorted(seat[:4] for seat in report.seats) != sorted(seat[:4] for seat in run.seats)
+            return sorted(seat[:4] for seat in report.tasks) != sorted(seat[:4] for seat in run.seats)
         if self._desk.sites[record.site].backend.assigns_devices:
-            return [(seat.node, set(seat.devices)) for seat in report.seats] != [
+            return [(seat.node, set(seat.devices)) for seat in report.tasks] != [
                 (seat.node, set(seat.devices)) for seat in run.seats
             ]
         booked = _totals(run.seats, "gpus")
-        return any(node not in booked or gpus > booked[node] for node, gpus in _totals(report.seats, "gpus").items())
+        return any(node not in booked or gpus > booked[node] for node, gpus in _totals(report.tasks, "gpus").items())
 
     def _tell_the_pass(self, record: Record) -> None:
         desk, run, known = self._desk, record.run, record.known_as

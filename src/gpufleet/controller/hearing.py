@@ -72,7 +72,7 @@ class Hearing:
         elif report.managed and self._is_stray(name):
             if not desk.settings.shadow:
                 desk.orders[site.name].append(Order(partial(site.backend.cancel, name), lambda fault: None))
-            if report.seats:
+            if report.tasks:
                 return self._record(site, name, report, cancelled_by="gpufleet, as a stray copy")
         else:
             return self._record(site, name, report)

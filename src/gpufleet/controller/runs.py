@@ -47,7 +47,7 @@ class Runs:
         desk.journal.note(desk.now, record, "burst" if run.rental else "start", f"starts {where(record, run)}")
 
     def set_deadline(self, record: Record, run: Run) -> None:
-        patience = self._desk.sites[record.site].backend.patience
+        patience = self._desk.sites[record.site].backend.start_timeout
         run.deadline = self._desk.now + (
             run.rental.quote.cloud.startup_time + START_TIMEOUT if run.rental else patience
         )
@@ -122,7 +122,7 @@ class Runs:
             record.runs -= not before.imagined
             self._close(record, desk.now)
         since = min(report.started or desk.now, desk.now - 0.001)  # the pass stops no job at the instant of its start
-        run = record.run = Run(report.seats, since, ordered=True, maybe_ordered=True)
+        run = record.run = Run(report.tasks, since, ordered=True, maybe_ordered=True)
         record.runs += 1
         self.set_deadline(record, run)
         desk.journal.save(record)

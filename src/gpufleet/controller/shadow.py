@@ -42,9 +42,9 @@ class Shadow:
             run and not run.imagined
         ):
             return
-        theirs = f"started on {listed(_nodes(report.seats))} of {record.site}" if report.seats else "started in a cloud"
+        theirs = f"started on {listed(_nodes(report.tasks))} of {record.site}" if report.tasks else "started in a cloud"
         if run:
-            same = set(_nodes(run.seats)) == set(_nodes(report.seats))
+            same = set(_nodes(run.seats)) == set(_nodes(report.tasks))
             self._add(record, "start", f"start {where(record, run)}", theirs, same)
         else:
             same = False

@@ -119,7 +119,7 @@ class Site:
 
     def _look(self) -> tuple[Report | None, str]:
         try:
-            return self.backend.look(), ""
+            return self.backend.poll(), ""
         except (UnreachableError, RefusedError, InputError) as error:
             return None, str(error) or "no answer"
         except Exception as error:

@@ -1,6 +1,6 @@
 """The Kubernetes backend.
 
-Mirrors follow the cluster. `look` sorts what has changed into nodes and jobs, and the launcher binds and evicts.
+Mirrors follow the cluster. `poll` sorts what has changed into nodes and jobs, and the launcher binds and evicts.
 It keeps nothing on disk: what a restart needs is on the pods.
 """
 
@@ -64,7 +64,7 @@ class KubernetesBackend(Backend):
         self._names_in: dict[str, list[str]] = {}  # each family
         self._looked_at = self._pinged_at = 0.0
 
-    def look(self) -> Report:
+    def poll(self) -> Report:
         changed = self._refresh()
         if not self.setup.shadow and self.setup.leading() and self._reconcile(changed):
             self._reconcile(self._refresh())
@@ -122,14 +122,14 @@ class KubernetesBackend(Backend):
         except (LookupError, TypeError, AttributeError):
             raise InputError("The manifest is no valid Job. Try it with `kubectl create --dry-run=server`.") from None
 
-    def vet(self, submission: Submission) -> None:
+    def dry_run(self, submission: Submission) -> None:
         try:
             self._actions.create(self._job_for(submission), dry_run=True)
         except StatusError as error:
             kind = ForbiddenError if error.status == 403 else InputError
             raise kind(f"{self.setup.name} refuses the Job: {error}") from None
 
-    def deliver(self, name: str, submission: Submission) -> None:
+    def create_held(self, name: str, submission: Submission) -> None:
         self._actions.create(self._job_for(submission, name))
 
     def start(self, launch: Launch) -> None:
@@ -195,7 +195,7 @@ class KubernetesBackend(Backend):
             else:
                 self._launcher.evict([*group.seated, *group.unbound], "it was cancelled")
 
-    def tell(self, job: str, why: str) -> None:
+    def set_pending_reason(self, job: str, why: str) -> None:
         if not (group := self._groups.get(job)) or group.wants_machines:
             return
         if group.job:
@@ -250,7 +250,7 @@ class KubernetesBackend(Backend):
     def _report(self, group: Group, earlier: JobReport | None) -> JobReport | None:
         report = report_of(group, self._inventory, self._asker, self._roster.owners)
         if earlier and (not report or report.phase.ended) and self._roster.is_awaited(group.name):
-            return replace(earlier, phase=Phase.HELD, seats=(), note=STOPPED, unfinished=False)
+            return replace(earlier, phase=Phase.HELD, tasks=(), note=STOPPED, unfinished=False)
         return report
 
     def _is_ours(self, pod: Pod) -> bool:

@@ -79,9 +79,9 @@ class Launcher:
             for pod in group.unbound:
                 self._actions.explain(pod, UNSCHEDULABLE, WANTS_MACHINES + launch.cloud)
         marks = {JOB_NAME: group.name.partition("/")[2] or group.name}
-        if len(launch.seats) > 1:
+        if len(launch.tasks) > 1:
             moved = {bind.rank: bind.host.name for bind in binds}
-            nodes = (moved.get(rank) or host_name(seat.node) for rank, seat in enumerate(launch.seats))
+            nodes = (moved.get(rank) or host_name(seat.node) for rank, seat in enumerate(launch.tasks))
             marks["gpufleet/rank-order"] = ",".join(nodes)
         # A bound pod can only be evicted, and a deadline cannot be taken back, so binds are first tried with no effect.
         rented = launch.deadline < math.inf
@@ -89,7 +89,7 @@ class Launcher:
             if binds and rented and not dry_run:
                 set_deadline(self._actions, group, [bind.pod for bind in binds], launch.deadline)
             for pod, host, rank in binds:
-                ranked = {"gpufleet/rank": str(rank)} if rank is not None and len(launch.seats) > 1 else {}
+                ranked = {"gpufleet/rank": str(rank)} if rank is not None and len(launch.tasks) > 1 else {}
                 self._actions.bind(pod, host.name, marks | ranked, dry_run)
                 if not dry_run:
                     bound.append(pod)
@@ -136,7 +136,7 @@ class Launcher:
 
 def _seating(group: Group, launch: Launch) -> Iterator[tuple[Pod, str, int | None]]:
     """Workers take the free seats in the order of their names, so that their indexes are their ranks."""
-    free = dict(enumerate(seat.node for seat in launch.seats))
+    free = dict(enumerate(seat.node for seat in launch.tasks))
     resource = resource_of([*group.seated, *group.unbound])
     for pod in group.seated:
         if pod.accelerators or not resource:
@@ -145,8 +145,8 @@ def _seating(group: Group, launch: Launch) -> Iterator[tuple[Pod, str, int | Non
             free.pop(next(iter(own + here), -1), None)
     riders = sum(bool(resource) and not pod.accelerators for pod in group.seated)
     for pod in group.unbound:
-        if resource and not pod.accelerators and launch.seats:
-            yield pod, launch.seats[riders % len(launch.seats)].node, None
+        if resource and not pod.accelerators and launch.tasks:
+            yield pod, launch.tasks[riders % len(launch.tasks)].node, None
             riders += 1
         elif free:
             rank = min(free)

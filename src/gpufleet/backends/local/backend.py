@@ -43,7 +43,7 @@ class LocalBackend(Backend):
             self._found = {folder.name: LocalJob(folder, self.settings.grace) for folder in folders}
         return self._found
 
-    def look(self) -> Report:
+    def poll(self) -> Report:
         reports = {name: job.report(self.node.name, self.cards) for name, job in self.jobs.items()}
         self._prune_logs()
         return Report((NodeReport(self.node),), reports)
@@ -54,7 +54,7 @@ class LocalBackend(Backend):
         account_to_switch_to(submission.user)
         return JobSpec(job_of(submission, self.settings.grace))
 
-    def deliver(self, name: str, submission: Submission) -> None:
+    def create_held(self, name: str, submission: Submission) -> None:
         if name not in self.jobs:
             try:
                 self.jobs[name] = LocalJob.create(
@@ -90,7 +90,7 @@ class LocalBackend(Backend):
 
     def _check_free(self, launch: Launch) -> None:
         """A start that was decided before the last restart may name GPUs by positions that have changed since."""
-        (seat,) = launch.seats
+        (seat,) = launch.tasks
         if seat.node != self.node.name or max(seat.devices, default=-1) >= len(self.cards):
             raise RefusedError("the machine's name or GPUs have changed")
         running = [job for job in self.jobs.values() if job.phase() in (Phase.RUNNING, Phase.STOPPING)]
@@ -102,7 +102,7 @@ class LocalBackend(Backend):
                 raise RefusedError(f"GPU {card.id} is in use")
 
     def _order(self, job: LocalJob, launch: Launch) -> Order:
-        (seat,), user, body = launch.seats, job.submission.user, job.submission.body
+        (seat,), user, body = launch.tasks, job.submission.user, job.submission.body
         cards = [self.cards[device] for device in seat.devices]
         ids = [card.id for card in cards]
         others = (other.run.order for other in self.jobs.values() if seat.gpus < GPU and other.run.begun())

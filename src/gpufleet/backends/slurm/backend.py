@@ -1,6 +1,6 @@
 """The Slurm backend. Start here.
 
-A job comes to us held: its user submits it so, or `deliver` does. `look` takes it over, `start` pins it to the chosen
+A job arrives held: its user submits it so, or `create_held` does. `poll` takes it over, `start` pins it to the chosen
 nodes and releases it, and `stop` requeues it, held again. Slurm launches it, accounts for it and enforces its limits.
 """
 
@@ -41,7 +41,7 @@ class SlurmBackend(Backend):
         super().__init__(setup)
         assert isinstance(setup.settings, SlurmSection)
         self._settings = setup.settings
-        self.interval, self.patience = self._settings.interval, self._settings.patience
+        self.interval, self.start_timeout = self._settings.interval, self._settings.patience
         self._commands = Commands(self._settings)
         self._receipts = Receipts(setup.folder)
         self._seating = Seating(self._commands)
@@ -57,7 +57,7 @@ class SlurmBackend(Backend):
     def _site(self) -> Site:
         return self._reporter.site
 
-    def look(self) -> Report:
+    def poll(self) -> Report:
         self._look_at_nodes()
         queue = self._read_queue()
         for _ in range(2):  # a job that is requeued in the first round is unpinned in the second
@@ -75,7 +75,7 @@ class SlurmBackend(Backend):
     def read(self, submission: Submission) -> JobSpec:
         return self._order_of(submission).spec
 
-    def vet(self, submission: Submission) -> None:
+    def dry_run(self, submission: Submission) -> None:
         order = self._order_of(submission)
         try:
             self._commands.sbatch(order.batch, order.comment("test"), "--test-only")
@@ -85,7 +85,7 @@ class SlurmBackend(Backend):
             if "not available" not in str(refusal):  # which is also said of nodes that are only down; the pass knows
                 raise InputError(f"Slurm refuses this job ({refusal}).") from None
 
-    def deliver(self, name: str, submission: Submission) -> None:
+    def create_held(self, name: str, submission: Submission) -> None:
         """An sbatch that timed out can still land later. Only the copy that gets the receipt is ever released."""
         if self._receipts.get(name):
             return
@@ -141,7 +141,7 @@ class SlurmBackend(Backend):
             self._must_lead()
             self._commands.run("scancel", "--quiet", *ids)
 
-    def tell(self, job: str, why: str) -> None:
+    def set_pending_reason(self, job: str, why: str) -> None:
         standing = self._jobs.get(job)
         if standing and standing.mark and not standing.mark.pin and standing.row.held:
             mark = str(standing.mark._replace(why=why))
@@ -233,7 +233,7 @@ class SlurmBackend(Backend):
                 reports[name] = self._forgotten_by_slurm[name]
         owned = self._site.owned_nodes
         for name, job in jobs.items():
-            if not self._concerns_us(job) and not any(seat.node in owned for seat in reports[name].seats):
+            if not self._concerns_us(job) and not any(seat.node in owned for seat in reports[name].tasks):
                 del reports[name]
         return reports
 

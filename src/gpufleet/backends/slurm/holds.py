@@ -38,8 +38,8 @@ def claim(commands: Commands, row: Row, comment: str) -> None:
 def pinned(row: Row, mark: Mark, launch: Launch) -> Mark:
     least, most = node_counts(row)
     # The pin will set a limit, and none can be lifted, so one is chosen that lets the job run as it was placed.
-    asked = mark.pin or Pin("", 0, row.partition, f"{least}-{max(most, len(launch.seats))}", row.required_nodes)
-    ranks = ",".join(seat.node for seat in launch.seats)
+    asked = mark.pin or Pin("", 0, row.partition, f"{least}-{max(most, len(launch.tasks))}", row.required_nodes)
+    ranks = ",".join(seat.node for seat in launch.tasks)
     pin = asked._replace(ranks=ranks, run=int(row.restarts))
     return Mark(mark.others, deadlines.with_deadline(pin, row, launch.deadline))
 
