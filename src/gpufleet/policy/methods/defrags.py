@@ -126,7 +126,7 @@ class _Shuffle:
             return False
         if node.mixed and group.gpu_types:
             return False  # the method counts GPUs whatever their type
-        alone = group.task is None  # a job that is split has one part on each node
+        alone = group.spec.spread or group.task is None  # a job that is split has one part on each node
         return not alone or all((other.job, other.group) != (task.job, task.group) for other in node.tasks)
 
     def _movable(self, task: TaskAllocation) -> bool:

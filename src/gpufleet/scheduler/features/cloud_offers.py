@@ -89,7 +89,7 @@ def _count(instance: Instance, group: TaskGroup) -> int:
     if group.splits and group.gpus > GPU:
         count = max(-(-need // have) for need, have in amounts) if instance.gpus else 0
         return count if count * GPU <= group.gpus else 0
-    fit = [have // need for need, have in amounts if need] + [group.count]
+    fit = [have // need for need, have in amounts if need] + [1 if group.spread else group.count]
     if 0 < group.gpus < GPU:
         fit.append(instance.gpus * (GPU // group.gpus))
     return -(-group.count // min(fit)) if min(fit) else 0
