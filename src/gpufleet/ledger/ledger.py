@@ -109,12 +109,17 @@ class Ledger:
         node.cluster.touched |= node.bit
 
     def add_node(self, cluster: str, spec: Node) -> NodeState:
-        self.empty._add(cluster, spec)
-        return self._add(cluster, spec)
+        """It takes the position of a removed node if it can, so that sets of nodes do not grow under autoscaling."""
+        vacant = (node for node in self._removed if node.cluster.name == cluster and not node.tasks)
+        if old := next(vacant, None):
+            self._removed.remove(old)
+        self.empty._add(cluster, spec, old)
+        return self._add(cluster, spec, old)
 
     def remove_node(self, name: NodeName) -> NodeState:
         self.empty._remove(name)
-        return self._remove(name)
+        self._removed.append(self._remove(name))
+        return self._removed[-1]
 
     def set_fabric(self, spec: Cluster, booked: Iterable[Allocation]) -> None:
         """`booked` are all the allocations in the ledger. Each keeps its links if their cables are still there."""
@@ -141,13 +146,10 @@ class Ledger:
             clusters.append(Cluster(cluster.name, tuple([node.spec for node in nodes]), fabric))
         return Fleet(tuple(clusters), tuple(self.quotas.queues.values()), self.accounts.clouds, self.accounts.cap)
 
-    def _add(self, name: str, spec: Node) -> NodeState:
-        """A new node takes the position of a removed one, so that sets of nodes do not grow under autoscaling."""
+    def _add(self, name: str, spec: Node, replaced: NodeState | None = None) -> NodeState:
         cluster = self.clusters.get(name) or self.clusters.setdefault(name, ClusterState(name))
-        vacant = [node for node in self._removed if node.cluster is cluster and not node.tasks]
-        if vacant:
-            self._removed.remove(vacant[0])
-            node = NodeState(spec, vacant[0].number, cluster, vacant[0].index)
+        if replaced:
+            node = NodeState(spec, replaced.number, cluster, replaced.index)
             self.nodes[node.number] = cluster.nodes[node.index] = node
         else:
             node = NodeState(spec, len(self.nodes), cluster, len(cluster.nodes))
@@ -166,7 +168,6 @@ class Ledger:
         if node.leaf:
             node.leaf.nodes ^= node.bit
             node.leaf.gpus -= node.size
-        self._removed.append(node)
         return node
 
 

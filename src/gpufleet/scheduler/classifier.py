@@ -81,7 +81,8 @@ class JobClassifier:
         possible = set(shape.options)
         for cluster, nodes in changed.items():
             shape.match(cluster, nodes)
-            if cluster in shrunk or cluster not in possible:  # more nodes cannot make a job stop fitting
+            # More nodes cannot make one group stop fitting, but they can lead the search for several astray.
+            if cluster in shrunk or cluster not in possible or len(shape.groups) > 1:
                 possible.discard(cluster)
                 there = shape.request._replace(clusters=(cluster.name,))
                 if cluster in shape.allowed and list(fitting_clusters(there, self._ledger.empty, self._network)):

@@ -111,6 +111,9 @@ class Bursting(Feature):
             self._rented[entry] = None
             self._set_review(entry)
 
+    def on_update(self, entry: Entry) -> None:
+        self._refused.pop(entry, None)
+
     def on_stop_failed(self, entry: Entry) -> None:
         if entry.allocation.rental:
             self._set_timer(entry, self.state.now + MINUTE)

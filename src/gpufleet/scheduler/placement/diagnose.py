@@ -66,6 +66,8 @@ def why_not_now(shape: JobShape, ledger: Ledger) -> Reason:
     request, free, wired = shape.request, 0, False
     for cluster, nodes in shape.options.items():
         free += cluster.idle_among(nodes) * GPU + (0 if shape.whole_gpus else _free_shares(cluster, nodes))
+        if cluster.mixed:
+            free -= _idle_of_other_types(shape, cluster, nodes) * GPU
         wired = wired or cluster.links is not None
     if free < shape.gpus:
         cause = Cause.CAPACITY
@@ -76,6 +78,12 @@ def why_not_now(shape: JobShape, ledger: Ledger) -> Reason:
     else:
         cause = Cause.FRAGMENTATION
     return Reason(cause, shape.gpus / GPU, free / GPU)
+
+
+def _idle_of_other_types(shape: JobShape, cluster: ClusterState, nodes: NodeSet) -> int:
+    task = shape.largest.task or shape.largest.part(1)
+    mixed = cluster.members(cluster.mixed & nodes) if len(shape.groups) == 1 else ()
+    return sum(node.idle - node.usable(task, node.used).count(0) for node in mixed if node.up)
 
 
 def _free_shares(cluster: ClusterState, nodes: NodeSet) -> int:

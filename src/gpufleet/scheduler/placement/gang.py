@@ -40,7 +40,8 @@ def group_orders(shape: JobShape, cluster: ClusterState) -> Iterable[Sequence[Gr
     by_size = sorted(shape.groups, key=size_of_task, reverse=True)
     if len(by_size) <= _EVERY_ORDER_UP_TO:
         return permutations(by_size)
-    return by_size, sorted(by_size, key=lambda group: group.nodes[cluster].bit_count())
+    fewest_nodes = sorted(by_size, key=lambda group: group.nodes[cluster].bit_count())
+    return by_size, fewest_nodes, sorted(by_size, key=lambda group: not group.spec.topology_required)
 
 
 def _fit_groups(
