@@ -4,7 +4,10 @@ from hypothesis import strategies as st
 
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.model.allocation import Allocation, TaskAllocation, TaskRequest
-from gpufleet.model.units import CPU, GPU
+from gpufleet.model.cloud import Cloud, Quote, SpendingCap
+from gpufleet.model.fleet import Queue
+from gpufleet.model.job import Job, Request
+from gpufleet.model.units import CPU, DAY, GPU, HOUR
 
 from support.build import fleet_of
 from support.invariants import check_ledger, snapshot
@@ -70,3 +73,22 @@ def test_usage_above_capacity_is_held_and_a_gpu_is_idle_only_once_everyone_has_l
     assert not ledger.nodes[0].fits(TaskRequest(1, 1, 0, 0))
     ledger.release(second)
     assert ledger.nodes[0].fits(TaskRequest(1, GPU, 4 * CPU, 0))
+
+
+def test_a_trial_rolls_back_quota_and_money_with_the_nodes():
+    cloud = Cloud("cloud", 2.0)
+    ledger = Ledger(fleet_of([8], [Queue("red")], clouds=[cloud], cap=SpendingCap(100, DAY)))
+    accounts, quote = ledger.accounts, Quote(cloud, "", 0, GPU, False, 2.0, 1.0)
+    first = accounts.open(quote, 0.0, HOUR)
+
+    def books():
+        return +ledger.quotas.held, +accounts.rented, accounts.charged.copy(), accounts.bills.copy(), first.paid_until
+
+    before = books()
+    with ledger.trial():
+        ledger.quotas.set_charged(Job("a", 0.0, Request.simple(GPU), team="red"), True)
+        accounts.renew(first, HOUR)
+        accounts.close(accounts.open(quote, 0.0, HOUR), 60.0)
+        accounts.open(quote, 0.0, HOUR)
+        assert all(now != then for now, then in zip(books(), before, strict=True))
+    assert books() == before

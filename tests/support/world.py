@@ -1,11 +1,20 @@
 """A scheduler that is fed events by hand, for scenarios of about ten lines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpufleet.estimate.clairvoyant import Clairvoyant
 from gpufleet.model import decisions
 from gpufleet.model.allocation import Allocation
-from gpufleet.model.events import Adopted, Cancelled, Finished, NodeChanged, Stopped, Submitted
+from gpufleet.model.events import (
+    Adopted,
+    Cancelled,
+    Finished,
+    FleetChanged,
+    NodeChanged,
+    Stopped,
+    Submitted,
+    fleet_changes,
+)
 from gpufleet.model.job import Job, Request
 from gpufleet.model.units import CPU, DAY, GPU
 from gpufleet.policy import registry
@@ -60,7 +69,7 @@ class World:
             task = self._node(node).allocate(name, shape.largest.task or shape.largest.part(gpus))
             assert self._tell([Adopted(job, Allocation((task,)), self.now - for_seconds)]) == []
 
-    def submit(self, name, gpus, **details):
+    def submit(self, name, gpus=0, **details):
         self._events.append(Submitted(self._job(name, gpus, self.now, **details)))
 
     def finish(self, *names):
@@ -74,6 +83,18 @@ class World:
 
     def set_node(self, node, up):
         self._events.append(NodeChanged(self._node(node).number, up))
+
+    def edit_fleet(self, **parts):
+        old, self.fleet = self.fleet, replace(self.fleet, **parts)
+        self._events.append(FleetChanged(list(fleet_changes(old, self.fleet))))
+
+    def add_node(self, node):
+        (cluster,) = self.fleet.clusters
+        self.edit_fleet(clusters=(replace(cluster, nodes=(*cluster.nodes, node)),))
+
+    def remove_node(self, name):
+        (cluster,) = self.fleet.clusters
+        self.edit_fleet(clusters=(replace(cluster, nodes=tuple(each for each in cluster.nodes if each.name != name)),))
 
     def step(self, after=0.0):
         self.now += after
@@ -89,12 +110,12 @@ class World:
             self.scheduler.queues.retry_all()
             assert self.step(after=31) == []
 
-    def _job(self, name, gpus, time, cpus=0, gpu_type=None, clusters=(), duration=DAY, **labels):
+    def _job(self, name, gpus, time, cpus=0, gpu_type=None, clusters=(), duration=DAY, groups=(), **labels):
         self._durations[name] = duration
         asked = {key: labels.pop(key) for key in ("workers", "network", "collective") if key in labels}
         types = (gpu_type,) if gpu_type else ()
         request = Request.simple(round(gpus * GPU), cpus * CPU, gpu_types=types, clusters=tuple(clusters), **asked)
-        return Job(name, time, request, **labels)
+        return Job(name, time, request._replace(groups=tuple(groups) or request.groups), **labels)
 
     def _tell(self, events):
         told = []
