@@ -1,6 +1,7 @@
 import argparse
 import os
 import platform
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -29,6 +30,7 @@ SECTIONS = {
     "network-speed": network.decisions,
     "scale": scale.replays,
     "scale-pass": scale.passes,
+    "scale-changes": scale.changes,
     "reading": operators.reading,
     "testbed": testbed.testbed,
     "kubernetes": kubernetes.throughput,
@@ -77,6 +79,7 @@ def main():
         for name in names:
             SECTIONS[name](Data(shared, asked.resume), pool)
     print(f"\nTargets missed: {', '.join(MISSES) or 'none'}")
+    sys.exit(bool(MISSES))
 
 
 if __name__ == "__main__":

@@ -1,24 +1,31 @@
 """`auto` on generated workloads far larger than any public trace."""
 
 import json
+import math
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import gpufleet
 from benchmarks.output import table, target
+from gpufleet.model.cloud import Cloud
+from gpufleet.model.events import FleetChanged, NodeAdded, Submitted
 from gpufleet.model.fleet import Cluster, Fleet, Node
+from gpufleet.policy import registry
 from gpufleet.policy.presets import preset
 from gpufleet.replay.options import Options
 from gpufleet.replay.replay import replay
+from gpufleet.replay.workload import arrange, jobs_of
+from gpufleet.scheduler.forecast import Snapshot
+from gpufleet.scheduler.jobs.states import WAITING
+from gpufleet.scheduler.scheduler import Scheduler
 
 CLUSTERS, LOAD = 20, 0.9
 _SECONDS = "replay_cpu_seconds"
@@ -41,22 +48,17 @@ def fleet_of(gpus):
     )
 
 
-def _replayed(jobs, gpus, seed=0):
+def _replayed(jobs, gpus):
     """In a process of its own, for its peak memory."""
     with TemporaryDirectory() as scratch:
         trace = Path(scratch, "jobs.csv")
-        gpufleet.generate(trace, jobs=jobs, gpus=gpus, load=LOAD, clusters=CLUSTERS, seed=seed)
+        gpufleet.generate(trace, jobs=jobs, gpus=gpus, load=LOAD, clusters=CLUSTERS)
         return json.loads(subprocess.check_output([sys.executable, "-c", _ONE_REPLAY, trace, str(gpus)]))
 
 
 def replays(data, pool):
     sizes = [(100_000, 10_000), (1_000_000, 10_000), (1_000_000, 100_000)]
-    # Ten short workloads run beside the long one, so that both sides meet the same noise and as many busy days.
-    with ThreadPoolExecutor(1) as beside:
-        shorts = beside.map(partial(_replayed, *sizes[0]), range(10))
-        longer, shorts = _replayed(*sizes[1]), list(shorts)
-    small = {key: fmean(each[key] for each in shorts) for key in (_SECONDS, "peak", "mean_delay", "restarts")}
-    largest = _replayed(*sizes[2])
+    small, longer, largest = (_replayed(*size) for size in sizes)
     table(
         f"auto in {CLUSTERS} clusters at load {LOAD}",
         ["Jobs", "GPUs", "CPU seconds", "Peak GB", "Mean delay", "Restarts"],
@@ -99,3 +101,34 @@ def passes(data, pool, waiting=10_000, wanted=20_000):
         [[len(seconds), *map("{:.2f}".format, (median, p99, worst))]],
     )
     target("A pass with 5,000 nodes and 10,000 waiting jobs, p99 in ms", p99, "<", 50)
+
+
+def changes(data, pool, waiting=10_000):
+    """Nodes join a busy fleet of 5,000, under `auto` with fair share and a cloud. The cloud is full, so jobs wait."""
+    fleet = replace(fleet_of(40_000), clouds=(Cloud("cloud", 2.5, capacity=8),))
+    scheduler = Scheduler(fleet, registry.build(registry.amend(preset("auto"), {"share": "recent-use"})))
+    with TemporaryDirectory() as scratch:
+        gpufleet.generate(trace := Path(scratch, "jobs.csv"), jobs=25_000, gpus=40_000, load=4, clusters=CLUSTERS)
+        jobs = jobs_of(arrange(gpufleet.read_trace(trace), fleet, Options(checkpointable="none")))
+    entries, now = scheduler.state.entries, 0.0
+    while sum(entry.state is WAITING for entry in entries.values()) < waiting and (batch := list(islice(jobs, 1000))):
+        scheduler.step(now := batch[-1].submit_time, map(Submitted, batch))
+
+    learned, timings = scheduler.save(), {"The event": [], "The event and the pass after it": [], "A snapshot": []}
+    for number in range(21):
+        joins = FleetChanged([NodeAdded(f"cluster-{number % CLUSTERS}", Node.uniform(f"new{number}", 8))])
+        began = time.process_time()
+        scheduler.apply(now, [joins])
+        applied = time.process_time()
+        if not number:
+            target("What was learned differs after a node has joined", scheduler.save() != learned, "<=", 0)
+            began = applied = math.nan
+        scheduler.step(now)
+        stepped = time.process_time()
+        Snapshot(scheduler, now)
+        seconds = applied - began, stepped - began, time.process_time() - stepped
+        for times, each in zip(timings.values(), seconds, strict=True):
+            times.append(1000 * each)
+    rows = [[name, f"{np.nanmedian(times):.1f}", f"{np.nanmax(times):.1f}"] for name, times in timings.items()]
+    table(f"A node joins 5,000 that have {len(entries):,} jobs, in ms of CPU", ["What", "Median", "Worst"], rows)
+    target("Adding a node to 5,000, median in ms", np.nanmedian(timings["The event"]), "<", 10)

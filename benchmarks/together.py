@@ -70,8 +70,7 @@ def venus(data, pool):
     target("Delay over its budget", whole["delay_share"] / CONDITIONS["delay_budget"], "<=", 1.1)
     target("Delay, against never renting", whole["delay_share"], "<", found.pop(_NO_CLOUD)["delay_share"])
     for name, each in found.items():
-        # A decision makes the whole worse if every repeat without it beats the median with it.
-        target(f"Cloud GPU-hours, against the most with '{name}' off", whole["cloud_gpu_hours"], "<=", _range(each)[1])
+        target(f"Cloud GPU-hours, against '{name}' off", whole["cloud_gpu_hours"], "<=", each["cloud_gpu_hours"])
 
 
 def _range(found):

@@ -12,12 +12,14 @@ from hypothesis import strategies as st
 from gpufleet import simulate
 from gpufleet.model.decisions import Burst
 from gpufleet.policy.presets import PRESETS
+from gpufleet.scheduler.jobs.states import WAITING
 from gpufleet.scheduler.placement.gang import fit_gang
+from gpufleet.scheduler.placement.placer import PolicyPlacer
 from gpufleet.scheduler.placement.stages import Tightest
 from gpufleet.scheduler.scheduler import Scheduler
-from gpufleet.scheduler.stages import Reserve
 
 from support.build import trace_of
+from support.constraints import check_constraints
 from support.invariants import check_run, check_state
 from support.strategies import fleets, hybrids, job_lists, options
 
@@ -25,7 +27,8 @@ POLICIES = [*PRESETS, "auto-clairvoyant"]
 RENTING = ["no-wait", "constant-wait", "compute-wait", "star-wait", "lhrs"]
 failures = st.sampled_from([None, None, 20_000])
 fewer = settings(max_examples=settings().max_examples // 3)
-step = Scheduler.step
+step, reserved_against = Scheduler.step, PolicyPlacer.reserved_against
+RESERVED_FOR = {}
 
 
 def replay(jobs, fleet, policy, watch=None, **chosen):
@@ -37,16 +40,31 @@ def replay(jobs, fleet, policy, watch=None, **chosen):
         return simulate(trace_of(jobs), fleet, name, clairvoyant=variant == "clairvoyant", **chosen)
 
 
+def is_reserved_for_a_waiting_job(scheduler, entry):
+    """The only excuse for renting while owned GPUs are free."""
+    holder = scheduler.state.entries.get(RESERVED_FOR.get(entry))
+    return holder is not None and holder is not entry and holder.state is WAITING
+
+
+def noting_reservations(placer, entry):
+    reserved = reserved_against(placer, entry)
+    RESERVED_FOR[entry] = reserved and reserved.reason.other
+    return reserved
+
+
 def replay_with_checks(jobs, fleet, policy, **chosen):
     def checked(scheduler, now, events):
         decisions, state = step(scheduler, now, events), scheduler.state
         check_state(scheduler)
+        check_constraints(scheduler)
         for entry in (state.entries[each.job] for each in decisions if isinstance(each, Burst)):
-            if not state.ledger.quotas.over_limit(entry.job) and not state.find(Reserve):
-                assert state.placer.offer(entry) is None
+            if not state.ledger.quotas.over_limit(entry.job) and state.placer.offer(entry):
+                assert is_reserved_for_a_waiting_job(scheduler, entry)
         return decisions
 
-    run = replay(jobs, fleet, policy, checked, **chosen)
+    RESERVED_FOR.clear()
+    with patch.object(PolicyPlacer, "reserved_against", noting_reservations):
+        run = replay(jobs, fleet, policy, checked, **chosen)
     assert sorted(run.jobs["job_id"]) == sorted(job["job_id"] for job in jobs)
     check_run(run)
 
@@ -62,7 +80,6 @@ def test_nothing_is_overbooked_and_no_job_is_lost(policy, fleet, jobs, chosen, m
 @fewer
 @given(hybrids(), job_lists(), options, failures)
 def test_the_cap_holds_and_owned_gpus_come_first(policy, fleet, jobs, chosen, mtbf):
-    chosen = chosen | {"settings": chosen["settings"] | {"reserve": "none"}}
     replay_with_checks(jobs, fleet, policy, node_mtbf=mtbf, **chosen)
 
 
