@@ -9,18 +9,18 @@ from time import thread_time
 import numpy as np
 
 from benchmarks.output import table, target
-from gpufleet.chip.baselines import CdSearch, EvenSplit, Fixed, TimeSlicing, WholeChiplets
-from gpufleet.chip.exhaustive import best_static
-from gpufleet.chip.goal import Goal, figures
-from gpufleet.chip.gpu import PRESETS
-from gpufleet.chip.mechanisms import Mechanism, best_shares
-from gpufleet.chip.mig import speed_on
-from gpufleet.chip.partitioner import MaxSm
-from gpufleet.chip.running import SharingJob
-from gpufleet.chip.simulator import simulate
-from gpufleet.chip.slices import PROFILES
-from gpufleet.chip.steady import HANDOVER_SECONDS
-from gpufleet.chip.workload import Kernel, Series
+from gpufleet.chip.model.goal import Goal, figures
+from gpufleet.chip.model.gpu import PRESETS
+from gpufleet.chip.model.slices import PROFILES
+from gpufleet.chip.model.workload import Kernel, Series
+from gpufleet.chip.online.baselines import CdSearch, EvenSplit, Fixed, TimeSlicing, WholeChiplets
+from gpufleet.chip.online.partitioner import MaxSm
+from gpufleet.chip.online.running import ScheduledWorkload
+from gpufleet.chip.online.simulator import simulate
+from gpufleet.chip.static.exhaustive import best_static
+from gpufleet.chip.static.mechanisms import Mechanism, best_shares
+from gpufleet.chip.static.mig import speed_on
+from gpufleet.chip.static.steady import HANDOVER_SECONDS
 from gpufleet.formats.chip.profiles import read_profiles
 
 SECONDS = 0.4
@@ -184,7 +184,7 @@ def _workloads(data, gpu, family, mix):
 
 
 def _tenants(workloads):
-    return [SharingJob(workload.name, workload, STEP) for workload in workloads]
+    return [ScheduledWorkload(workload.name, workload, STEP) for workload in workloads]
 
 
 def _with_links(name, scale):

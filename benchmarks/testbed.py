@@ -25,7 +25,7 @@ from gpufleet.fabric.contention import crowding, flows_of
 from gpufleet.fabric.links import Links
 from gpufleet.formats.routes.addresses import MadeUpAddresses
 from gpufleet.model.wiring import Routed, Wiring
-from gpufleet.replay.network import crossings
+from gpufleet.replay.network import cross_leaf_runs
 from gpufleet.study.routes import routes
 
 MBITS = 20  # of each link between a leaf and a spine: low, so that a busy processor is not the bottleneck
@@ -253,7 +253,9 @@ class Bed:
         self._link_ends = []
         for leaf in range(len(self._leaves)):
             self._plug_leaf(leaf, [gpu.address for gpu in gpus.values() if gpu.leaf == leaf])
-        self.jobs = {each.job: each.wiring for each in crossings(run.fleet, run.jobs, run.allocations, run.routes)}
+        self.jobs = {
+            each.job: each.wiring for each in cross_leaf_runs(run.fleet, run.jobs, run.allocations, run.routes)
+        }
         self._ranks = {
             job: [gpus[rank["node"], rank["gpu"]] for rank in routes(job, run)["ranks"]] for job in self.jobs
         }

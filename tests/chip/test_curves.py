@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 
 from benchmarks.chip import left_out_errors
-from gpufleet.chip.goal import Goal
-from gpufleet.chip.gpu import PRESETS
-from gpufleet.chip.mechanisms import Mechanism, best_shares
-from gpufleet.chip.timing import timing_of
-from gpufleet.chip.workload import Curve
+from gpufleet.chip.model.goal import Goal
+from gpufleet.chip.model.gpu import PRESETS
+from gpufleet.chip.model.timing import timing_of
+from gpufleet.chip.model.workload import Curve
+from gpufleet.chip.static.mechanisms import Mechanism, best_shares
 from gpufleet.formats.chip.profiles import read_profiles
 
 from support.build import command

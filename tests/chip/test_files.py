@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from gpufleet import InputError
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.slices import PROFILES
-from gpufleet.chip.workload import Curve, Kernel, Series
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.slices import PROFILES
+from gpufleet.chip.model.workload import Curve, Kernel, Series
 from gpufleet.formats.chip.gpu import read_gpu
 from gpufleet.formats.chip.profiles import read_profiles, write_profiles
 from gpufleet.model.units import GIB

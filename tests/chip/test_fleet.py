@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from gpufleet import InputError, generate, read_run, simulate, why
-from gpufleet.chip.split import CO_RUN_SLOWDOWN
+from gpufleet.chip.static.split import CO_RUN_SLOWDOWN
 from gpufleet.model.cloud import Cloud
 from gpufleet.model.units import HOUR
 

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufleet.chip.bandwidth import bottlenecks, load, served, served_once, striped_reach
-from gpufleet.chip.gpu import PRESETS, preset_for
-from gpufleet.chip.placement import near_pages
-from gpufleet.chip.split import CO_RUN_SLOWDOWN
-from gpufleet.chip.steady import divide
-from gpufleet.chip.workload import Curve
+from gpufleet.chip.model.bandwidth import bottlenecks, load, served, served_once, striped_reach
+from gpufleet.chip.model.gpu import PRESETS, preset_for
+from gpufleet.chip.model.placement import near_pages
+from gpufleet.chip.model.workload import Curve
+from gpufleet.chip.static.split import CO_RUN_SLOWDOWN
+from gpufleet.chip.static.steady import divide
 from gpufleet.model.units import GIB
 
 from support.chips import MCM, steady

@@ -12,18 +12,18 @@ from hypothesis import strategies as st
 
 from benchmarks import chip as benchmark
 from gpufleet import InputError
-from gpufleet.chip.bandwidth import load
-from gpufleet.chip.baselines import CdSearch, EvenSplit, Fixed, TimeSlicing, WholeChiplets
-from gpufleet.chip.control import Limit
-from gpufleet.chip.exhaustive import best_static
-from gpufleet.chip.goal import Goal
-from gpufleet.chip.gpu import PRESETS
-from gpufleet.chip.partitioner import MaxSm
-from gpufleet.chip.placement import packed, striped
-from gpufleet.chip.running import SharingJob
-from gpufleet.chip.simulator import simulate
-from gpufleet.chip.timing import timing_of
-from gpufleet.chip.workload import Kernel, Series
+from gpufleet.chip.model.bandwidth import load
+from gpufleet.chip.model.goal import Goal
+from gpufleet.chip.model.gpu import PRESETS
+from gpufleet.chip.model.placement import packed, striped
+from gpufleet.chip.model.timing import timing_of
+from gpufleet.chip.model.workload import Kernel, Series
+from gpufleet.chip.online.baselines import CdSearch, EvenSplit, Fixed, TimeSlicing, WholeChiplets
+from gpufleet.chip.online.control import Limit
+from gpufleet.chip.online.partitioner import MaxSm
+from gpufleet.chip.online.running import ScheduledWorkload
+from gpufleet.chip.online.simulator import simulate
+from gpufleet.chip.static.exhaustive import best_static
 from gpufleet.formats.chip.profiles import read_profiles
 from gpufleet.model.units import GIB
 
@@ -34,7 +34,10 @@ SLOW_LINKS = replace(MCM, link_bandwidth=MCM.link_bandwidth / 8)
 
 
 def run(controller, seconds=0.1, gpu=MCM, **tenants):
-    stays = [each if isinstance(each, SharingJob) else SharingJob(name, each, 8) for name, each in tenants.items()]
+    stays = [
+        each if isinstance(each, ScheduledWorkload) else ScheduledWorkload(name, each, 8)
+        for name, each in tenants.items()
+    ]
     return simulate(gpu, stays, controller, seconds)
 
 
@@ -73,7 +76,7 @@ def test_it_looks_again_at_a_workload_whose_change_its_few_sms_would_hide():
 
 
 def test_it_follows_arrivals_and_ends():
-    outcome = run(MaxSm(MCM, 8), wide=WIDE, guest=SharingJob("guest", NARROW, 8, arrival=0.02, work=0.04))
+    outcome = run(MaxSm(MCM, 8), wide=WIDE, guest=ScheduledWorkload("guest", NARROW, 8, arrival=0.02, work=0.04))
     assert [owned(outcome, at) for at in (0.01, 0.05, 0.09)] == [
         {"wide": 256},
         {"wide": 192, "guest": 64},
@@ -83,7 +86,7 @@ def test_it_follows_arrivals_and_ends():
 
 def test_a_workload_waits_for_memory():
     large = replace(WIDE, memory=40 * GIB)
-    outcome = run(MaxSm(MCM, 8), first=SharingJob("first", large, 8, work=0.05), second=large)
+    outcome = run(MaxSm(MCM, 8), first=ScheduledWorkload("first", large, 8, work=0.05), second=large)
     assert [owned(outcome, at) for at in (0.04, 0.06)] == [{"first": 256}, {"second": 256}]
     assert outcome.speeds == pytest.approx({"first": 1, "second": 0.5}, abs=0.01)
 
@@ -208,7 +211,9 @@ def test_no_sm_is_given_twice_floors_hold_bandwidth_suffices_and_no_work_is_lost
     gpu = any_gpu(draw)
     arrivals = sorted(draw.choice([0, draw.uniform(0, 0.01)]) for _ in range(draw.randint(1, 5)))
     tenants = [
-        SharingJob(str(index), any_workload(draw, str(index)), draw.choice([8, 8, 24, 64]), at, draw.choice([0.004, 1]))
+        ScheduledWorkload(
+            str(index), any_workload(draw, str(index)), draw.choice([8, 8, 24, 64]), at, draw.choice([0.004, 1])
+        )
         for index, at in enumerate(arrivals)
     ]
     baseline = draw.choice([TimeSlicing(gpu), EvenSplit(gpu), CdSearch(gpu, 8, window=1e-3)])

@@ -13,12 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpufleet
-from gpufleet.chip.goal import Goal
-from gpufleet.chip.gpu import PRESETS
-from gpufleet.chip.mechanisms import Mechanism, best_shares
-from gpufleet.chip.settings import settings_for
-from gpufleet.chip.split import expected_speeds
-from gpufleet.chip.workload import Curve
+from gpufleet.chip.model.goal import Goal
+from gpufleet.chip.model.gpu import PRESETS
+from gpufleet.chip.model.workload import Curve
+from gpufleet.chip.static.mechanisms import Mechanism, best_shares
+from gpufleet.chip.static.settings import settings_for
+from gpufleet.chip.static.split import expected_speeds
 
 from support.build import command, write
 from support.chips import any_workload

@@ -18,7 +18,7 @@ import typer
 from gpufleet import InputError, simulate
 from gpufleet.cli.routes import routes as routes_command
 from gpufleet.formats.routes.addresses import ListedAddresses, MadeUpAddresses
-from gpufleet.replay.network import crossings
+from gpufleet.replay.network import cross_leaf_runs
 from gpufleet.study.routes import routes
 
 from support.build import fleet_of, trace_of, write
@@ -127,7 +127,9 @@ def address_table(run, family):
 
 
 def assert_pinned(job, run, switches, cables):
-    (wiring,) = (its.wiring for its in crossings(run.fleet, run.jobs, run.allocations, run.routes) if its.job == job)
+    (wiring,) = (
+        its.wiring for its in cross_leaf_runs(run.fleet, run.jobs, run.allocations, run.routes) if its.job == job
+    )
     ranks = [(rank["leaf"], *cables.to_gpu(rank["node"], rank["gpu"])) for rank in routes(job, run)["ranks"]]
     assert len(wiring.traffic.source)
     for source, target, up, down in zip(wiring.traffic.source, wiring.traffic.target, *wiring.paths(), strict=True):

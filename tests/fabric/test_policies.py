@@ -10,7 +10,7 @@ from gpufleet import InputError, read_fleet, read_run, simulate, why
 from gpufleet.model.fleet import Cluster, Fabric, Fleet, Node
 from gpufleet.model.job import COLLECTIVES
 from gpufleet.model.reason import Cause
-from gpufleet.replay.network import crossings
+from gpufleet.replay.network import cross_leaf_runs
 from gpufleet.scheduler.features.link_speeds import LinkSpeeds
 
 from support.build import column, fleet_of, trace_of, write
@@ -25,7 +25,7 @@ SINGLES = {"nodes_per_leaf": 1, "spines": 8}
 def assert_no_two_flows_meet(run):
     """From the stored routes alone: no link has two flows in a step, or flows of two jobs at a time."""
     held = []
-    for each in crossings(run.fleet, run.jobs, run.allocations, run.routes):
+    for each in cross_leaf_runs(run.fleet, run.jobs, run.allocations, run.routes):
         traffic, fabric, used = each.wiring.traffic, each.wiring.fabric, set()
         up, down = each.wiring.paths()
         assert each.wiring.cells.routed == "patched" or (up // fabric.links == down // fabric.links).all()

@@ -1,6 +1,7 @@
 """The docs' examples run, and their tables agree with the code."""
 
 import re
+from dataclasses import dataclass
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from gpufleet import simulate
 from gpufleet.formats.fleet.tables import SINFO
 from gpufleet.formats.trace.sacct import EXPORT
 from gpufleet.model.reason import Cause
-from gpufleet.policy import registry
+from gpufleet.policy import ChooseCluster, Place, registry
 from gpufleet.policy.presets import PRESETS
 from gpufleet.study.inputs import as_recipes
 
@@ -87,3 +88,33 @@ def test_the_example_stage_works_through_an_entry_point(monkeypatch):
     for patience, first in ((1000, "small"), (60, "large")):
         run = simulate(trace, fleet_of([8]), "fifo", settings={"order": "small-first", "order.patience": patience})
         assert column(run, "start_time")[first] == 100
+
+
+@dataclass
+class Emptiest(Place):
+    """Written against the documented names alone."""
+
+    uses_estimates = True
+
+    def pick(self, entry, cluster, nodes, piece):
+        assert entry.job.request.cpus == entry.job.request.memory == 0
+        assert self.state.time_left(entry, 0.5) > entry.ran(self.state.now) == 0
+        fitting = [node for node in cluster.members(nodes) if node.fits(piece) and node.cpus and node.memory]
+        return min(((node.size - node.idle, node, None) for node in fitting), key=lambda each: each[0], default=None)
+
+
+class Largest(ChooseCluster):
+    def score(self, entry, cluster, node_score):
+        return -cluster.gpus - cluster.idle + (cluster.name == "west") * self.state.random.random()
+
+
+def test_stages_for_nodes_and_clusters_need_only_the_documented_names(monkeypatch):
+    monkeypatch.setitem(registry.BUILT_IN["place"], "emptiest", Emptiest)
+    monkeypatch.setitem(registry.BUILT_IN["cluster"], "largest", Largest)
+    trace, fleet = (
+        trace_of([("a", 0, 10, 1), ("b", 1, 10, 1), ("c", 2, 10, 16)]),
+        fleet_of({"east": [8], "west": [8, 8]}),
+    )
+    run = simulate(trace, fleet, "fifo", settings={"place": "emptiest", "cluster": "largest"})
+    assert run.allocations["node"].to_list()[:2] == ["west0", "west1"]
+    assert gpufleet.why("c", run)["outlook"]["expected_start"] > 2

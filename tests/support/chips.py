@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from gpufleet.chip.gpu import PRESETS
-from gpufleet.chip.slices import PROFILES
-from gpufleet.chip.workload import BANDWIDTH_OF_KIND, Curve, Kernel, Series
+from gpufleet.chip.model.gpu import PRESETS
+from gpufleet.chip.model.slices import PROFILES
+from gpufleet.chip.model.workload import BANDWIDTH_OF_KIND, Curve, Kernel, Series
 from gpufleet.model.units import GIB
 
 MCM = PRESETS["mcm-gpu"]

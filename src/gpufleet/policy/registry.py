@@ -16,13 +16,13 @@ from gpufleet.estimate.learned import Learned
 from gpufleet.estimate.user_history import UserHistory
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.recipe import Choice, Recipe
-from gpufleet.policy.auto.burst import RoundTrip
+from gpufleet.policy.auto.burst import RentAndReturn
 from gpufleet.policy.auto.network import LeastSlowdown
 from gpufleet.policy.auto.order import ExpectedWork
-from gpufleet.policy.auto.place import LeastNeeded, LeastWaste
-from gpufleet.policy.auto.reserve import Weighed
-from gpufleet.policy.auto.room import Cheapest
-from gpufleet.policy.auto.split import Sooner
+from gpufleet.policy.auto.place import LeastNeededCluster, LeastWaste
+from gpufleet.policy.auto.reserve import WeighedReservations
+from gpufleet.policy.auto.room import CheapestPreemption
+from gpufleet.policy.auto.split import ShareIfSooner
 from gpufleet.policy.methods import (
     defrags,
     easy,
@@ -72,7 +72,7 @@ BUILT_IN: dict[str, dict[str, type | None]] = {
         "expected-work": ExpectedWork,
     },
     "walk": {"in-order": plain.InOrder, "adaptive-window": mcg.AdaptiveWindow},
-    "cluster": {"none": None, "balance": mcg.Balance, "least-needed": LeastNeeded},
+    "cluster": {"none": None, "balance": mcg.Balance, "least-needed": LeastNeededCluster},
     "place": {
         "tightest": Tightest,
         "random": fgd.AnyNode,
@@ -91,8 +91,8 @@ BUILT_IN: dict[str, dict[str, type | None]] = {
         "ocs-vclos": vclos.OcsVclos,
         "least-slowdown": LeastSlowdown,
     },
-    "room": {"none": None, "outranked": preempt.Outranked, "cheapest": Cheapest},
-    "reserve": {"none": None, "backfill": easy.Backfill, "weighed": Weighed},
+    "room": {"none": None, "outranked": preempt.PreemptByRank, "cheapest": CheapestPreemption},
+    "reserve": {"none": None, "backfill": easy.Backfill, "weighed": WeighedReservations},
     "tidy": {"none": None, "defragment": defrags.Defragment},
     "burst": {
         "none": None,
@@ -102,14 +102,14 @@ BUILT_IN: dict[str, dict[str, type | None]] = {
         "star-wait": starburst.StarWait,
         "lhrs": Lhrs,
         "learned": LearnedRent,
-        "round-trip": RoundTrip,
+        "round-trip": RentAndReturn,
     },
     "split": {
         "none": None,
         "time-slice": max_sm.TimeSlice,
         "even-split": max_sm.EvenSplit,
         "max-sm": max_sm.MaxSm,
-        "sooner": Sooner,
+        "sooner": ShareIfSooner,
     },
     "estimate": {"learned": Learned, "user-history": UserHistory},
 }

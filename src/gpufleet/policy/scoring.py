@@ -22,7 +22,7 @@ _TIE = 1e-12  # times a node's turn, so that ties between clusters fall as they 
 
 
 @dataclass(slots=True, eq=False)
-class Group:
+class NodeGroup:
     """Nodes that have the same left. `members` holds each with its turn in a tie, in that order."""
 
     left: FreeResources
@@ -36,17 +36,17 @@ class Group:
         return score + turn * _TIE, node, device_with(node, part)
 
 
-class Groups:
+class NodeGroups:
     """The nodes of one cluster that are up, by leftover, oldest group first."""
 
     def __init__(self, cluster: ClusterState, turns: Sequence[int]) -> None:
         self.births = 0
         self._cluster, self._turns = cluster, turns
-        self._groups: dict[FreeResources, Group] = {}
-        self._group_of: dict[int, Group] = {}  # by number, which a new node may take over from a removed one
+        self._groups: dict[FreeResources, NodeGroup] = {}
+        self._group_of: dict[int, NodeGroup] = {}  # by number, which a new node may take over from a removed one
         cluster.touched = (1 << len(cluster.nodes)) - 1
 
-    def current(self) -> dict[FreeResources, Group]:
+    def current(self) -> dict[FreeResources, NodeGroup]:
         cluster = self._cluster
         if cluster.touched:
             for node in cluster.members(cluster.touched):
@@ -68,7 +68,7 @@ class Groups:
             group = self._groups.get(left)
             if group is None or member < group.members[0]:
                 # A group with a new first member counts as new, since it may now win ties that it lost.
-                group = self._groups.pop(left, None) or Group(left, 0)
+                group = self._groups.pop(left, None) or NodeGroup(left, 0)
                 self._groups[left] = group
                 group.born = self.births = self.births + 1
             group.nodes |= node.bit
@@ -79,7 +79,7 @@ class Groups:
 @dataclass(slots=True)
 class _Ranking:
     seen: int = 0
-    rows: list[tuple[float, int, int, int, Group]] = field(default_factory=list)  # score, turn, birth, part, group
+    rows: list[tuple[float, int, int, int, NodeGroup]] = field(default_factory=list)  # score, turn, birth, part, group
 
 
 class GroupedPlace(Place):
@@ -90,14 +90,14 @@ class GroupedPlace(Place):
     def attach(self, state: SchedulerView) -> None:
         super().attach(state)
         self._turns = list(self.turns(len(state.ledger.nodes)))
-        self.groups = {cluster: Groups(cluster, self._turns) for cluster in state.ledger.clusters.values()}
+        self.groups = {cluster: NodeGroups(cluster, self._turns) for cluster in state.ledger.clusters.values()}
         self._edition = -1
 
     def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
         self._turns += range(len(self._turns), len(self.state.ledger.nodes))
         for cluster in self.state.ledger.clusters.values():
             if cluster not in self.groups:
-                self.groups[cluster] = Groups(cluster, self._turns)
+                self.groups[cluster] = NodeGroups(cluster, self._turns)
 
     def turns(self, count: int) -> Sequence[int]:
         """Each node's turn in a tie."""
@@ -127,7 +127,9 @@ class ScoredPlace(GroupedPlace):
             return group.choice(score, part, nodes)
         return None
 
-    def ranked(self, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> Iterator[tuple[float, int, Group]]:
+    def ranked(
+        self, cluster: ClusterState, nodes: NodeSet, task: TaskRequest
+    ) -> Iterator[tuple[float, int, NodeGroup]]:
         """The groups that fit and have some of `nodes`, best first."""
         if not nodes & cluster.candidates(task):
             return
@@ -144,7 +146,7 @@ class ScoredPlace(GroupedPlace):
                 if group.nodes & nodes:
                     yield score, part, group
 
-    def _rows(self, cluster: ClusterState, task: TaskRequest) -> list[tuple[float, int, int, int, Group]]:
+    def _rows(self, cluster: ClusterState, task: TaskRequest) -> list[tuple[float, int, int, int, NodeGroup]]:
         if self.follow_demand():
             self._rankings: dict[tuple[ClusterState, tuple[int, ...]], _Ranking] = {}
         ranking = self._rankings.get(key := (cluster, task[:4]))

@@ -16,7 +16,7 @@ from gpufleet.model.wiring import FLOW
 
 
 @dataclass(frozen=True)
-class Crossing:
+class CrossLeafRun:
     """One run of a job across leaves."""
 
     job: str
@@ -26,7 +26,9 @@ class Crossing:
     wiring: StoredWiring
 
 
-def crossings(fleet: Fleet, jobs: pl.DataFrame, allocations: pl.DataFrame, routes: pl.DataFrame) -> Iterator[Crossing]:
+def cross_leaf_runs(
+    fleet: Fleet, jobs: pl.DataFrame, allocations: pl.DataFrame, routes: pl.DataFrame
+) -> Iterator[CrossLeafRun]:
     """One for each row of `routes`. The rows of a run's allocation are in order of ranks."""
     wired = {
         cluster.name: (cluster.fabric, {node.name: index for index, node in enumerate(cluster.nodes)})
@@ -45,10 +47,10 @@ def crossings(fleet: Fleet, jobs: pl.DataFrame, allocations: pl.DataFrame, route
         leaves, layout = layout_of(tasks, fabric.leaf_of.__getitem__)
         cells = Cells(*(row[name] for name in Cells._fields))
         wiring = StoredWiring(cells, fabric, leaves, traffic_of(row["collective"], layout))
-        yield Crossing(row["job_id"], row["cluster"], row["start_time"], row["end_time"], wiring)
+        yield CrossLeafRun(row["job_id"], row["cluster"], row["start_time"], row["end_time"], wiring)
 
 
-def link_loads(fleet: Fleet, runs: Iterator[Crossing], span: float) -> pl.DataFrame:
+def link_loads(fleet: Fleet, runs: Iterator[CrossLeafRun], span: float) -> pl.DataFrame:
     """Each link's flows: the mean in each direction until `span`, and the most in either at any time."""
     loads = {cluster.name: _Loads(cluster.fabric) for cluster in fleet.clusters if cluster.fabric}
     for run in runs:
@@ -65,7 +67,7 @@ class _Loads:
         self._now, self._mean, self._peak = np.zeros((3, 2 * len(fabric.leaves) * fabric.uplinks))
         self._running: list[tuple[float, np.ndarray, np.ndarray]] = []
 
-    def add(self, run: Crossing, span: float) -> None:
+    def add(self, run: CrossLeafRun, span: float) -> None:
         for end, links, load in self._running:
             if end <= run.start:
                 self._now[links] -= load

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from gpufleet.chip.workload import Workload
+from gpufleet.chip.model.workload import Workload
 from gpufleet.estimate.clairvoyant import Clairvoyant
 from gpufleet.formats.chip.profiles import read_profiles
 from gpufleet.formats.run import VERSION, Run

@@ -11,7 +11,7 @@ from gpufleet.model.job import Job, NodeName
 from gpufleet.model.units import CPU, GPU
 from gpufleet.policy import registry
 from gpufleet.policy.presets import preset
-from gpufleet.replay.network import crossings
+from gpufleet.replay.network import cross_leaf_runs
 from gpufleet.replay.workload import jobs_of
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
@@ -51,7 +51,7 @@ def rewind(run: Run, time: float) -> Scheduler:
     begun = run.allocations.filter(pl.col("start_time") <= time).join(present, on="job_id", how="semi")
     rows_of, past = begun.partition_by("job_id", as_dict=True), _PastAttempts(run, begun, time)
     holding = run.routes.join(begun.filter(pl.col("end_time") > time), on=["job_id", "run"], how="semi")
-    wirings = {each.job: each.wiring for each in crossings(run.fleet, run.jobs, run.allocations, holding)}
+    wirings = {each.job: each.wiring for each in cross_leaf_runs(run.fleet, run.jobs, run.allocations, holding)}
     for job in jobs_of(present):
         held = rows_of.get((job.id,), begun.clear()).filter(pl.col("end_time") > time)
         if not (held["node"] == "").any():

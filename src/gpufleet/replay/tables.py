@@ -10,7 +10,7 @@ from gpufleet.model.cloud import Rental
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.units import CPU, GPU
 from gpufleet.replay.driver import History
-from gpufleet.replay.network import crossings, link_loads
+from gpufleet.replay.network import cross_leaf_runs, link_loads
 from gpufleet.replay.outages import NodeChange
 from gpufleet.replay.timeline import span_of
 from gpufleet.replay.workload import DECIMALS
@@ -35,7 +35,7 @@ def tables_of(history: History, rows: pl.DataFrame, fleet: Fleet, changes: list[
         "routes": pl.DataFrame([(*run, *cells) for *run, cells in history.routes], SCHEMAS["routes"], orient="row"),
     }
     tables["jobs"] = _jobs(rows, tables, history)
-    across = crossings(fleet, tables["jobs"], tables["allocations"], tables["routes"])
+    across = cross_leaf_runs(fleet, tables["jobs"], tables["allocations"], tables["routes"])
     tables["links"] = link_loads(fleet, across, span_of(tables["jobs"]))
     # Adding zero turns the -0.0 that rounding can leave into 0.0.
     return {name: table.with_columns(pl.col(pl.Float64).round(DECIMALS) + 0.0) for name, table in tables.items()}

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from gpufleet.chip.gpu import preset_for
+from gpufleet.chip.model.gpu import preset_for
 from gpufleet.formats.run import Run
 from gpufleet.model.recipe import Recipe
 from gpufleet.policy.presets import preset

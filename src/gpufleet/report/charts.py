@@ -7,7 +7,7 @@ import numpy as np
 
 from gpufleet.model.arrays import Floats
 from gpufleet.model.reason import Cause
-from gpufleet.report.digest import Digest
+from gpufleet.report.digest import RunSeries
 from gpufleet.report.figures import COLOURS, Figure, clock, figure, line, log_time_axis, short, text, titled
 from gpufleet.report.wording import label, span
 
@@ -24,7 +24,7 @@ CAUSES = {
 }
 
 
-def mean_delays(digests: list[Digest], values_of: Callable[[Digest], dict[str, float]], title: str) -> Figure:
+def mean_delays(digests: list[RunSeries], values_of: Callable[[RunSeries], dict[str, float]], title: str) -> Figure:
     """Dots, because delays differ a thousandfold and a bar's length means nothing on a log scale."""
     traces = [
         {
@@ -43,12 +43,12 @@ def mean_delays(digests: list[Digest], values_of: Callable[[Digest], dict[str, f
     return figure(traces, titled(title, type="category", tickson="boundaries"), y, scattermode="group", scattergap=0.4)
 
 
-def delay_tails(digests: list[Digest]) -> Figure:
+def delay_tails(digests: list[RunSeries]) -> Figure:
     traces = [line(label(one.summary), *one.delay_tail, colour) for one, colour in zip(digests, cycle(COLOURS))]
     return figure(traces, log_time_axis("Delay"), titled("Jobs delayed longer", tickformat=".0%", rangemode="tozero"))
 
 
-def over_time(digests: list[Digest], series: str, title: str, tickformat: str = "") -> Figure:
+def over_time(digests: list[RunSeries], series: str, title: str, tickformat: str = "") -> Figure:
     traces = [
         line(label(one.summary), _clock(one)[0], one.series[series], colour)
         for one, colour in zip(digests, cycle(COLOURS))
@@ -57,7 +57,7 @@ def over_time(digests: list[Digest], series: str, title: str, tickformat: str = 
     return figure(traces, _clock(digests[0])[1], y, hovermode="x unified")
 
 
-def gangs_that_fit(one: Digest) -> Figure:
+def gangs_that_fit(one: RunSeries) -> Figure:
     times, x = _clock(one)
     traces = [
         line(f"{gpus} GPU{'s' * (gpus > 1)}", times, np.maximum(counts, 0.1), colour)
@@ -68,7 +68,7 @@ def gangs_that_fit(one: Digest) -> Figure:
     return figure(traces, x, y, hovermode="x unified", showlegend=True)
 
 
-def use_map(one: Digest, rows: dict[str, Floats]) -> Figure:
+def use_map(one: RunSeries, rows: dict[str, Floats]) -> Figure:
     times, x = _clock(one)
     heat = {
         "type": "heatmap",
@@ -85,7 +85,7 @@ def use_map(one: Digest, rows: dict[str, Floats]) -> Figure:
     return figure([heat], x | {"ticks": ""}, y, height=min(520, 170 + 14 * len(rows)))
 
 
-def causes(digests: list[Digest]) -> Figure:
+def causes(digests: list[RunSeries]) -> Figure:
     totals = [sum(one.hours_by_cause.values()) for one in digests]
     names = [f"{text(label(one.summary))}: {total:,.0f} h" for one, total in zip(digests, totals, strict=True)]
     traces = [
@@ -119,6 +119,6 @@ def packing(policy: str, demand: list[float], allocation: list[float]) -> tuple[
     )
 
 
-def _clock(one: Digest) -> tuple[Floats, Figure]:
+def _clock(one: RunSeries) -> tuple[Floats, Figure]:
     unit, axis = clock(one.times[-1])
     return one.times / unit, axis

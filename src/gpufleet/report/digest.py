@@ -21,7 +21,7 @@ Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Digest:
+class RunSeries:
     """Every series has one value for each of `times`, the middles of equal bins."""
 
     summary: dict[str, Any]
@@ -43,7 +43,7 @@ class Digest:
     spending: Spending | None
 
 
-def digest(run: Run) -> Digest:
+def digest(run: Run) -> RunSeries:
     timeline = Timeline(run)
     edges = np.linspace(0, timeline.span, _BINS + 1)
     done = run.jobs.filter(pl.col("state") == "finished")
@@ -56,7 +56,7 @@ def digest(run: Run) -> Digest:
     }
     largest = max(cluster.gpus for cluster in run.fleet.clusters)
     left_out = run.jobs.filter(pl.col("state") != "finished").group_by("state", "reason", maintain_order=True)
-    return Digest(
+    return RunSeries(
         summary=run.summary,
         fleet_size={"gpus": run.fleet.gpus, "nodes": len(run.fleet.nodes), "clusters": len(run.fleet.clusters)},
         delay_by_size=_delay_by_size(done),

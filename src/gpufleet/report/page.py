@@ -10,12 +10,12 @@ from plotly.offline import get_plotlyjs
 
 from gpufleet.formats.run import Summary
 from gpufleet.report import charts, network, spending, wording
-from gpufleet.report.digest import Digest
+from gpufleet.report.digest import RunSeries
 from gpufleet.report.figures import COLOURS, Figure
 from gpufleet.report.verdict import verdict, winner
 
 
-def render(digests: list[Digest], comparison: Summary | None = None) -> str:
+def render(digests: list[RunSeries], comparison: Summary | None = None) -> str:
     """The report on one run, or on the runs of a comparison."""
     summaries = list(comparison["policies"].values()) if comparison else [digests[0].summary]
     first = digests[0]

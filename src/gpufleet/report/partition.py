@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpufleet.chip.rehearsal import Rehearsal
+from gpufleet.chip.online.recording import PartitionRecording
 from gpufleet.report.figures import COLOURS, Figure, figure, line, titled
 from gpufleet.report.page import fill
 
@@ -33,15 +33,15 @@ def caveat(summary: Mapping[str, Any]) -> str:
     return " ".join(sentences)
 
 
-def render_partition(summary: Mapping[str, Any], rehearsal: Rehearsal) -> str:
+def render_partition(summary: Mapping[str, Any], recording: PartitionRecording) -> str:
     colours = dict(zip(summary["shares"], cycle(COLOURS[1:])))
     # The last plan that has them all together is the one that knows most about them.
-    _, fullest = max(reversed(rehearsal.plans), key=lambda timed: len(timed[1].sms))
-    owned = {name: [sum(plan.sms.get(name, ())) for _, plan in rehearsal.plans] for name in colours}
-    bins = np.linspace(0, rehearsal.seconds, len(next(iter(rehearsal.busy.values()))), endpoint=False)
+    _, fullest = max(reversed(recording.plans), key=lambda timed: len(timed[1].sms))
+    owned = {name: [sum(plan.sms.get(name, ())) for _, plan in recording.plans] for name in colours}
+    bins = np.linspace(0, recording.seconds, len(next(iter(recording.busy.values()))), endpoint=False)
     figures = {
-        "owned": _stacked([time for time, _ in rehearsal.plans], owned, "SMs owned", rehearsal, summary, colours),
-        "busy": _stacked(bins, rehearsal.busy, "SMs busy", rehearsal, summary, colours),
+        "owned": _stacked([time for time, _ in recording.plans], owned, "SMs owned", recording, summary, colours),
+        "busy": _stacked(bins, recording.busy, "SMs busy", recording, summary, colours),
     }
     words = {"headline": headline(summary), "caveat": caveat(summary)}
     return fill("partition.html", figures, summary=summary, colours=colours, limits=fullest.limits, **words)
@@ -51,12 +51,12 @@ def _stacked(
     starts: Iterable[float],
     sms: Mapping[str, Iterable[float]],
     title: str,
-    rehearsal: Rehearsal,
+    recording: PartitionRecording,
     summary: Mapping[str, Any],
     colours: Mapping[str, str],
 ) -> Figure:
     """Each count holds from its start to the next."""
-    edges = np.repeat([*starts, rehearsal.seconds], 2)[1:-1] * 1000
+    edges = np.repeat([*starts, recording.seconds], 2)[1:-1] * 1000
     traces = [
         line(name, edges, np.repeat(list(counts), 2), colours[name])
         | {"stackgroup": "sms", "fillcolor": colours[name], "line": {"width": 0, "color": colours[name]}}

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
-from gpufleet.chip.workload import Curve
+from gpufleet.chip.model.workload import Curve
 from gpufleet.formats.chip.profiles import write_profiles
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.output import Output

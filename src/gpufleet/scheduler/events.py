@@ -71,7 +71,7 @@ class EventHandler:
     # Jobs.
 
     def _submitted(self, event: Submitted) -> None:
-        job = self._prepared(event.job) if self._hooks.prepare else event.job
+        job = self._prepared(event.job) if self._hooks.before_arrival else event.job
         found = self._classifier.class_for(job)
         if isinstance(found, RequestClass) or isinstance(found := self.class_for(job), RequestClass):
             self._queues.join(self._jobs.admit(job, found))
@@ -113,7 +113,7 @@ class EventHandler:
         self._nominations.give_up_on(self._state.entries[event.job])
 
     def _prepared(self, job: Job) -> Job:
-        for prepare in self._hooks.prepare:
+        for prepare in self._hooks.before_arrival:
             job = prepare(job)
         return job
 

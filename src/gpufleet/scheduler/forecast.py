@@ -4,7 +4,6 @@ Taking a `Snapshot` copies little more than references, so the pass is hardly he
 run on another thread.
 """
 
-import copy
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -27,7 +26,7 @@ class Snapshot:
         state, ledger = scheduler.state, scheduler.state.ledger
         self.now = now = max(now, state.now)
         self._fleet, self._learned, self._estimator = ledger.fleet(), scheduler.save(), state.estimator.copy()
-        self._stages, self._options, self._profiles = scheduler.unused_stages, scheduler.options, scheduler.profiles
+        self._stages, self._options, self._profiles = scheduler.stages, scheduler.options, scheduler.profiles
         self._demand, self._bills = state.demand.counts.copy(), ledger.accounts.bills.copy()
         self._clouds_down = [*ledger.accounts.down]
         self._nodes = [
@@ -57,7 +56,7 @@ class Snapshot:
 
     def scheduler(self) -> Scheduler:
         """A new scheduler in this state, which has not run a pass yet and learns nothing."""
-        stages = copy.deepcopy(self._stages, {id(self._stages.estimate): self._estimator.copy()})
+        stages = self._stages.fresh(self._estimator.copy())
         scheduler = Scheduler(self._fleet, stages, replace(self._options, learns=False), self._profiles)
         scheduler.state.ledger.accounts.reset(self._fleet.spending_cap, self._bills, (), self.now)
         demand = Counter[Request]()

@@ -38,7 +38,7 @@ class Plugin:
 
     # A job's life.
 
-    def prepare(self, job: Job) -> Job:
+    def before_arrival(self, job: Job) -> Job:
         """The job as the scheduler should see it."""
         return job
 
@@ -115,7 +115,7 @@ JobHooks = list[Callable[[Entry], None]]
 class Hooks:
     """For each hook of `Plugin`, the methods to call."""
 
-    prepare: list[Callable[[Job], Job]]
+    before_arrival: list[Callable[[Job], Job]]
     on_arrive: JobHooks
     on_queued: JobHooks
     on_update: JobHooks

@@ -1,11 +1,11 @@
 """Decides which stages and features a policy needs on a fleet, and installs them. No other module asks."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
 from typing import Any
 
-from gpufleet.chip.workload import Workload
+from gpufleet.chip.model.workload import Workload
 from gpufleet.estimate.base import Estimator
 from gpufleet.scheduler.features.base import SchedulerParts
 from gpufleet.scheduler.features.bursting import Bursting, Rent
@@ -39,6 +39,11 @@ class Stages:
     burst: Rent | None
     split: Split | None
     estimate: Estimator
+
+    def fresh(self, estimator: Estimator) -> "Stages":
+        """New stages with the same settings, for a second scheduler."""
+        steps = (step.name for step in fields(self) if step.name != "estimate")
+        return Stages(**{step: _with_same_settings(getattr(self, step)) for step in steps}, estimate=estimator)
 
 
 class PluginSet:
@@ -123,6 +128,10 @@ class PluginSet:
         if plugin.saved_as in self._saved:
             plugin.restore(self._saved[plugin.saved_as])
         return plugin
+
+
+def _with_same_settings(stage: Any) -> Any:
+    return replace(stage) if is_dataclass(stage) and not isinstance(stage, type) else stage and type(stage)()
 
 
 def _itself(plugin: Plugin) -> Plugin:

@@ -1,13 +1,12 @@
 """The scheduling pass: events and the time go in, decisions come out."""
 
-import copy
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from gpufleet.chip.workload import Workload
+from gpufleet.chip.model.workload import Workload
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.model.decisions import Decision, WakeAt
 from gpufleet.model.events import Event
@@ -41,7 +40,7 @@ class Scheduler:
         profiles: Mapping[str, Workload] | None = None,
     ) -> None:
         self.options, self.profiles = options or SchedulerOptions(), profiles or {}
-        self.unused_stages = copy.deepcopy(stages, {id(stages.estimate): stages.estimate})  # to build a second one from
+        self.stages = stages
         self.state = state = SchedulerView(Ledger(fleet), stages.estimate, self.options)
         self._hooks, self._decisions, self._wake_at = Hooks(), list[Decision](), math.inf
         hooks, decisions, ledger = self._hooks, self._decisions, state.ledger

@@ -6,13 +6,13 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpufleet.chip.examples import EXAMPLES
-from gpufleet.chip.goal import Goal, figures
-from gpufleet.chip.gpu import PRESETS, Gpu, preset_for
-from gpufleet.chip.mechanisms import Mechanism, best_shares
-from gpufleet.chip.rehearsal import rehearse
-from gpufleet.chip.settings import settings_for
-from gpufleet.chip.workload import Curve, Workload
+from gpufleet.chip.model.examples import EXAMPLES
+from gpufleet.chip.model.goal import Goal, figures
+from gpufleet.chip.model.gpu import PRESETS, Gpu, preset_for
+from gpufleet.chip.model.workload import Curve, Workload
+from gpufleet.chip.online.recording import record_partitions
+from gpufleet.chip.static.mechanisms import Mechanism, best_shares
+from gpufleet.chip.static.settings import settings_for
 from gpufleet.formats.chip.gpu import read_gpu
 from gpufleet.formats.chip.profiles import read_profiles
 from gpufleet.formats.files import PathLike, recording_reads
@@ -65,7 +65,7 @@ def partition(
     if output:
         from gpufleet.report.partition import render_partition
 
-        page = render_partition(summary, rehearse(hardware, chosen, promised, means.step(hardware), aim))
+        page = render_partition(summary, record_partitions(hardware, chosen, promised, means.step(hardware), aim))
         with output.writing() as scratch:
             write_json(summary, scratch / "partition.json")
             (scratch / "partition.html").write_text(page, encoding="utf-8")

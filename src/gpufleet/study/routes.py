@@ -15,7 +15,7 @@ from gpufleet.formats.run import Run
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.fleet import Cluster
 from gpufleet.model.wiring import Routed
-from gpufleet.replay.network import crossings
+from gpufleet.replay.network import cross_leaf_runs
 from gpufleet.study.inputs import as_run, row_of
 
 
@@ -94,7 +94,7 @@ def _routes_of(run: Run, rows: pl.DataFrame, cluster: Cluster) -> JobRoutes:
         for node, devices in rows.select("node", "devices").iter_rows()
         for device in devices.split()
     )
-    crossing = next(crossings(run.fleet, run.jobs, rows, run.routes.filter(job_id=job, run=number)), None)
+    crossing = next(cross_leaf_runs(run.fleet, run.jobs, rows, run.routes.filter(job_id=job, run=number)), None)
     if crossing is None:
         return JobRoutes(job, ranks)
     wiring, routed = crossing.wiring, Routed(crossing.wiring.cells.routed)

@@ -12,7 +12,7 @@ from itertools import takewhile
 import psutil
 import pynvml
 
-from gpufleet.chip.gpu import preset_for
+from gpufleet.chip.model.gpu import preset_for
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Node
 from gpufleet.model.units import CPU

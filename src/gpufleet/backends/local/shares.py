@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gpufleet.backends.local.machine import Card, is_amd
-from gpufleet.chip.gpu import Gpu, preset_for
+from gpufleet.chip.model.gpu import Gpu, preset_for
 from gpufleet.model.units import GPU
 
 VARIABLES = (

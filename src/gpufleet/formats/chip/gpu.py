@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from gpufleet.chip.gpu import GB_PER_S, Gpu
-from gpufleet.chip.slices import PROFILES
+from gpufleet.chip.model.gpu import GB_PER_S, Gpu
+from gpufleet.chip.model.slices import PROFILES
 from gpufleet.formats.document import Memory, Section, read_document
 from gpufleet.formats.files import PathLike
 

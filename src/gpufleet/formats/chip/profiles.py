@@ -7,8 +7,8 @@ from statistics import median
 
 import polars as pl
 
-from gpufleet.chip.slices import MEMORY_SLICES, PROFILES
-from gpufleet.chip.workload import BANDWIDTH_OF_KIND, Curve, Kernel, Series, Workload
+from gpufleet.chip.model.slices import MEMORY_SLICES, PROFILES
+from gpufleet.chip.model.workload import BANDWIDTH_OF_KIND, Curve, Kernel, Series, Workload
 from gpufleet.formats.files import PathLike, as_paths
 from gpufleet.formats.quantities import SECONDS_IN
 from gpufleet.formats.table import Table, columns, read_table, write_table

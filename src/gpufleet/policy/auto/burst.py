@@ -17,7 +17,7 @@ _MARGIN = 2.0  # of patience, so that a job does not go back and forth
 
 
 @dataclass
-class RoundTrip(Lhrs):
+class RentAndReturn(Lhrs):
     """A checkpointable job leaves the cloud if that should save `gain` times what the restart and transfer cost.
 
     It moves home when GPUs are free there. With `recalls` it is also looked at whenever its stay has doubled,

@@ -85,7 +85,7 @@ class LeastWaste(ScoredPlace):
 
 
 @dataclass
-class LeastNeeded(ChooseCluster):
+class LeastNeededCluster(ChooseCluster):
     """Spares the clusters that some jobs cannot do without: large gangs, or jobs tied to a type or a place.
 
     Each shape's demand for GPUs is spread over the clusters that can hold it, which gives each cluster a

@@ -23,7 +23,7 @@ from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
 
 @dataclass
-class Weighed(Reserve):
+class WeighedReservations(Reserve):
     """Holds nodes for a waiting gang, and lets another job onto them only if that is the lesser delay.
 
     Going first, the job delays the gang's class by as long as it is expected to outstay the reservation, up

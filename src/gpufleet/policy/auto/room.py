@@ -29,7 +29,7 @@ _TRIES = 3
 
 
 @dataclass
-class Cheapest(MakeRoom):
+class CheapestPreemption(MakeRoom):
     """Moves jobs that fit elsewhere, and stops those whose rank is over `margin` times the waiting job's.
 
     It does so only if the job would otherwise wait `gain` times as long as the restarts take. A job is
@@ -121,7 +121,7 @@ class Cheapest(MakeRoom):
 class _Search:
     """The harm of each running job, as seen by one waiting job."""
 
-    def __init__(self, stage: Cheapest, entry: Entry) -> None:
+    def __init__(self, stage: CheapestPreemption, entry: Entry) -> None:
         self.spared: set[Entry] = set()
         self._stage, self._state, self._entry = stage, stage.state, entry
         self._rank = stage.rank

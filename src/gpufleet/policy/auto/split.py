@@ -19,7 +19,7 @@ _GAIN_OF_A_MOVE = 5.0  # times the restart cost
 
 
 @dataclass
-class Sooner(Split):
+class ShareIfSooner(Split):
     """A job shares if the time that it and its partners are expected to lose is less than `eagerness` times its wait.
 
     The wait counts once for each job in its class, since each of them moves up. Slowdown spends the delay budget

@@ -52,15 +52,15 @@ class Defragment(Rebalance):
         if len(partly_used) < 2:
             return None
         partly_used.sort(key=lambda node: ((node.size - node.idle) / len(node.tasks), len(node.tasks)))
-        shuffle = _Shuffle(self.state, partly_used)
+        moves = _TrialMoves(self.state, partly_used)
         with self.state.ledger.trial():
             for source in partly_used:
-                shuffle.empty(source)
-        starts = shuffle.net_moves()
+                moves.empty(source)
+        starts = moves.net_moves()
         return Plan(dict.fromkeys(starts, Reason(Cause.DEFRAGMENTATION)), starts) if starts else None
 
 
-class _Shuffle:
+class _TrialMoves:
     """Moves made in a trial. A job may move several times there, but really moves only once."""
 
     def __init__(self, state: SchedulerView, nodes: list[NodeState]) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gpufleet.chip.steady import Method
+from gpufleet.chip.static.steady import Method
 from gpufleet.scheduler.features.sharing import SharedGpu, SharingOption, Split
 from gpufleet.scheduler.jobs.queue import Entry
 

@@ -20,7 +20,7 @@ _SLACK = 1e-3  # GPU-seconds: a job that is woken at a threshold counts as past 
 
 
 @dataclass
-class Outranked(MakeRoom):
+class PreemptByRank(MakeRoom):
     """Stop jobs of lower priority, borrowers of a team's quota, and jobs that rank behind, the furthest first."""
 
     def plan(self, entry: Entry, avoid: NodesByCluster) -> Plan | None:

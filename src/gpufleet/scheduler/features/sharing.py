@@ -13,9 +13,9 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 from annotated_types import Interval
 
-from gpufleet.chip.gpu import PRESETS, Gpu, preset_for
-from gpufleet.chip.steady import Division, Method, divide
-from gpufleet.chip.workload import Workload
+from gpufleet.chip.model.gpu import PRESETS, Gpu, preset_for
+from gpufleet.chip.model.workload import Workload
+from gpufleet.chip.static.steady import Division, Method, divide
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import Allocation, TaskAllocation
 from gpufleet.model.decisions import Repartition
@@ -102,7 +102,7 @@ class GpuSharing(Feature):
         self._divisions: dict[tuple[str, Mix], Division | None] = {}
         self._joinings: dict[tuple[tuple[str, Mix], ProfileAndFloor], tuple[float, tuple[float, ...]] | None] = {}
 
-    def prepare(self, job: Job) -> Job:
+    def before_arrival(self, job: Job) -> Job:
         """A job that asks for a fraction of a GPU has that as its floor."""
         gpus, one_task = job.request.gpus, sum(group.count for group in job.request.groups) == 1
         if job.profile not in self._profiles or not 0 < gpus <= GPU or not one_task or isinstance(job, SharingJob):

@@ -6,9 +6,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpufleet.chip.bandwidth import striped_reach
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.workload import BANDWIDTH_OF_KIND, Curve, Kernel, Series, Workload
+from gpufleet.chip.model.bandwidth import striped_reach
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.workload import BANDWIDTH_OF_KIND, Curve, Kernel, Series, Workload
 from gpufleet.model.arrays import Floats, Ints
 
 _CURVE_PASS_SECONDS = 1e-3

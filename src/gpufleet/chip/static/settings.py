@@ -5,10 +5,10 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.mechanisms import Mechanism, Share
-from gpufleet.chip.mig import Instance
-from gpufleet.chip.slices import MEMORY_SLICES
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.slices import MEMORY_SLICES
+from gpufleet.chip.static.mechanisms import Mechanism, Share
+from gpufleet.chip.static.mig import Instance
 from gpufleet.model.units import GIB
 
 

@@ -6,17 +6,17 @@ takes them as they come free, and each one that last ran another workload is idl
 
 import numpy as np
 
-from gpufleet.chip.bandwidth import bottlenecks, load, served_once
-from gpufleet.chip.control import Plan
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.running import Running
+from gpufleet.chip.model.bandwidth import bottlenecks, load, served_once
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.online.control import Plan
+from gpufleet.chip.online.running import RunningWorkload
 
 
 class Dispatcher:
     def __init__(self, gpu: Gpu, handover: float) -> None:
         self._gpu, self._sms, self._handover = gpu, gpu.sms, handover
-        self.running: list[Running] = []
-        self._borrowers: list[Running] = []
+        self.running: list[RunningWorkload] = []
+        self._borrowers: list[RunningWorkload] = []
 
     def adopt(self, plan: Plan) -> None:
         by_name = {one.tenant.name: one for one in self.running}
@@ -56,7 +56,7 @@ class Dispatcher:
                 free -= (one.owned - one.claimed) // 2
         self._share_bandwidth()
 
-    def _grow(self, one: Running, sms: int) -> int:
+    def _grow(self, one: RunningWorkload, sms: int) -> int:
         """Returns how many of the SMs it had not yet claimed."""
         more = max(0, sms - one.claimed)
         one.held, one.claimed = sms, one.claimed + more

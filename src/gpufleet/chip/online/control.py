@@ -47,6 +47,6 @@ class Plan:
     """The workload that has the GPU so that it can be measured."""
 
 
-class Controller(Protocol):
+class Partitioner(Protocol):
     def decide(self, counters: Mapping[str, Counters]) -> Plan:
         """Called when the last plan has run out, and when a workload arrives or ends. All present are named."""

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from gpufleet.chip.gpu import Gpu
+from gpufleet.chip.model.gpu import Gpu
 from gpufleet.model.arrays import Ints
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpufleet.chip.control import Controller, Plan
-from gpufleet.chip.dispatch import Dispatcher
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.running import Running, SharingJob
-from gpufleet.chip.steady import HANDOVER_SECONDS
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.online.control import Partitioner, Plan
+from gpufleet.chip.online.dispatch import Dispatcher
+from gpufleet.chip.online.running import RunningWorkload, ScheduledWorkload
+from gpufleet.chip.static.steady import HANDOVER_SECONDS
 
-Watcher = Callable[[float, float, Sequence[Running]], None]
+Watcher = Callable[[float, float, Sequence[RunningWorkload]], None]
 """Sees the start and the length of every stretch of time in which nothing changes, and who is running."""
 
 
@@ -22,14 +22,14 @@ class Outcome:
 
 def simulate(
     gpu: Gpu,
-    tenants: Sequence[SharingJob],
-    controller: Controller,
+    tenants: Sequence[ScheduledWorkload],
+    controller: Partitioner,
     seconds: float,
     handover: float = HANDOVER_SECONDS,
     watch: Watcher | None = None,
 ) -> Outcome:
     """Tenants are let in by order of arrival, once there is room for their memory and their floor."""
-    everyone = [Running(tenant, gpu) for tenant in tenants]
+    everyone = [RunningWorkload(tenant, gpu) for tenant in tenants]
     waiting = sorted(everyone, key=lambda one: one.tenant.arrival)
     chip = Dispatcher(gpu, handover)
     plans, ends = [], dict.fromkeys(everyone, seconds)
@@ -53,12 +53,12 @@ def simulate(
     return Outcome(speeds, plans)
 
 
-def _fit(gpu: Gpu, together: list[Running]) -> bool:
+def _fit(gpu: Gpu, together: list[RunningWorkload]) -> bool:
     floors = sum(one.tenant.floor for one in together)
     return floors <= gpu.sms and sum(one.tenant.workload.memory for one in together) <= gpu.memory
 
 
-def _run(chip: Dispatcher, now: float, until: float, watch: Watcher | None) -> tuple[float, Running | None]:
+def _run(chip: Dispatcher, now: float, until: float, watch: Watcher | None) -> tuple[float, RunningWorkload | None]:
     """Go from the end of one kernel to the next, until then or until a tenant ends."""
     while True:
         chip.dispatch()

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gpufleet.chip import mig
-from gpufleet.chip.goal import Goal
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.slices import COMPUTE_SLICES, PROFILES
-from gpufleet.chip.split import best_split, expected_speeds, needed_sms
-from gpufleet.chip.workload import Curve, Workload
+from gpufleet.chip.model.goal import Goal
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.slices import COMPUTE_SLICES, PROFILES
+from gpufleet.chip.model.workload import Curve, Workload
+from gpufleet.chip.static import mig
+from gpufleet.chip.static.split import best_split, expected_speeds, needed_sms
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import GIB
 

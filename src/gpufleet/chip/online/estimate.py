@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpufleet.chip.bandwidth import striped_reach
-from gpufleet.chip.control import Counters, Limit
-from gpufleet.chip.gpu import Gpu
+from gpufleet.chip.model.bandwidth import striped_reach
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.online.control import Counters, Limit
 from gpufleet.model.arrays import Floats
 
 _HALF_LIFE = 0.2  # seconds
@@ -20,7 +20,7 @@ _TIMES_USUAL_SURPRISE = 4
 _TINY = 1e-15
 
 
-class Belief:
+class WorkloadEstimate:
     """How much of a workload's work is in kernels of each width, and how much traffic that work makes."""
 
     def __init__(self, gpu: Gpu) -> None:

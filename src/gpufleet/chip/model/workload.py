@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpufleet.chip.slices import COMPUTE_SLICES, PROFILES
+from gpufleet.chip.model.slices import COMPUTE_SLICES, PROFILES
 from gpufleet.model.arrays import Floats
 
 BANDWIDTH_OF_KIND = {"compute": 0.10, "unknown": 0.30, "memory": 0.85}

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpufleet.chip.control import Plan
-from gpufleet.chip.goal import Goal
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.partitioner import MaxSm
-from gpufleet.chip.running import Running, SharingJob
-from gpufleet.chip.simulator import simulate
-from gpufleet.chip.split import needed_sms
-from gpufleet.chip.timing import timing_of
-from gpufleet.chip.workload import Workload
+from gpufleet.chip.model.goal import Goal
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.timing import timing_of
+from gpufleet.chip.model.workload import Workload
+from gpufleet.chip.online.control import Plan
+from gpufleet.chip.online.partitioner import MaxSm
+from gpufleet.chip.online.running import RunningWorkload, ScheduledWorkload
+from gpufleet.chip.online.simulator import simulate
+from gpufleet.chip.static.split import needed_sms
 from gpufleet.model.arrays import Floats
 
 _SECONDS = 0.25
@@ -22,29 +22,31 @@ _BINS = 250
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class PartitionRecording:
     seconds: float
     plans: list[tuple[float, Plan]]
     busy: dict[str, Floats]
     """Each workload's mean of busy SMs, in equal stretches of the time."""
 
 
-def rehearse(
+def record_partitions(
     gpu: Gpu, workloads: Mapping[str, Workload], floors: Mapping[str, float], step: int, goal: Goal
-) -> Rehearsal:
+) -> PartitionRecording:
     """The workloads arrive one by one in the first third of the time, and the first of them ends early."""
     members = list(workloads.values())
     seconds = min(_SECONDS, _MOST_KERNELS * min(float(timing_of(each, gpu).alone.mean()) for each in members))
     least = needed_sms(gpu, members, [floors.get(name, 0.0) for name in workloads], step)
     least = np.minimum(least, gpu.sms // step * step)  # MIG can meet a floor that whole steps cannot
     tenants = [
-        SharingJob(name, workload, floor, seconds / 3 * index / len(members), seconds / 2 if index == 0 else np.inf)
+        ScheduledWorkload(
+            name, workload, floor, seconds / 3 * index / len(members), seconds / 2 if index == 0 else np.inf
+        )
         for index, ((name, workload), floor) in enumerate(zip(workloads.items(), least.tolist(), strict=True))
     ]
     times = [0.0]
     totals = {name: [0.0] for name in workloads}
 
-    def watch(now: float, length: float, running: Sequence[Running]) -> None:
+    def watch(now: float, length: float, running: Sequence[RunningWorkload]) -> None:
         held = {one.tenant.name: one.held for one in running}
         times.append(now + length)
         for name, total in totals.items():
@@ -52,4 +54,6 @@ def rehearse(
 
     plans = simulate(gpu, tenants, MaxSm(gpu, step, goal), seconds, watch=watch).plans
     edges = np.linspace(0, seconds, _BINS + 1)
-    return Rehearsal(seconds, plans, {n: np.diff(np.interp(edges, times, t)) / edges[1] for n, t in totals.items()})
+    return PartitionRecording(
+        seconds, plans, {n: np.diff(np.interp(edges, times, t)) / edges[1] for n, t in totals.items()}
+    )

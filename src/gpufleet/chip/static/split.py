@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpufleet.chip.bandwidth import served, striped_reach
-from gpufleet.chip.goal import Goal
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.timing import timing_of
-from gpufleet.chip.workload import Curve, Workload
+from gpufleet.chip.model.bandwidth import served, striped_reach
+from gpufleet.chip.model.goal import Goal
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.timing import timing_of
+from gpufleet.chip.model.workload import Curve, Workload
 from gpufleet.model.arrays import Floats, Ints
 
 CO_RUN_SLOWDOWN = 1.09

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpufleet.chip.bandwidth import striped_reach
-from gpufleet.chip.control import Counters, Plan
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.placement import packed, striped
-from gpufleet.chip.split import even_chiplets, even_split
-from gpufleet.chip.steady import TURN_SECONDS
+from gpufleet.chip.model.bandwidth import striped_reach
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.placement import packed, striped
+from gpufleet.chip.online.control import Counters, Plan
+from gpufleet.chip.static.split import even_chiplets, even_split
+from gpufleet.chip.static.steady import TURN_SECONDS
 from gpufleet.model.arrays import Ints
 from gpufleet.model.errors import InputError
 

@@ -6,11 +6,11 @@ from itertools import combinations, permutations
 
 import numpy as np
 
-from gpufleet.chip.bandwidth import load, reach, served
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.placement import packed, striped
-from gpufleet.chip.timing import timing_of
-from gpufleet.chip.workload import Workload
+from gpufleet.chip.model.bandwidth import load, reach, served
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.placement import packed, striped
+from gpufleet.chip.model.timing import timing_of
+from gpufleet.chip.model.workload import Workload
 from gpufleet.model.arrays import Floats, Ints
 
 _BATCH = 512

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from gpufleet.chip.gpu import Gpu
+from gpufleet.chip.model.gpu import Gpu
 from gpufleet.model.arrays import Floats, Ints
 
 _TINY = 1e-12

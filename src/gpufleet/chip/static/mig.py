@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpufleet.chip.bandwidth import striped_reach
-from gpufleet.chip.goal import Goal
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.slices import COMPUTE_SLICES, MEMORY_SLICES, PROFILES, Profile
-from gpufleet.chip.timing import timing_of
-from gpufleet.chip.workload import Curve, Workload
+from gpufleet.chip.model.bandwidth import striped_reach
+from gpufleet.chip.model.goal import Goal
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.slices import COMPUTE_SLICES, MEMORY_SLICES, PROFILES, Profile
+from gpufleet.chip.model.timing import timing_of
+from gpufleet.chip.model.workload import Curve, Workload
 
 _ROUNDING = 1e-9
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpufleet.chip.control import Counters
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.timing import timing_of
-from gpufleet.chip.workload import Workload
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.timing import timing_of
+from gpufleet.chip.model.workload import Workload
+from gpufleet.chip.online.control import Counters
 from gpufleet.model.arrays import Ints
 
 
 @dataclass(frozen=True)
-class SharingJob:
-    """A workload's stay on the GPU."""
+class ScheduledWorkload:
+    """A workload, and when it is on the GPU."""
 
     name: str
     workload: Workload
@@ -25,8 +25,8 @@ class SharingJob:
     """It ends with the kernel that completes so many seconds of what it would do alone."""
 
 
-class Running:
-    def __init__(self, tenant: SharingJob, gpu: Gpu) -> None:
+class RunningWorkload:
+    def __init__(self, tenant: ScheduledWorkload, gpu: Gpu) -> None:
         timing = timing_of(tenant.workload, gpu)
         columns = (timing.width, timing.work, timing.appetite, timing.alone)
         self._kernels: list[tuple[int, float, float, float]] = list(

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpufleet.chip.bandwidth import load, reach, served, striped_reach
-from gpufleet.chip.belief import Belief
-from gpufleet.chip.control import Counters, Limit, Plan
-from gpufleet.chip.goal import Goal
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.placement import near_pages, striped
-from gpufleet.chip.split import best_trade, even_chiplets, even_split
+from gpufleet.chip.model.bandwidth import load, reach, served, striped_reach
+from gpufleet.chip.model.goal import Goal
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.placement import near_pages, striped
+from gpufleet.chip.online.control import Counters, Limit, Plan
+from gpufleet.chip.online.estimate import WorkloadEstimate
+from gpufleet.chip.static.split import best_trade, even_chiplets, even_split
 from gpufleet.model.arrays import Floats, Ints
 
 _SAMPLE_SECONDS = 2e-3
@@ -26,7 +26,7 @@ _STRIPE_ABOVE = 0.4  # the share of the memory's bandwidth that the links must c
 
 @dataclass
 class _Known:
-    belief: Belief
+    estimate: WorkloadEstimate
     sms: int = 0
     pages: Ints | None = None
     loads: Floats = field(default_factory=lambda: np.empty(0))
@@ -51,13 +51,13 @@ class MaxSm:
 
         # 1. Learn what limits each. One whose kernels may be wider than was seen gets the GPU for a moment.
         for name, one in self._known.items():
-            one.belief.learn(counters[name])
+            one.estimate.learn(counters[name])
         sms = np.array([one.sms for one in self._known.values()])
         if any(one.pages is None for one in self._known.values()):
             return self._plan(sms, _SAMPLE_SECONDS)
         for index, (name, one) in enumerate(self._known.items()):
-            if one.belief.needs_sample:
-                one.belief.note_sample()
+            if one.estimate.needs_sample:
+                one.estimate.note_sample()
                 least[index] += (self._gpu.sms - least.sum()) // self._step * self._step
                 return self._plan(least, _SAMPLE_SECONDS, sampling=name)
 
@@ -69,13 +69,13 @@ class MaxSm:
 
     def _plan(self, counts: Ints, seconds: float, sampling: str | None = None) -> Plan:
         known = list(self._known.values())
-        limits = [one.belief.limit(one.sms) for one in known]
+        limits = [one.estimate.limit(one.sms) for one in known]
 
         # 3. Choose which SMs.
         if self._striped:
             sms = striped(self._gpu, counts)
         else:
-            order = sorted(range(len(known)), key=lambda i: (limits[i] != Limit.MEMORY, -known[i].belief.appetite))
+            order = sorted(range(len(known)), key=lambda i: (limits[i] != Limit.MEMORY, -known[i].estimate.appetite))
             sms = near_pages(self._gpu, counts, [one.pages for one in known], order)
         for one, first in zip(known, sms, strict=True):
             if one.pages is None:
@@ -92,7 +92,7 @@ class MaxSm:
 
     def _regroup(self, names: list[str], least: Ints) -> None:
         """After an arrival or an end, start again from an even split. What was learnt of the others is kept."""
-        self._known = {name: self._known.get(name) or _Known(Belief(self._gpu)) for name in names}
+        self._known = {name: self._known.get(name) or _Known(WorkloadEstimate(self._gpu)) for name in names}
         whole = None if self._striped else even_chiplets(self._gpu, least)
         start = even_split(least, self._gpu.sms, self._step) if whole is None else whole
         for one, count in zip(self._known.values(), start.tolist(), strict=True):
@@ -113,8 +113,8 @@ class MaxSm:
     def _trade(self, sms: Ints, least: Ints) -> Ints:
         known, each = list(self._known.values()), np.arange(len(sms))
         loads = np.stack([one.loads for one in known])
-        speeds = np.stack([one.belief.speed(np.arange(len(one.reach)), one.reach) for one in known])
-        traffic = np.array([one.belief.rate_alone * one.belief.appetite for one in known])
+        speeds = np.stack([one.estimate.speed(np.arange(len(one.reach)), one.reach) for one in known])
+        traffic = np.array([one.estimate.rate_alone * one.estimate.appetite for one in known])
 
         def score(splits: Ints) -> Floats:
             undisturbed = speeds[each, splits]
@@ -131,5 +131,5 @@ class MaxSm:
         """The narrowest workload gains most from an SM. For fairness, it is the slowest that counts."""
         one = self._known[name]
         if self._goal is Goal.THROUGHPUT:
-            return one.belief.rate_alone
-        return float(one.belief.speed(one.sms, striped_reach(self._gpu)))
+            return one.estimate.rate_alone
+        return float(one.estimate.speed(one.sms, striped_reach(self._gpu)))

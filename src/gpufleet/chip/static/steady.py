@@ -4,10 +4,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gpufleet.chip.goal import Goal
-from gpufleet.chip.gpu import Gpu
-from gpufleet.chip.split import best_split, even_split, expected_speeds, least_sms, needed_sms
-from gpufleet.chip.workload import Workload
+from gpufleet.chip.model.goal import Goal
+from gpufleet.chip.model.gpu import Gpu
+from gpufleet.chip.model.workload import Workload
+from gpufleet.chip.static.split import best_split, even_split, expected_speeds, least_sms, needed_sms
 from gpufleet.model.units import GPU
 
 Method = Literal["time-slice", "even-split", "max-sm"]

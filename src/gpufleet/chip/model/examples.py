@@ -1,6 +1,6 @@
 """Made-up workloads, for trying the commands without a profile of one's own."""
 
-from gpufleet.chip.workload import Curve, Kernel, Series, Workload
+from gpufleet.chip.model.workload import Curve, Kernel, Series, Workload
 from gpufleet.model.units import GIB
 
 _LAYER = (Kernel(400, 4e-4, kind="compute"), Kernel(96, 1e-4, kind="memory"))
