@@ -294,7 +294,7 @@ class Live:
         )
         kind = reach.settings.kind  # imported late, since each kind has libraries of its own
         return Site(
-            getattr(import_module(f"gpufleet.controller.{kind}"), f"{kind.title()}Backend")(setup), wake, self._wake.set
+            getattr(import_module(f"gpufleet.backends.{kind}"), f"{kind.title()}Backend")(setup), wake, self._wake.set
         )
 
     def _take_over(self) -> None:
