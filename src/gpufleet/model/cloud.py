@@ -101,6 +101,7 @@ class Rental:
     quote: Quote
     start: float
     paid_until: float
+    returned_at: float = math.inf  # a live cluster may report late that the machines were given back
 
     def bill(self, end: float) -> Bill:
-        return self.quote.bill(self.start, end)
+        return self.quote.bill(self.start, min(end, self.returned_at))

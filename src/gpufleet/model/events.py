@@ -19,6 +19,7 @@ class Adopted:
     """A job that this scheduler did not start has run here since then, or waited if the allocation is empty.
 
     It need not fit. Before that it had `attempts` attempts, which kept `progress` seconds of its work.
+    For a job that the scheduler has already, this replaces what it holds.
     """
 
     job: Job

@@ -83,7 +83,11 @@ class EventHandler:
         if isinstance(found := self.class_for(job, allocation), Reason):
             self._decisions.append(Reject(job.id, found))
             return
-        entry = self._jobs.admit(job, found)
+        if entry := self._state.entries.get(job.id):
+            self._nominations.give_up_on(entry)
+            self._jobs.readmit(entry, job, found)
+        else:
+            entry = self._jobs.admit(job, found)
         entry.since, entry.attempts, entry.progress = event.since, event.attempts, event.progress
         if allocation.rental:
             self._ledger.accounts.adopt(allocation.rental, self._state.now)

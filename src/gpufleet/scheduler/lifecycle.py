@@ -28,6 +28,15 @@ class JobLifecycle:
             hook(entry)
         return entry
 
+    def readmit(self, entry: Entry, job: Job, request_class: RequestClass) -> None:
+        """As `admit`, for a job that is here already. It gives up what it holds, and does not arrive a second time."""
+        if entry.nomination:
+            self.cancel_nomination(entry)
+        if entry.attempt:
+            self.stop(entry, 0.0)
+        self.update(entry, job, request_class)
+        request_class.queue.remove(entry)
+
     def start(self, entry: Entry, allocation: Allocation) -> None:
         """Start a waiting job on free nodes: now, or once its links have been set up."""
         now = self._state.now

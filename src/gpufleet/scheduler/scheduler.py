@@ -137,9 +137,10 @@ class Scheduler:
         """Take up what another scheduler saved, with this or another policy. `apply` must have set the time."""
         self._plugins.restore(saved)
 
-    def learn_from(self, job: Job, duration: float, counts_as_demand: bool = True) -> None:
-        """A job that finished before this scheduler knew of it."""
-        self.state.estimator.learn(replace(job, id=""), duration)
+    def learn_from(self, job: Job, duration: float | None, counts_as_demand: bool = True) -> None:
+        """A job that ended before this scheduler knew of it. It has a `duration` if it finished."""
+        if duration is not None:
+            self.state.estimator.learn(replace(job, id=""), duration)
         if counts_as_demand and isinstance(found := self._classifier.class_for(job), RequestClass):
             self.state.demand.count(found.shape)
 
