@@ -10,6 +10,7 @@ import pytest
 import gpufleet
 from gpufleet import InputError
 from gpufleet.replay.replay import replay
+from gpufleet.service.private import state_folder
 
 from support.build import command, write
 
@@ -191,6 +192,46 @@ def test_a_later_edit_of_the_first_releases_output_shows_by_its_time(capsys):
     assert_refused(capsys, COMMANDS["plan"][0], fleet)
 
 
+def test_an_edit_of_the_first_releases_output_shows_after_a_copy_that_keeps_times(capsys):
+    shutil.copytree(RELEASED / "plan", "old")
+    for file in Path("old").iterdir():
+        os.utime(file, (time.time() - 7200,) * 2)
+    fleet = Path("old/fleet-for-fifo.yaml")
+    fleet.write_text(fleet.read_text().replace("count: 1", "count: 4"))
+    shutil.copytree("old", "out")
+    assert_refused(capsys, COMMANDS["plan"][0], "out/fleet-for-fifo.yaml")
+
+
+@pytest.mark.parametrize("option", ["", "--no-report"])
+def test_an_edit_of_the_first_releases_output_that_nothing_shows_is_saved(capsys, option):
+    shutil.copytree(RELEASED / "simulate", "old")
+    edited = Path("old/report.html").read_bytes().replace(b"<body>", b"<body><p>My notes")
+    Path("old/report.html").write_bytes(edited)
+    shutil.copytree("old", "out", copy_function=shutil.copy)
+    for seed in (0, 1):
+        assert command(capsys, f"{SIMULATE} {option} --seed {seed}").code == 0
+    assert [file.read_bytes() for file in Path("out/.gpufleet-replaced").glob("*-report.html")] == [edited]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "file"),
+    [
+        (SIMULATE, "generate --jobs 5 --out out/jobs.csv", "jobs.csv"),
+        ("generate --jobs 5 --out out/jobs.csv", SIMULATE, "jobs.csv"),
+        (COMMANDS["train"][0], "import-fleet 2x8 --out out/p.yaml", "p.yaml"),
+        (COMMANDS["import-fleet"][0], "export --out out", "fleet.yaml"),
+    ],
+)
+def test_the_output_of_another_command_is_kept(capsys, first, second, file):
+    assert command(capsys, first).code == 0
+    assert_refused(capsys, second, f"out/{file}")
+
+
+def test_a_run_of_the_first_release_is_not_replaced_by_a_generated_trace(capsys):
+    shutil.copytree(RELEASED / "simulate", "out")
+    assert_refused(capsys, "generate --jobs 5 --out out/jobs.csv", "out/jobs.csv")
+
+
 def test_measuring_a_curve_keeps_a_users_profile(cuda):
     from gpufleet.runtime import measure_curve
 
@@ -207,6 +248,8 @@ def test_export_and_backup_replace_only_their_own_files(capsys, running):
         client.wait(client.submit(["true"])["job"]["id"], 60)
         if not running:
             service.close()
+        copy = state_folder(None) / "recovery.db"
+        assert command(capsys, f"backup --out {copy}").err.startswith(f"Error: {copy}: ")
         for line, file in (("export --out out", "out/fleet.yaml"), ("backup --out out/copy.db", "out/copy.db")):
             assert command(capsys, line).code == 0
             assert Path(file).stat().st_mode & 0o077 == 0

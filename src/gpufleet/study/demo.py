@@ -66,7 +66,8 @@ def generate(
     names = list(read_profiles(profiles)) if profiles else []
     path = Path(out)
     # A generated trace with no checksum may be the very one that is asked for, which only shows once it is made.
-    output = Output(path.parent, [] if _looks_generated(path) else [path.name], profile_files(profiles or ()))
+    early = [] if _looks_generated(path) else [path.name]
+    output = Output(path.parent, early, profile_files(profiles or ()), kind="synthetic-trace")
     table = synthesize(jobs, gpus, load, seed, clusters, names)
     with output.writing() as scratch:
         write_table(table, scratch / path.name)

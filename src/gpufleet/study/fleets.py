@@ -30,7 +30,8 @@ def import_fleet(sources: PathLike | Iterable[PathLike], out: PathLike | None = 
     text = fleet_as_yaml(replace(found[0].fleet, clusters=clusters))
     if out is not None:
         path = Path(out)
-        with Output(path.parent, [], (file for each in found for file in each.fleet.files)).writing() as scratch:
+        inputs = (file for each in found for file in each.fleet.files)
+        with Output(path.parent, [], inputs, kind="imported-fleet").writing() as scratch:
             (scratch / path.name).write_bytes(text.encode())
     return {
         "version": VERSION,

@@ -50,7 +50,7 @@ def train(
     (rule,), (recipe,) = as_recipes(["lhrs"], settings), as_recipes(["lhrs"], {**(settings or {}), **_LEARNED})
     hardware, jobs = as_fleet(fleet), as_trace(trace)
     _check(hardware, path, rounds)
-    output = Output(path.parent, [path.name], input_files(jobs, hardware, [], how))
+    output = Output(path.parent, [path.name], input_files(jobs, hardware, [], how), kind="placer")
     earlier, later = _split(jobs, holdout)
 
     random = np.random.default_rng(how.seed)

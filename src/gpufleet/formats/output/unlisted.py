@@ -11,6 +11,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import polars as pl
@@ -20,6 +21,7 @@ from gpufleet.formats.run_tables import SCHEMAS
 
 # The most seconds between the files of one folder, as a command moves them into place and as `cp` writes them.
 _MOVED_WITHIN, _COPIED_WITHIN = 0.05, 2.0
+_WRITTEN_WITHIN = 600.0  # and as the command wrote them, with a slow report last
 
 # The JSON file that says which command wrote a folder: some of its keys, and the files that are written with it.
 _SUMMARIES = {
@@ -78,11 +80,15 @@ def _summary_in(path: Path, keys: set[str]) -> dict[str, Any] | None:
 
 
 def _is_no_newer(path: Path, together: list[Path]) -> bool:
-    """The files were moved into place together, which set their ctimes. An edit sets a later mtime."""
+    """The files were moved into place together, which set their ctimes. An edit sets a later mtime.
+
+    `chmod` and `cp -a` set the ctimes anew, so the mtimes are compared with each other too.
+    """
     statuses = sorted((file.stat() for file in together), key=lambda status: status.st_ctime)
     usual = statuses[(len(statuses) - 1) // 2]
     leeway = _COPIED_WITHIN if usual.st_mtime == usual.st_ctime else _MOVED_WITHIN
-    return path.stat().st_mtime <= usual.st_ctime + leeway
+    written = median_low(status.st_mtime for status in statuses)
+    return path.stat().st_mtime <= min(usual.st_ctime + leeway, written + _WRITTEN_WITHIN)
 
 
 def _has_own_form(path: Path, summary: dict[str, Any]) -> bool:
@@ -138,7 +144,7 @@ def _is_export(path: Path) -> bool:
 def _is_backup(path: Path) -> bool:
     """A backup was restored by naming it gpufleet.db, so a file of that name may be a service's database."""
     start = _start_of(path)
-    is_database = start.startswith(b"SQLite format 3\0") and b"CREATE TABLE schema (part TEXT PRIMARY KEY" in start
+    is_database = start.startswith(b"SQLite format 3\0") and start[68:72] == b"gpuf"  # its application id
     return is_database and path.name != "gpufleet.db"
 
 

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import NoReturn
 from gpufleet.formats.files import PathLike
 from gpufleet.model.errors import InputError
 
-CHECKSUMS = ".gpufleet-checksums"
+CHECKSUMS, REPLACED = ".gpufleet-checksums", ".gpufleet-replaced"
 _LOG_HEADER = "# Written by gpufleet, which reads it when it next writes to this folder."
 _ADVICE = "Move or delete it, or choose another --out."
 
@@ -27,12 +28,18 @@ class Output:
 
     `names` are paths within the folder. Each is written, or else removed if an earlier run left it.
     `obsolete` are not written: each is removed if it is gpufleet's, and left alone if not.
+    A command that lets the user name its file gives that file's `kind`, and then shares files with no other command.
     """
 
     def __init__(
-        self, folder: PathLike, names: Iterable[str], inputs: Iterable[PathLike] = (), obsolete: Iterable[str] = ()
+        self,
+        folder: PathLike,
+        names: Iterable[str],
+        inputs: Iterable[PathLike] = (),
+        obsolete: Iterable[str] = (),
+        kind: str = "",
     ) -> None:
-        self.folder = Path(folder)
+        self.folder, self._kind = Path(folder), kind
         self._inputs = [Path(path).absolute() for path in inputs]
         targets = [self.folder / name for name in names]
         self._stale = [*targets, *(self.folder / name for name in obsolete)]
@@ -52,10 +59,13 @@ class Output:
                 for target, checksum in written.items():  # again, since the work may have taken hours
                     self._check(target, checksum)
                 stale = [path for path in self._stale if path not in written and self._is_replaceable(path)]
+                for path in (*written, *stale):
+                    _save_if_unlisted(path, written.get(path))
                 # Listed before they move, so that a crash in between leaves every file recognisable.
                 for target, checksum in written.items():
-                    if checksum not in _listed_checksums(target):
-                        append_line(target.with_name(CHECKSUMS), f"{checksum}  {json.dumps(target.name)}")
+                    if _listed_versions(target).get(checksum) != self._kind:
+                        line = f"{checksum}  {json.dumps(target.name)}  {self._kind}"
+                        append_line(target.with_name(CHECKSUMS), line.rstrip())
             for path in stale:
                 path.unlink(missing_ok=True)
 
@@ -72,14 +82,18 @@ class Output:
             return "writing the results would replace this input. Choose another --out."
         if path.is_symlink() or not path.is_file():
             return f"this is a {'link' if path.is_symlink() else 'folder or a device'}, so it is kept. {_ADVICE}"
-        listed = _listed_checksums(path)
-        if (listed or new_checksum) and _checksum(path) in {*listed, new_checksum}:
+        listed = _listed_versions(path)
+        checksum = _checksum(path) if listed or new_checksum else None
+        if checksum == new_checksum:
             return None
+        if checksum in listed:
+            is_same_kind = listed[checksum] == self._kind
+            return None if is_same_kind else f"another gpufleet command wrote this file, so it is kept. {_ADVICE}"
         if listed:
             return f"this file has changed since gpufleet wrote it, and may hold your edits. {_ADVICE}"
         from gpufleet.formats.output.unlisted import is_earlier_output  # which loads Polars
 
-        if is_earlier_output(path):
+        if not self._kind and is_earlier_output(path):
             return None
         return f"gpufleet does not recognise this file as its own unchanged output, so it is kept. {_ADVICE}"
 
@@ -135,12 +149,19 @@ def _check_folder(folder: Path) -> None:
     _check_log(folder / CHECKSUMS)
 
 
-def _listed_checksums(path: Path) -> set[str]:
-    """Of every version of this file that gpufleet has written."""
+def _save_if_unlisted(path: Path, new_checksum: str | None) -> None:
+    """A file of 0.1.0 is known only by its form and its time, which an edit can survive, so a copy is kept."""
+    if path.is_file() and not _listed_versions(path) and (checksum := _checksum(path)) != new_checksum:
+        path.with_name(REPLACED).mkdir(mode=0o700, exist_ok=True)
+        shutil.copyfile(path, path.with_name(REPLACED) / f"{checksum[:12]}-{path.name}")
+
+
+def _listed_versions(path: Path) -> dict[str, str]:
+    """The checksum and the kind of every version of this file that gpufleet has written."""
     log = path.with_name(CHECKSUMS)
     lines = log.read_text(encoding="utf-8", errors="replace").splitlines() if log.is_file() else []
-    suffix = f"  {json.dumps(path.name)}"
-    return {line.removesuffix(suffix) for line in lines if line.endswith(suffix)}
+    parts = (line.partition(f"  {json.dumps(path.name)}") for line in lines)
+    return {checksum: kind.strip() for checksum, name, kind in parts if name}
 
 
 def _checksum(path: Path) -> str:
