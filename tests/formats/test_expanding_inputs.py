@@ -15,6 +15,7 @@ import pytest
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from gpufleet import read_trace
+from gpufleet.formats.files import read_bytes
 
 MOST_MIB = 400
 READER = """
@@ -34,6 +35,11 @@ HEADER = ["submit_time", "duration", "gpus", "name"]
 
 def gzip_members(start, piece, mebibytes):
     return gzip.compress(start) + gzip.compress(piece * (2**24 // len(piece))) * (mebibytes // 16)
+
+
+def gzip_at_a_modest_ratio(start, line, mebibytes):
+    lines = b"".join(line * 200 + line.replace(b"0", b"%d" % (n**3 % 999_999_937)) for n in range(2**24 // 1200))
+    return gzip.compress(start) + gzip.compress(lines, 6) * (mebibytes // 16)
 
 
 def workbook(rows, count, shared_text="x"):
@@ -67,6 +73,7 @@ def aliases(first, use="[{0}, {0}, {0}, {0}]"):
 POOLS = b"  - {gpus: 8, names: 'n[1-99999]'}\n" * 100
 CASES = {
     "gzip": ("trace", lambda: gzip_members(b"submit_time,duration,gpus\n", b"0,1,1\n", 3072), "unzipped"),
+    "gzip-rows": ("trace", lambda: gzip_at_a_modest_ratio(b"submit_time,duration,gpus\n", b"0,1,1\n", 512), "rows"),
     "gzip-fleet": ("fleet", lambda: gzip_members(b"clusters:\n", b"# x\n", 1024), "unzipped"),
     "gzip-yaml-values": ("fleet", lambda: gzip_members(b"clusters:\n", b"- a\n", 32), "2,000,000 values"),
     "xlsx-parts": ("trace", lambda: workbook(b'<row><c t="str"><v>%s</v></c></row>' % (b"x" * 2**22), 120), "expands"),
@@ -115,3 +122,8 @@ def test_a_large_gzip_file_at_an_ordinary_ratio_is_read_whole():
     assert len(rows) > 64 * 2**20
     Path("jobs.gz").write_bytes(gzip.compress(f"submit_time,duration,gpus,note\n{rows}".encode(), 1))
     assert read_trace("jobs.gz").jobs["submit_time"].to_list() == list(range(80_000))
+
+
+def test_the_lines_of_indented_json_are_not_rows():
+    Path("pods.gz").write_bytes(gzip_at_a_modest_ratio(b"[\n", b"  0, \n", 128))
+    assert read_bytes(Path("pods.gz")).count(b"\n") > 21_000_000

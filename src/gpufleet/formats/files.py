@@ -13,13 +13,15 @@ from pathlib import Path
 
 import charset_normalizer
 
-from gpufleet.formats.limits import ALWAYS_UNPACKED_BYTES, LONGEST_LINE, MOST_BYTES, MOST_EXPANSION
+from gpufleet.formats.limits import ALWAYS_UNPACKED_BYTES, LONGEST_LINE, MOST_BYTES, MOST_EXPANSION, MOST_ROWS
 from gpufleet.model.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _CODE_FENCE = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)  # around text that was copied from Markdown
+_INDENTED_JSON = re.compile(rb"[\s\0\xbb\xbf\xef\xfe\xff]*[{\[][\r\0 ]*\n")  # after any byte-order mark
+_TITLE_LINES = 1000  # more than can stand above a table's first row
 _CHUNK = 2**20
 _reads: ContextVar[list[str] | None] = ContextVar("reads", default=None)
 
@@ -68,10 +70,14 @@ def _gunzip(data: bytes, path: Path) -> bytes:
     packed = io.BytesIO(data)
     with gzip.GzipFile(fileobj=packed) as stream:
         start = stream.read(ALWAYS_UNPACKED_BYTES)
+        lines, has_rows = start.count(b"\n"), not _INDENTED_JSON.match(start)
         while True:
             check_unpacked_size(path, packed.tell(), stream.tell())
-            if not stream.read(_CHUNK):
+            if not (chunk := stream.read(_CHUNK)):
                 break
+            lines += chunk.count(b"\n")
+            if has_rows and lines > MOST_ROWS + _TITLE_LINES:
+                raise InputError(f"{path}: a table can have at most {MOST_ROWS:,} rows. Export a part of it.")
         if (size := stream.tell()) == len(start):
             return start
         stream.seek(0)
