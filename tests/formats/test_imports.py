@@ -40,7 +40,7 @@ def test_real_output_of_sacct(name):
     ]
     jobs = {job["job_id"]: job for job in trace.jobs.to_dicts()}
     assert not any("." in name for name in jobs)
-    assert {"7_0", "12+0", "12+1"} <= jobs.keys()
+    assert {"7_0", "12"} <= jobs.keys()
     assert (jobs["6"]["name"], jobs["6"]["team"], jobs["8"]["gpus"]) == ("name|with pipe", "vision", 0)
     assert (jobs["5"]["cpus"], jobs["5"]["memory"], jobs["5"]["time_limit"]) == (8 * CPU, 64 * GIB, 2 * 86_400)
     assert (jobs["2"]["workers"], jobs["3"]["time_limit"]) == (2, None)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gpufleet.backends.errors import RefusedError
-from gpufleet.backends.kubernetes.api import Api
+from gpufleet.backends.kubernetes.client.api import Api
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 
 from support.kubernetes import job, node, own_path, pod

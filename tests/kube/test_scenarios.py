@@ -8,7 +8,7 @@ import pytest
 
 import gpufleet
 from gpufleet.backends.errors import UnreachableError
-from gpufleet.backends.kubernetes.api import Api, Stream
+from gpufleet.backends.kubernetes.client.api import Api, Stream
 
 from support.build import trace_of
 from support.kubernetes import container, gang, job, node, own_path, pod

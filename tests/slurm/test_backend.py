@@ -11,7 +11,7 @@ import pytest
 from gpufleet.backends.base import Launch, Phase
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
 from gpufleet.backends.slurm import hand_back
-from gpufleet.backends.slurm.commands import Commands
+from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.cli import main
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Node
@@ -81,6 +81,7 @@ def test_counts_what_other_jobs_hold_and_never_touches_them(slurm, backend):
         ("--gpus=1 --exclusive --mem=0", 8, 64, 500, 1),
         ("-N1-3 --gpus=4 --switches=1 -x gpu1", 4, 1, 1, 1),
         ("--gpus=2 --ntasks-per-gpu=2 -p small --nice=7", 2, 4, 4, 1),
+        ("-N3 --gpus=4", 4, 3, 3, 3),
         ("-n 100", 0, 100, 100, 2),
     ],
 )
@@ -88,7 +89,8 @@ def test_a_script_and_the_queue_tell_the_same_request(slurm, backend, options, g
     read = backend.read(submission(options))
     job = offered(slurm, backend, *shlex.split(options))
     queued = backend.poll().jobs[job].spec
-    assert read.job.request[:4] == (gpus * GPU, cpus * CPU, gib * GIB, workers)
+    request = read.job.request
+    assert (request.gpus, request.cpus, request.memory, request.workers) == (gpus * GPU, cpus * CPU, gib * GIB, workers)
     assert (queued.job.request, queued.nodes, queued.clouds) == (read.job.request, read.nodes, read.clouds)
     assert (queued.job.time_limit, queued.job.priority) == (read.job.time_limit, read.job.priority)
 
@@ -147,8 +149,8 @@ def test_stopping_a_job_that_has_just_ended_does_not_run_it_again(slurm, backend
 def test_a_job_that_cannot_be_requeued_is_neither_stopped_nor_rented_for_without_limit(slurm, backend):
     job = offered(slurm, backend, "--gpus=1", "--no-requeue", "--comment=gpufleet,checkpointable")
     backend.start(launch(job, gpu1=1))
-    ask = reaches(backend, job, Phase.RUNNING).spec
-    assert (ask.job.checkpointable, ask.job.may_burst) == (False, False)
+    spec = reaches(backend, job, Phase.RUNNING).spec
+    assert (spec.job.checkpointable, spec.job.may_burst) == (False, False)
     with pytest.raises(RefusedError, match="--no-requeue"):
         backend.check_stop(job)
 
@@ -161,7 +163,6 @@ def test_a_job_that_cannot_be_requeued_is_neither_stopped_nor_rented_for_without
         ("--exclusive=user", "gpufleet does not implement --exclusive=user"),
         ("--gpus-per-socket=1 --sockets-per-node=2", "gpufleet does not implement --gpus-per-socket"),
         ("-N2 -w gpu1", "gpufleet does not implement a --nodelist that names only some of its nodes"),
-        ("-N3 --gpus=4", "gpufleet does not implement 4 GPUs over 3 nodes"),
         ("--gpus=1 : --gpus=1", "gpufleet does not implement a heterogeneous job"),
         ("--begin=now+1hour", "its --begin is 20"),
         ("--comment=gpufleet,checkpointible", "its comment has the unknown word 'checkpointible'. Did you mean"),
@@ -205,8 +206,13 @@ def test_delivers_as_the_user_in_the_users_folder_with_nothing_of_the_services(s
     sent = submission("--gpus=1 -A speech --comment='my run' -Q", script=script, body=body, checkpointable=True)
     backend.dry_run(sent)
     backend.create_held("job-a", sent)
-    ask = reaches(backend, "job-a", Phase.WAITING).spec
-    assert (ask.job.user, ask.job.team, ask.job.checkpointable, ask.job.request.gpus) == (ALICE, "speech", True, GPU)
+    spec = reaches(backend, "job-a", Phase.WAITING).spec
+    assert (spec.job.user, spec.job.team, spec.job.checkpointable, spec.job.request.gpus) == (
+        ALICE,
+        "speech",
+        True,
+        GPU,
+    )
     assert slurm.field(slurm.jobs("pending")[0], "Comment") == "gpufleet,checkpointable -- my run"
     backend.start(launch("job-a", gpu1=1))
     reaches(backend, "job-a", Phase.SUCCEEDED)

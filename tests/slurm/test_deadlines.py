@@ -44,8 +44,8 @@ def test_says_whether_a_job_can_restart_and_how_long_its_stop_takes(slurm, backe
         ("--time=30 --signal=B:USR1@300", True, 300 + 30 + OVERRUN),
     ]:
         job = slurm.sbatch(*OFFER, script=f"#SBATCH --gpus=1 {option}\nsleep 600", user=ALICE)
-        for ask in (backend.read(submission(f"--gpus=1 {option}")), reaches(backend, job, Phase.WAITING).spec):
-            assert (ask.job.restartable, ask.job.grace) == (restartable, grace)
+        for spec in (backend.read(submission(f"--gpus=1 {option}")), reaches(backend, job, Phase.WAITING).spec):
+            assert (spec.job.restartable, spec.job.grace) == (restartable, grace)
 
 
 def test_the_cap_holds_while_the_service_is_down_and_the_job_then_runs_at_home(slurm):

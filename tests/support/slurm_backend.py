@@ -42,4 +42,4 @@ def reaches(backend, job, phase):
 
 
 def gpus_of(report):
-    return {seat.node: seat.gpus // GPU for seat in report.tasks}
+    return {task.node: task.gpus // GPU for task in report.tasks}

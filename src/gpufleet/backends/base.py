@@ -155,6 +155,7 @@ class Setup:
     shadow: bool = False
     wake: Callable[[], None] = lambda: None  # asks for a `poll` soon; for any thread
     leading: Callable[[], bool] = lambda: True  # to be asked just before each change to the cluster
+    label_keys: Callable[[], frozenset[str]] = frozenset  # the node labels that teams select on; for any thread
 
 
 class Backend(ABC):

@@ -8,6 +8,7 @@ from gpufleet.controller.journal import Journal
 from gpufleet.controller.store import Store
 from gpufleet.controller.views import JobView
 from gpufleet.formats.table import write_table
+from gpufleet.formats.trace.groups import group_columns
 from gpufleet.model.errors import InputError
 from gpufleet.model.job import Job
 from gpufleet.model.units import CPU, GPU
@@ -39,8 +40,8 @@ def _row(job: Job, view: JobView, duration: float | None) -> dict[str, object]:
         "gpus": f"{request.gpus / GPU:g}",
         "cpus": f"{request.cpus / CPU:g}",
         "memory_bytes": request.memory,
+        **group_columns(request.groups),
         "workers": request.workers or None,
-        "gpu_type": "|".join(request.gpu_types),
         "cluster": view.cluster,
         "user": job.user,
         "team": job.team,

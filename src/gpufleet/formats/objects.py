@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,6 +47,14 @@ def read_objects(path: Path, text: str) -> list[Any]:
         raise InputError(f"{path}: this is neither JSON nor YAML that can be read. Save it again.") from None
     except RecursionError:
         raise too_deep(path) from None
+
+
+def parse_timestamp(text: str) -> float:
+    """Seconds since 1970."""
+    moment = datetime.fromisoformat(text)
+    if moment.tzinfo is None:
+        raise ValueError(f"'{text:.40}' has no zone. Write a time such as 2026-09-30T14:05:00Z.")
+    return moment.timestamp()
 
 
 def too_deep(path: Path) -> InputError:

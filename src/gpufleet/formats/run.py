@@ -22,6 +22,7 @@ Summary = dict[str, Any]
 RUN_FILES = [*(f"{name}.csv" for name in SCHEMAS), "replayed-fleet.yaml", "summary.json"]
 _OPTIONAL_TABLES = {"speeds", "shares", "routes", "links", "rentals"}
 _OPTIONAL_COLUMNS = {"comm_share": 0.0, "collective": "ring", "network": "", "may_burst": True, "data_bytes": 0}
+_OPTIONAL_COLUMNS |= {"spread": False, "required_topology": "", "preferred_topology": "", "task_groups": ""}
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,8 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
         **dict.fromkeys(["collective", "network"], _TEXT),
         "may_burst": pl.Boolean(),
         "data_bytes": _WHOLE,
+        "spread": pl.Boolean(),
+        **dict.fromkeys(["required_topology", "preferred_topology", "task_groups"], _TEXT),
     },
     "allocations": {
         "job_id": _TEXT,

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gpufleet.formats import slurm
 from gpufleet.formats.errors import Fail, at_line
 from gpufleet.formats.files import decode, read_bytes
 from gpufleet.formats.hosts import expand_hosts
 from gpufleet.formats.limits import DEEPEST, MOST_INCLUDES, MOST_NODES
 from gpufleet.model.fleet import Node
+from gpufleet.translate.slurm import values as slurm
+from gpufleet.translate.slurm.nodes import node_from_record
 
 _INCLUDE = re.compile(r'include\s++"?(.+?)"?', re.IGNORECASE)
 _PAIR = re.compile(r'\b(\w++)\s*+=\s*+("[^"]*+"|[^\s"]*+)')
@@ -84,4 +85,4 @@ def _node(values: dict[str, str]) -> Node:
     cpus = str(math.prod(map(slurm.parse_count, factors))) if factors else ""
     record = {"CPUTot": values.get("cpus") or values.get("procs") or cpus}
     keys = ("NodeName", "Gres", "RealMemory", "MemSpecLimit")
-    return slurm.node_from_record(record | {key: values.get(key.casefold(), "") for key in keys})
+    return node_from_record(record | {key: values.get(key.casefold(), "") for key in keys})

@@ -25,7 +25,7 @@ class TaskGroup(NamedTuple):
     memory: int = 0
     gpu_types: tuple[str, ...] = ()  # none means any
     nodes: frozenset[NodeName] | None = None  # the only owned nodes that it may use
-    spread: bool = False  # each task needs a node of its own
+    spread: bool = False  # no node has two tasks of the job's spread groups
     splits: bool = False  # its one task takes as many whole nodes as it fills, and one more node for the rest
     topology: str = ""  # a level, such as "rack": the tasks should all be in one domain of it
     topology_required: bool = False

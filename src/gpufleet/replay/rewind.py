@@ -85,10 +85,16 @@ class _PastAttempts:
 
 
 def _tasks(job: Job, rows: pl.DataFrame, numbers: dict[NodeName, int]) -> Tasks:
-    tasks, request = [], job.request
+    """The rows do not name their groups. Each is taken to be of the first group that has such a task left."""
+    tasks, groups = [], job.request.groups
+    left = [group.count for group in groups]
     for cluster, node, gpus, listed in rows.select("cluster", "node", "gpus", "devices").iter_rows():
         devices, amount = tuple(map(int, listed.split())), round(gpus * GPU)
-        part, whole = (amount, request.gpus) if amount else (1, len(rows))
-        cpus, memory = (-(-total * part // whole) for total in (request.cpus, request.memory))
-        tasks.append(TaskAllocation(job.id, numbers[cluster, node], devices, min(amount, GPU) or GPU, cpus, memory))
+        number = next((n for n, group in enumerate(groups) if left[n] and group.gpus == amount), 0)
+        group = groups[number]
+        left[number] -= 1
+        part, whole = (amount, group.gpus) if group.splits and amount else (1, 1)
+        cpus, memory = (-(-each * part // whole) for each in (group.cpus, group.memory))
+        share = min(amount, GPU) or GPU
+        tasks.append(TaskAllocation(job.id, numbers[cluster, node], devices, share, cpus, memory, number))
     return tuple(tasks)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from gpufleet.backends.errors import RefusedError
-from gpufleet.backends.kubernetes.api import Api
-from gpufleet.backends.kubernetes.pod import Pod
-from gpufleet.backends.kubernetes.restarts import job_survives
-from gpufleet.backends.kubernetes.selectors import selects
-from gpufleet.formats.kubernetes import Object
+from gpufleet.backends.kubernetes.client.api import Api
+from gpufleet.backends.kubernetes.state.pod import Pod
+from gpufleet.backends.kubernetes.state.restarts import job_survives
+from gpufleet.translate.kubernetes.objects import Object
+from gpufleet.translate.kubernetes.selectors import selects
 
 
 def check_budgets(api: Api, pods: Sequence[Pod], others: Sequence[Pod] = ()) -> None:

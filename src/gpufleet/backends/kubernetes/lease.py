@@ -10,9 +10,9 @@ from contextlib import suppress
 
 from gpufleet.backends.election import Election
 from gpufleet.backends.errors import RefusedError, UnreachableError
-from gpufleet.backends.kubernetes.api import Api, StatusError, micro_time
+from gpufleet.backends.kubernetes.client.api import Api, StatusError, micro_time
 from gpufleet.formats.backends.kubernetes import KubernetesSection
-from gpufleet.formats.kubernetes import Object
+from gpufleet.translate.kubernetes.objects import Object
 
 log = logging.getLogger("gpufleet.live")
 
@@ -29,21 +29,21 @@ class Lease(Election):
         self._seen: Object = {}
         self._free_at = self._leads_until = -math.inf
         self._resigning = threading.Event()
-        self._thread = threading.Thread(target=self._keep, name="gpufleet-lease", daemon=True)
+        self._thread = threading.Thread(target=self._renew, name="gpufleet-lease", daemon=True)
 
     def win(self, closing: threading.Event) -> bool:
-        told = ""
+        logged = ""
         while not closing.is_set():
             try:
                 if until := self._try():
                     self._leads_until = until
                     self._thread.start()
                     return True
-                news = f"{self._seen.get('spec', {}).get('holderIdentity', 'another replica')} leads"
+                message = f"{self._seen.get('spec', {}).get('holderIdentity', 'another replica')} leads"
             except (RefusedError, UnreachableError) as error:
-                news = f"the Lease cannot be had: {error}"
-            if news != told:
-                log.info("standing by: %s", told := news)
+                message = f"the Lease cannot be had: {error}"
+            if message != logged:
+                log.info("standing by: %s", logged := message)
             closing.wait(_RETRY)
         return False
 
@@ -61,7 +61,7 @@ class Lease(Election):
                 self._write({"holderIdentity": ""})
         self._api.close()
 
-    def _keep(self) -> None:
+    def _renew(self) -> None:
         while not self._resigning.wait(_RETRY) and self.leading():
             with suppress(RefusedError, UnreachableError):
                 until = self._try(renewing=True)

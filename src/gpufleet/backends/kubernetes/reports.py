@@ -1,67 +1,81 @@
-"""A group of pods as the driver is told of it."""
+"""Turns a workload into the `JobReport` that the controller reads."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 from gpufleet.backends.base import JobReport, JobSpec, Phase
-from gpufleet.backends.kubernetes.asking import Asker, bare_ask, resource_of
-from gpufleet.backends.kubernetes.group import Group
-from gpufleet.backends.kubernetes.inventory import Inventory
-from gpufleet.backends.kubernetes.manifest import template_of
-from gpufleet.backends.kubernetes.pod import Pod
-from gpufleet.backends.kubernetes.restarts import can_restart, job_survives
-from gpufleet.formats.kubernetes import Object, parse_timestamp
+from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder, unplaced_spec
+from gpufleet.backends.kubernetes.state.manifest import template_of
+from gpufleet.backends.kubernetes.state.node_cache import NodeCache
+from gpufleet.backends.kubernetes.state.pod import Pod
+from gpufleet.backends.kubernetes.state.restarts import can_restart, job_survives
+from gpufleet.backends.kubernetes.state.workload import Workload
+from gpufleet.formats.objects import parse_timestamp
+from gpufleet.model.job import Request, TaskGroup
+from gpufleet.translate.kubernetes.objects import Object
+from gpufleet.translate.kubernetes.pods import task_groups
 
 STOPPED = "it was stopped, and its controller has yet to make its pods again"
 
 
-def report_of(group: Group, inventory: Inventory, asker: Asker, owners: Mapping[str, Object]) -> JobReport | None:
-    """It also sets the group's `hold`. `owners` are the cluster's Jobs, by uid."""
-    if group.phase is None:
+def report_of(
+    workload: Workload, nodes: NodeCache, specs: JobSpecBuilder, owners: Mapping[str, Object]
+) -> JobReport | None:
+    """It also sets the workload's `hold_reason`. `owners` are the cluster's Jobs, by uid."""
+    if workload.phase is None:
         return None
-    holders = [*group.seated, *group.leaving]
-    present = [*group.seated, *group.unbound] or group.leaving or group.finished or group.disrupted
-    pods = template_of(group.job) if group.job else present
-    seats = tuple(seat for pod in holders for seat in inventory.seats_of(pod, resource_of(pods)))
-    if not group.managed:
-        ask = bare_ask(group.name, pods, sum(seat.gpus for seat in seats))
-        return JobReport(ask, group.phase, seats, managed=False, started=group.started)
-    group.hold = group.hold or obstacle_of(group.unbound)
+    present = [*workload.bound, *workload.unbound] or workload.terminating or workload.finished or workload.disrupted
+    pods = template_of(workload.job) if workload.job else present
+    holders = [*workload.bound, *workload.terminating]
+    if not workload.managed:
+        tasks = tuple(task for pod in holders for task in nodes.tasks_of(pod))
+        request = Request.simple(sum(task.gpus for task in tasks), pods[0].cpus, pods[0].memory)  # it is one pod
+        spec = unplaced_spec(workload.name, pods, request)
+        return JobReport(spec, workload.phase, tasks, managed=False, started=workload.started)
+    workload.hold_reason = workload.hold_reason or blocker_of(workload.unbound)
     try:
-        ask = asker.ask(group.name, pods)
+        spec = specs.build(workload.name, pods)
     except ValueError as error:
-        ask, group.hold = bare_ask(group.name, pods), group.hold or str(error)
-    if group.job:
-        ask = of_job(ask, group.job)
+        spec, group_of = unplaced_spec(workload.name, pods), _group_numbers(task_groups(pods))
+        workload.hold_reason = workload.hold_reason or str(error)
     else:
-        ask = ask._replace(job=replace(ask.job, restartable=can_restart(pods, owners, ask.job.checkpointable)))
-    phase = group.phase
+        group_of = _group_numbers(specs.task_groups(pods)) if len(spec.job.request.groups) > 1 else {}
+    tasks = tuple(task._replace(group=group_of.get(pod.uid, 0)) for pod in holders for task in nodes.tasks_of(pod))
+    if workload.job:
+        spec = with_job_settings(spec, workload.job)
+    else:
+        spec = spec._replace(job=replace(spec.job, restartable=can_restart(pods, owners, spec.job.checkpointable)))
+    phase = workload.phase
     if phase.ended:
-        why, ended = group.ending
-        return JobReport(ask, phase, note=why, ended=ended)
+        why, ended = workload.ending
+        return JobReport(spec, phase, note=why, ended=ended)
     if phase in (Phase.HELD, Phase.WAITING):
-        why = "" if phase is Phase.WAITING else "it has met the deadline of its rental" if group.job else STOPPED
-        return JobReport(ask, phase, note=group.hold or why, ended=group.left_at)
+        why = "" if phase is Phase.WAITING else "it has met the deadline of its rental" if workload.job else STOPPED
+        return JobReport(spec, phase, note=workload.hold_reason or why, ended=workload.left_at)
     starting = phase is Phase.STARTING
-    note = group.hold or ("its Job has yet to make all its pods" if starting and group.missing else "")
-    ready = starting and bool(group.unbound) and not group.leaving and not (group.job and group.missing)
-    return JobReport(ask, phase, seats, note=note, started=group.started, unfinished=ready)
+    note = workload.hold_reason or ("its Job has yet to make all its pods" if starting and workload.missing else "")
+    ready = starting and bool(workload.unbound) and not workload.terminating and not (workload.job and workload.missing)
+    return JobReport(spec, phase, tasks, note=note, started=workload.started, unfinished=ready)
 
 
-def obstacle_of(pods: list[Pod]) -> str:
-    return next((pod.obstacle for pod in pods if pod.obstacle), "")
+def _group_numbers(groups: list[tuple[TaskGroup, list[Pod]]]) -> dict[str, int]:
+    return {pod.uid: number for number, (_, pods) in enumerate(groups) for pod in pods}
 
 
-def of_job(ask: JobSpec, job: Object) -> JobSpec:
+def blocker_of(pods: list[Pod]) -> str:
+    return next((pod.blocker for pod in pods if pod.blocker), "")
+
+
+def with_job_settings(spec: JobSpec, job: Object) -> JobSpec:
     """A submitted job's priority is its submission's, which the user's token limits."""
     metadata = job["metadata"]
-    limit = job["spec"].get("activeDeadlineSeconds") or ask.job.time_limit
+    limit = job["spec"].get("activeDeadlineSeconds") or spec.job.time_limit
     labelled = replace(
-        ask.job,
+        spec.job,
         name=(metadata.get("annotations") or {}).get("gpufleet/name", ""),
         submit_time=parse_timestamp(created) if (created := metadata.get("creationTimestamp")) else 0.0,
         time_limit=limit and float(limit),
         priority=0,
         restartable=job_survives(job, template_of(job)[:1], evicted=False, free_retries=1),
     )
-    return ask._replace(job=labelled)
+    return spec._replace(job=labelled)

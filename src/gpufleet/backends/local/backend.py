@@ -90,29 +90,29 @@ class LocalBackend(Backend):
 
     def _check_free(self, launch: Launch) -> None:
         """A start that was decided before the last restart may name GPUs by positions that have changed since."""
-        (seat,) = launch.tasks
-        if seat.node != self.node.name or max(seat.devices, default=-1) >= len(self.cards):
+        (task,) = launch.tasks
+        if task.node != self.node.name or max(task.devices, default=-1) >= len(self.cards):
             raise RefusedError("the machine's name or GPUs have changed")
         running = [job for job in self.jobs.values() if job.phase() in (Phase.RUNNING, Phase.STOPPING)]
-        for card in (self.cards[device] for device in seat.devices):
+        for card in (self.cards[device] for device in task.devices):
             held = sum(
                 min(job.job.request.gpus, GPU) for job in running if any(map(card.is_named, job.run.order.cards))
             )
-            if held + min(seat.gpus, GPU) > GPU:
+            if held + min(task.gpus, GPU) > GPU:
                 raise RefusedError(f"GPU {card.id} is in use")
 
     def _order(self, job: LocalJob, launch: Launch) -> Order:
-        (seat,), user, body = launch.tasks, job.submission.user, job.submission.body
-        cards = [self.cards[device] for device in seat.devices]
+        (task,), user, body = launch.tasks, job.submission.user, job.submission.body
+        cards = [self.cards[device] for device in task.devices]
         ids = [card.id for card in cards]
-        others = (other.run.order for other in self.jobs.values() if seat.gpus < GPU and other.run.begun())
+        others = (other.run.order for other in self.jobs.values() if task.gpus < GPU and other.run.begun())
         taken = [group for order in others if order.cards == ids for group in order.cu_groups]
-        of_gpus, cu_groups = gpu_variables(cards, seat.gpus, taken)
+        of_gpus, cu_groups = gpu_variables(cards, task.gpus, taken)
         login = login_variables(user)
         of_job = {
             "GPUFLEET_JOB": launch.job,
             "GPUFLEET_RESTARTS": str(len(job.endings)),
-            "GPUFLEET_GPUS": f"{seat.gpus / GPU:g}",
+            "GPUFLEET_GPUS": f"{task.gpus / GPU:g}",
             MARK: secrets.token_hex(16),
         }
         return Order(

@@ -97,20 +97,20 @@ class LocalJob:
         return Phase.FAILED
 
     def report(self, node: str, cards: list[Card]) -> JobReport:
-        phase, ask, request = self.phase(), JobSpec(self.job), self.job.request
+        phase, spec, request = self.phase(), JobSpec(self.job), self.job.request
         if phase is Phase.WAITING:
-            return JobReport(ask, phase)
+            return JobReport(spec, phase)
         if not phase.ended:
             held = self.run.order.cards
             devices = tuple(index for index, card in enumerate(cards) if any(map(card.is_named, held)))
-            seat = PlacedTask(node, request.gpus, request.cpus, request.memory, devices)
-            return JobReport(ask, phase, (seat,), started=self.run.started_at())
+            task = PlacedTask(node, request.gpus, request.cpus, request.memory, devices)
+            return JobReport(spec, phase, (task,), started=self.run.started_at())
         if not self.endings:
-            return JobReport(ask, phase, ended=self.cancelled)
+            return JobReport(spec, phase, ended=self.cancelled)
         last = self.endings[-1]
         if phase is Phase.CANCELLED:
-            return JobReport(ask, phase, started=last.started, ended=max(last.time, self.cancelled or 0.0))
-        return JobReport(ask, phase, note=_note(last), started=last.started, ended=last.time)
+            return JobReport(spec, phase, started=last.started, ended=max(last.time, self.cancelled or 0.0))
+        return JobReport(spec, phase, note=_note(last), started=last.started, ended=last.time)
 
     def _still_running(self) -> bool:
         """Moves on to the next run's folder once a run has ended."""

@@ -42,13 +42,13 @@ class Keeper:
         signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())  # until the child has shed our handlers
         self.command = os.fork()
         if not self.command:
-            _become(self.order, theirs)
+            _exec_command(self.order, theirs)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         # `theirs` stays open here, so that a command that closes its output does not make ours always readable.
         while self._reap() and not self._is_over():
-            patience = min(_HEARTBEAT, max(0.0, self.deadline - time.monotonic()))
-            ready = select.select([self.output, _CONTROL, signals], [], [], patience)[0]
-            self.run.show_life()
+            timeout = min(_HEARTBEAT, max(0.0, self.deadline - time.monotonic()))
+            ready = select.select([self.output, _CONTROL, signals], [], [], timeout)[0]
+            self.run.heartbeat()
             if self.output in ready:
                 self.log.write(os.read(self.output, _CHUNK))
             if _CONTROL in ready and os.read(_CONTROL, _CHUNK):
@@ -60,7 +60,7 @@ class Keeper:
                     self._note(f"killed, {self.order.grace:g} s after the signal")
                     break
                 self._stop(Outcome.TIMED_OUT)
-        self._clear_up()
+        self._kill_remaining()
         self._record(Ending(self.outcome, self.code, started, time.time()))
 
     def _record(self, ending: Ending) -> None:
@@ -95,7 +95,7 @@ class Keeper:
         self._note(f"{why}: {signal.Signals(self.order.signal).name}, and {self.order.grace:g} s to exit")
         _signal_descendants(self.order.signal)
 
-    def _clear_up(self) -> None:
+    def _kill_remaining(self) -> None:
         """The GPUs are free only when no process of the run is left."""
         while self._reap():
             _signal_descendants(signal.SIGKILL)
@@ -109,7 +109,7 @@ class Keeper:
         self.log.write(f"\n[gpufleet: {text}]\n".encode())
 
 
-def _become(order: Order, output: int) -> NoReturn:
+def _exec_command(order: Order, output: int) -> NoReturn:
     """Turn this process into the command. Its folder and program are looked up with its own account's rights."""
     step = f"switch to the account {order.account}"
     try:

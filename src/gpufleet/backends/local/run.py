@@ -85,11 +85,11 @@ class Run:
             os.close(pipe)
 
     def alive(self) -> bool:
-        return self._tell(b"")
+        return self._send(b"")
 
     def stop(self) -> None:
         """Send the signal, and kill the command if it outlasts its grace time. Asking again changes nothing."""
-        self._tell(b"s")
+        self._send(b"s")
 
     def begun(self) -> bool:
         return self.alive() or self._started.exists()
@@ -119,7 +119,7 @@ class Run:
         durable.reserve(self._ended)
         durable.write(self._started, {"time": time})
 
-    def show_life(self) -> None:
+    def heartbeat(self) -> None:
         """Leave the time at which a run that is lost was last seen."""
         with suppress(OSError):
             os.utime(self._started)
@@ -128,7 +128,7 @@ class Run:
         durable.write(self._ended, asdict(ending))
         return ending
 
-    def _tell(self, message: bytes) -> bool:
+    def _send(self, message: bytes) -> bool:
         """Whether a keeper was there to hear it."""
         try:
             pipe = os.open(self._pipe, os.O_WRONLY | os.O_NONBLOCK)

@@ -14,23 +14,23 @@ from functools import partial
 from gpufleet.backends.base import Backend, JobReport, JobSpec, Launch, NodeReport, Report, Setup, Submission
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
 from gpufleet.backends.slurm import deadlines, holds
-from gpufleet.backends.slurm.commands import Commands
-from gpufleet.backends.slurm.marks import Mark
-from gpufleet.backends.slurm.order import Order, order_of
-from gpufleet.backends.slurm.queue import Row, read_exclusions, read_queue
-from gpufleet.backends.slurm.receipts import Receipt, Receipts
-from gpufleet.backends.slurm.reports import ENDINGS, Reporter, report_forgotten
-from gpufleet.backends.slurm.seats import Seating
-from gpufleet.backends.slurm.site import Site, read_layout, read_machines, site_of
-from gpufleet.backends.slurm.standing import Standing
+from gpufleet.backends.slurm.allocations import AllocationReader
+from gpufleet.backends.slurm.client.cluster import SlurmCluster, cluster_of, read_config, read_nodes
+from gpufleet.backends.slurm.client.commands import Commands
+from gpufleet.backends.slurm.client.squeue import SqueueRow, read_exclusions, read_queue
+from gpufleet.backends.slurm.job_ids import JobIdStore, SlurmJobId
+from gpufleet.backends.slurm.jobs.comments import AdminComment
+from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
+from gpufleet.backends.slurm.reports import FINAL_PHASES, Reporter, report_forgotten
+from gpufleet.backends.slurm.submission import PreparedJob, prepare_job
 from gpufleet.formats.backends.slurm import SlurmSection
 from gpufleet.model.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
 
-_LAYOUT_LOOKS = 10  # partitions and topology are read at every so many
-_SCRIPTS_IN_A_LOOK = 32  # each takes a command, and a long queue must not hold up a look
-_STRAY_AGE = 600.0  # seconds after which a copy that no service has claimed never will be
+_POLLS_PER_CONFIG_READ = 10  # partitions and topology are read at every so many
+_SCRIPTS_PER_POLL = 32  # each takes a command, and a long queue must not hold up a look
+_ORPHAN_AGE = 600.0  # seconds after which a copy that no service has claimed never will be
 _NOT_PERMITTED = ("invalid account", "permission denied", "not permitted", "invalid qos")
 
 
@@ -43,42 +43,42 @@ class SlurmBackend(Backend):
         self._settings = setup.settings
         self.interval, self.start_timeout = self._settings.interval, self._settings.patience
         self._commands = Commands(self._settings)
-        self._receipts = Receipts(setup.folder)
-        self._seating = Seating(self._commands)
-        self._reporter = Reporter(Site(), self._seating, setup.shadow)
-        self._looks = 0
+        self._job_ids = JobIdStore(setup.folder)
+        self._allocations = AllocationReader(self._commands)
+        self._reporter = Reporter(SlurmCluster(), self._allocations, setup.shadow)
+        self._polls = 0
         self._refusals: set[str] = set()  # of the last look, so that each is logged once
-        self._jobs: dict[str, Standing] = {}  # those of the last report, by name
+        self._jobs: dict[str, QueuedJob] = {}  # those of the last report, by name
         self._forgotten_by_slurm: dict[str, JobReport] = {}
-        self._leads: dict[str, int] = {}  # by the id of a job or a whole array
+        self._stop_notices: dict[str, int] = {}  # by the id of a job or a whole array
         self._timed_out: dict[str, float] = {}  # when the jobs that this look requeues had left, by id
 
     @property
-    def _site(self) -> Site:
-        return self._reporter.site
+    def _cluster(self) -> SlurmCluster:
+        return self._reporter.cluster
 
     def poll(self) -> Report:
-        self._look_at_nodes()
+        self._read_cluster()
         queue = self._read_queue()
         for _ in range(2):  # a job that is requeued in the first round is unpinned in the second
-            if self.setup.shadow or not self.setup.leading() or not self._tidy(queue):
+            if self.setup.shadow or not self.setup.leading() or not self._reconcile(queue):
                 break
             queue = self._read_queue()
-        site = self._site
+        cluster = self._cluster
         nodes = (
-            NodeReport(machine.node, machine.closed, site.layout.leaves.get(name, ""))
-            for name, machine in site.machines.items()
-            if name in site.owned_nodes
+            NodeReport(slurm_node.node, slurm_node.closed, cluster.config.leaves.get(name, ""))
+            for name, slurm_node in cluster.slurm_nodes.items()
+            if name in cluster.owned_nodes
         )
         return Report(tuple(nodes), self._report_jobs(queue))
 
     def read(self, submission: Submission) -> JobSpec:
-        return self._order_of(submission).spec
+        return self._prepare(submission).spec
 
     def dry_run(self, submission: Submission) -> None:
-        order = self._order_of(submission)
+        prepared = self._prepare(submission)
         try:
-            self._commands.sbatch(order.batch, order.comment("test"), "--test-only")
+            self._commands.sbatch(prepared.batch, prepared.comment("test"), "--test-only")
         except RefusedError as refusal:
             if any(words in str(refusal).lower() for words in _NOT_PERMITTED):
                 raise ForbiddenError(f"Slurm does not let {submission.user} submit this ({refusal}).") from None
@@ -87,39 +87,39 @@ class SlurmBackend(Backend):
 
     def create_held(self, name: str, submission: Submission) -> None:
         """An sbatch that timed out can still land later. Only the copy that gets the receipt is ever released."""
-        if self._receipts.get(name):
+        if self._job_ids.get(name):
             return
         try:
-            order = self._order_of(submission)
+            prepared = self._prepare(submission)
         except InputError as error:
             raise RefusedError(str(error)) from None
         if not (copies := self._copies(name, submission.user)):
             self._must_lead()
-            self._commands.sbatch(order.batch, order.comment(name))
+            self._commands.sbatch(prepared.batch, prepared.comment(name))
             if not (copies := self._copies(name, submission.user)):
                 raise RefusedError("sbatch succeeded, but squeue shows no job with the comment that it was given")
-        self._receipts.add(name, Receipt(copies[0].row.id, copies[0].row.user))
+        self._job_ids.add(name, SlurmJobId(copies[0].row.id, copies[0].row.user))
 
     def start(self, launch: Launch) -> None:
-        job, mark = self._managed(launch.job)
+        job, admin = self._managed(launch.job)
         if not job.row.held:
             return
-        if not self._receipts.get(job.name):
-            self._receipts.add(job.name, Receipt(job.row.id, job.row.user))
-        if mark.pin:  # an earlier start that has not been undone yet
-            deadlines.lift(self._commands, job.row, mark.pin)
-        mark = holds.pinned(job.row, mark, launch)
-        self._jobs[job.name] = job._replace(mark=mark)
-        partition = self._site.partition(self._site.clouds[launch.cloud]) if launch.cloud else None
-        holds.release(self._commands, job.row, mark, partition)
+        if not self._job_ids.get(job.name):
+            self._job_ids.add(job.name, SlurmJobId(job.row.id, job.row.user))
+        if admin.pin:  # an earlier start that has not been undone yet
+            deadlines.restore_limit(self._commands, job.row, admin.pin)
+        admin = holds.pinned(job.row, admin, launch)
+        self._jobs[job.name] = job._replace(admin=admin)
+        partition = self._cluster.partition(self._cluster.clouds[launch.cloud]) if launch.cloud else None
+        holds.release(self._commands, job.row, admin, partition)
 
     def extend(self, job: str, deadline: float) -> None:
-        standing, mark = self._managed(job)
-        row = standing.row
-        if mark.pin and row.can_requeue and not row.held and row.state in ("PENDING", "CONFIGURING", "RUNNING"):
-            pin = deadlines.with_deadline(mark.pin, row, deadline)
-            self._commands.update([row.id], AdminComment=mark._replace(pin=pin))
-            deadlines.enforce(self._commands, row, pin, self._site.partition(row.partition))
+        queued, admin = self._managed(job)
+        row = queued.row
+        if admin.pin and row.can_requeue and not row.held and row.state in ("PENDING", "CONFIGURING", "RUNNING"):
+            pin = deadlines.with_deadline(admin.pin, row, deadline)
+            self._commands.update([row.id], AdminComment=admin._replace(pin=pin))
+            deadlines.enforce(self._commands, row, pin, self._cluster.partition(row.partition))
 
     def check_stop(self, job: str) -> None:
         row = self._managed(job)[0].row
@@ -131,8 +131,8 @@ class SlurmBackend(Backend):
         holds.hold_again(self._commands, self._jobs[job].row.id)
 
     def cancel(self, job: str) -> None:
-        if receipt := self._receipts.get(job):
-            ids = [] if job in self._forgotten_by_slurm else [receipt.id]  # which may be another's by now
+        if slurm_id := self._job_ids.get(job):
+            ids = [] if job in self._forgotten_by_slurm else [slurm_id.id]  # which may be another's by now
         elif job in self._jobs:
             ids = [self._managed(job)[0].row.id]
         else:
@@ -142,152 +142,154 @@ class SlurmBackend(Backend):
             self._commands.run("scancel", "--quiet", *ids)
 
     def set_pending_reason(self, job: str, why: str) -> None:
-        standing = self._jobs.get(job)
-        if standing and standing.mark and not standing.mark.pin and standing.row.held:
-            mark = str(standing.mark._replace(why=why))
-            if mark != standing.row.admin_comment:
+        queued = self._jobs.get(job)
+        if queued and queued.admin and not queued.admin.pin and queued.row.held:
+            admin = str(queued.admin._replace(why=why))
+            if admin != queued.row.admin_comment:
                 self._must_lead()
-                self._commands.update([standing.row.id], AdminComment=mark)
+                self._commands.update([queued.row.id], AdminComment=admin)
 
     def forget(self, job: str) -> None:
-        self._receipts.remove(job)
+        self._job_ids.remove(job)
         self._forgotten_by_slurm.pop(job, None)
 
-    def _look_at_nodes(self) -> None:
-        setup, layout = self.setup, self._site.layout
+    def _read_cluster(self) -> None:
+        setup, config = self.setup, self._cluster.config
         try:
-            if self._looks % _LAYOUT_LOOKS == 0:
-                layout = read_layout(self._commands)
-            machines = read_machines(self._commands)
+            if self._polls % _POLLS_PER_CONFIG_READ == 0:
+                config = read_config(self._commands)
+            slurm_nodes = read_nodes(self._commands)
         except (RefusedError, ValueError) as error:
             raise UnreachableError(f"cannot read Slurm's nodes: {error}") from None
         pools = {cloud: pool.partition for cloud, pool in setup.clouds.items()}
         for name in filter(None, [*self._settings.partitions, *pools.values()]):
-            if name not in layout.partitions and not self._looks:
-                raise UnreachableError(f"Slurm has no partition '{name}'. {suggest(name, layout.partitions)}")
-        self._looks += 1
-        site = site_of(layout, machines, None if setup.name in pools else self._settings.partitions, pools)
-        if site != self._site:
-            self._reporter = Reporter(site, self._seating, setup.shadow)
+            if name not in config.partitions and not self._polls:
+                raise UnreachableError(f"Slurm has no partition '{name}'. {suggest(name, config.partitions)}")
+        self._polls += 1
+        cluster = cluster_of(config, slurm_nodes, None if setup.name in pools else self._settings.partitions, pools)
+        if cluster != self._cluster:
+            self._reporter = Reporter(cluster, self._allocations, setup.shadow)
 
-    def _read_queue(self, *filters: str) -> list[Standing]:
+    def _read_queue(self, *filters: str) -> list[QueuedJob]:
         try:
             rows = read_queue(self._commands, *filters)
         except RefusedError as refusal:
             raise UnreachableError(str(refusal)) from None
-        names = self._receipts.names()
-        return [Standing.of(row, names.get(Receipt(row.id, row.user), "")) for row in rows]
+        names = self._job_ids.names()
+        return [QueuedJob.of(row, names.get(SlurmJobId(row.id, row.user), "")) for row in rows]
 
-    def _tidy(self, queue: list[Standing]) -> bool:
+    def _reconcile(self, queue: list[QueuedJob]) -> bool:
         """Bring every job of ours under our hold, unless it is on its way to start. Says whether any needed that."""
-        chores = list(self._chores([job for job in queue if self._site.is_ours(job.partitions)]))
+        corrections = list(self._corrections([job for job in queue if self._cluster.is_ours(job.partitions)]))
         refusals = set()
-        for chore in chores:
+        for correction in corrections:
             try:
-                chore()
+                correction()
             except RefusedError as refusal:
                 refusals.add(str(refusal))
-        for news in refusals - self._refusals:
-            log.warning("%s: %s", self.setup.name, news)
+        for message in refusals - self._refusals:
+            log.warning("%s: %s", self.setup.name, message)
         self._refusals = refusals
-        return bool(chores)
+        return bool(corrections)
 
-    def _chores(self, ours: list[Standing]) -> Iterator[Callable[[], object]]:
+    def _corrections(self, ours: list[QueuedJob]) -> Iterator[Callable[[], object]]:
         commands = self._commands
-        if unheld := [job.row for job in ours if job.is_offered or job.is_loose]:
+        if unheld := [job.row for job in ours if job.is_held_for_us or job.needs_admin_hold]:
             yield partial(holds.take_over, commands, unheld)
         for job in ours:
-            pin, partition = job.mark.pin if job.mark else None, self._site.partition(job.row.partition)
-            if job.mark and job.is_adrift:
-                yield partial(holds.unpin, commands, job.row, job.mark)
+            pin, partition = job.admin.pin if job.admin else None, self._cluster.partition(job.row.partition)
+            if job.admin and job.has_stale_pin:
+                yield partial(holds.unpin, commands, job.row, job.admin)
             elif pin and deadlines.needs_correction(job.row, pin, partition):
                 yield partial(deadlines.enforce, commands, job.row, pin, partition)
             elif pin and deadlines.timed_out_early(job.row, pin):
                 self._timed_out[job.row.id] = float(job.row.ended)
                 yield partial(holds.requeue_timed_out, commands, job.row.id)
-            elif job.delivery and job.name == job.delivery.name and job.row.state not in ENDINGS:
-                yield partial(holds.claim, commands, job.row, job.delivery.comment)
-            elif job.delivery and job.row.held and not job.mark and self._is_stray(job):
+            elif job.submit_tag and job.name == job.submit_tag.name and job.row.state not in FINAL_PHASES:
+                yield partial(holds.claim, commands, job.row, job.submit_tag.comment)
+            elif job.submit_tag and job.row.held and not job.admin and self._is_orphan(job):
                 yield partial(commands.run, "scancel", "--quiet", job.row.id)
 
-    def _is_stray(self, copy: Standing) -> bool:
-        assert copy.delivery
-        return bool(self._receipts.get(copy.delivery.name)) or time.time() > float(copy.row.submitted) + _STRAY_AGE
+    def _is_orphan(self, copy: QueuedJob) -> bool:
+        assert copy.submit_tag
+        return bool(self._job_ids.get(copy.submit_tag.name)) or time.time() > float(copy.row.submitted) + _ORPHAN_AGE
 
-    def _report_jobs(self, queue: list[Standing]) -> dict[str, JobReport]:
-        jobs = {job.name: job for job in queue if _holds_nodes(job) or self._concerns_us(job)}
+    def _report_jobs(self, queue: list[QueuedJob]) -> dict[str, JobReport]:
+        jobs = {job.name: job for job in queue if _holds_nodes(job) or self._is_or_was_ours(job)}
         excluded = {}
-        if any(self._is_managed(job) and job.row.state not in ENDINGS for job in jobs.values()):
+        if any(self._is_managed(job) and job.row.state not in FINAL_PHASES for job in jobs.values()):
             with suppress(RefusedError):
                 excluded = read_exclusions(self._commands)
-        if self._site.clouds and not self.setup.shadow:
-            self._read_leads([job.row for job in jobs.values() if job.mark and job.row.state not in ENDINGS])
+        if self._cluster.clouds and not self.setup.shadow:
+            self._read_stop_notices(
+                [job.row for job in jobs.values() if job.admin and job.row.state not in FINAL_PHASES]
+            )
         reports = {name: self._report(job, excluded.get(job.row.id, "")) for name, job in jobs.items()}
         self._timed_out.clear()
-        self._seating.keep({job.row.id for job in jobs.values()})
+        self._allocations.keep({job.row.id for job in jobs.values()})
         self._jobs = jobs
-        for receipt, name in self._receipts.names().items():
+        for slurm_id, name in self._job_ids.names().items():
             if name not in jobs:
                 if name not in self._forgotten_by_slurm:
-                    self._forgotten_by_slurm[name] = report_forgotten(self._commands, name, receipt)
+                    self._forgotten_by_slurm[name] = report_forgotten(self._commands, name, slurm_id)
                 reports[name] = self._forgotten_by_slurm[name]
-        owned = self._site.owned_nodes
+        owned = self._cluster.owned_nodes
         for name, job in jobs.items():
-            if not self._concerns_us(job) and not any(seat.node in owned for seat in reports[name].tasks):
+            if not self._is_or_was_ours(job) and not any(task.node in owned for task in reports[name].tasks):
                 del reports[name]
         return reports
 
-    def _report(self, job: Standing, excluded: str) -> JobReport:
-        lead = self._leads.get(job.row.id.partition("_")[0], deadlines.TRIGGER_LEAD)
-        report = self._reporter.report(job, self._is_managed(job), excluded, lead)
+    def _report(self, job: QueuedJob, excluded: str) -> JobReport:
+        stop_notice = self._stop_notices.get(job.row.id.partition("_")[0], deadlines.TRIGGER_NOTICE)
+        report = self._reporter.report(job, self._is_managed(job), excluded, stop_notice)
         return replace(report, ended=self._timed_out[job.row.id]) if job.row.id in self._timed_out else report
 
-    def _read_leads(self, rows: list[Row]) -> None:
+    def _read_stop_notices(self, rows: list[SqueueRow]) -> None:
         """Slurm shows a job's `--signal` nowhere but in its script."""
         jobs = {row.id.partition("_")[0]: row for row in rows if row.can_requeue}
-        self._leads = {job: lead for job, lead in self._leads.items() if job in jobs}
-        for job in [job for job in jobs if job not in self._leads][:_SCRIPTS_IN_A_LOOK]:
+        self._stop_notices = {job: stop_notice for job, stop_notice in self._stop_notices.items() if job in jobs}
+        for job in [job for job in jobs if job not in self._stop_notices][:_SCRIPTS_PER_POLL]:
             script = ""
             with suppress(RefusedError):
                 script = self._commands.run("scontrol", "write", "batch_script", job, "-")
-            self._leads[job] = deadlines.lead_of(script)
+            self._stop_notices[job] = deadlines.stop_notice_of(script)
 
-    def _concerns_us(self, job: Standing) -> bool:
+    def _is_or_was_ours(self, job: QueuedJob) -> bool:
         """It is ours, or was until it was handed back."""
-        if job.wishes and self._site.is_ours(job.partitions):
+        if job.comment_options and self._cluster.is_ours(job.partitions):
             return True
-        return bool(self._receipts.get(job.name)) or self._is_managed(job)
+        return bool(self._job_ids.get(job.name)) or self._is_managed(job)
 
-    def _is_managed(self, job: Standing) -> bool:
-        if not self._site.is_ours(job.partitions):
+    def _is_managed(self, job: QueuedJob) -> bool:
+        if not self._cluster.is_ours(job.partitions):
             return False
-        claimed = job.delivery and job.name == job.delivery.name
-        return bool(self.setup.shadow or job.mark or claimed or (job.wishes and job.row.held))
+        claimed = job.submit_tag and job.name == job.submit_tag.name
+        return bool(self.setup.shadow or job.admin or claimed or (job.comment_options and job.row.held))
 
-    def _managed(self, name: str) -> tuple[Standing, Mark]:
+    def _managed(self, name: str) -> tuple[QueuedJob, AdminComment]:
         self._must_lead()
         job = self._jobs.get(name)
-        if not job or not job.mark or not self._is_managed(job):
+        if not job or not job.admin or not self._is_managed(job):
             raise RefusedError(f"Slurm has no job {name} that gpufleet has taken over")
-        return job, job.mark
+        return job, job.admin
 
     def _must_lead(self) -> None:
         if not self.setup.leading():
             raise UnreachableError("this replica does not lead")
 
-    def _copies(self, name: str, user: str = "") -> list[Standing]:
+    def _copies(self, name: str, user: str = "") -> list[QueuedJob]:
         """Anyone can write a comment, so a copy counts only if it is that user's."""
         queue = self._read_queue(*[f"--user={user}"] * bool(user))
-        return [job for job in queue if job.delivery and job.delivery.name == name and not _was_cancelled(job)]
+        return [job for job in queue if job.submit_tag and job.submit_tag.name == name and not _was_cancelled(job)]
 
-    def _order_of(self, submission: Submission) -> Order:
-        return order_of(submission, self._site, self._settings.accounts)
-
-
-def _holds_nodes(job: Standing) -> bool:
-    return not job.row.pending and job.row.state not in ENDINGS
+    def _prepare(self, submission: Submission) -> PreparedJob:
+        return prepare_job(submission, self._cluster, self._settings.accounts)
 
 
-def _was_cancelled(copy: Standing) -> bool:
+def _holds_nodes(job: QueuedJob) -> bool:
+    return not job.row.pending and job.row.state not in FINAL_PHASES
+
+
+def _was_cancelled(copy: QueuedJob) -> bool:
     """Before it ever ran, as a stray is."""
     return copy.row.state == "CANCELLED" and not copy.row.nodes

@@ -12,42 +12,42 @@ import time
 from contextlib import suppress
 
 from gpufleet.backends.errors import RefusedError
-from gpufleet.backends.slurm.commands import Commands
-from gpufleet.backends.slurm.marks import Pin
-from gpufleet.backends.slurm.queue import Row
-from gpufleet.backends.slurm.site import LIMIT_CHECK_INTERVAL, Partition
-from gpufleet.formats.slurm import parse_duration, time_limit
+from gpufleet.backends.slurm.client.cluster import LIMIT_CHECK_INTERVAL, Partition
+from gpufleet.backends.slurm.client.commands import Commands
+from gpufleet.backends.slurm.client.squeue import SqueueRow
+from gpufleet.backends.slurm.jobs.comments import NodePin
 from gpufleet.model.units import MINUTE
+from gpufleet.translate.slurm.values import parse_duration, time_limit
 
 log = logging.getLogger(__name__)
 
-TRIGGER_LEAD = 20  # seconds before the end time; the controller looks at triggers every 15
+TRIGGER_NOTICE = 20  # seconds before the end time; the controller looks at triggers every 15
 _TRIGGER_NAME = "gpufleet-deadline"
 _SIGNAL = re.compile(r"(?m)^#SBATCH\s(?:[^#\n]*\s)?--signal[= ]\s*[\"']?[\w:]+(?:@(\d{1,5}))?")
-_DEFAULT_SIGNAL_LEAD = 60
+_DEFAULT_SIGNAL_NOTICE = 60
 
 
-def lead_of(script: str) -> int:
+def stop_notice_of(script: str) -> int:
     """The seconds before its end time at which a job is first disturbed: by our trigger, or by its own `--signal`."""
-    leads = _SIGNAL.findall(script)
-    return int(leads[-1] or _DEFAULT_SIGNAL_LEAD) + LIMIT_CHECK_INTERVAL if leads else TRIGGER_LEAD
+    notices = _SIGNAL.findall(script)
+    return int(notices[-1] or _DEFAULT_SIGNAL_NOTICE) + LIMIT_CHECK_INTERVAL if notices else TRIGGER_NOTICE
 
 
-def with_deadline(pin: Pin, row: Row, deadline: float) -> Pin:
+def with_deadline(pin: NodePin, row: SqueueRow, deadline: float) -> NodePin:
     """The pin also keeps the job's own limit, to give it back."""
     if deadline == math.inf or not row.can_requeue:
         return pin._replace(deadline=0, minutes=0)
     return pin._replace(deadline=math.floor(deadline), minutes=math.ceil((own_limit(row, pin) or 0) / MINUTE))
 
 
-def own_limit(row: Row, pin: Pin | None) -> float | None:
+def own_limit(row: SqueueRow, pin: NodePin | None) -> float | None:
     """The seconds that its user asked for."""
     if pin and pin.deadline:
         return pin.minutes * MINUTE or None
     return time_limit(parse_duration(row.time_limit))
 
 
-def enforce(commands: Commands, row: Row, pin: Pin, partition: Partition) -> None:
+def enforce(commands: Commands, row: SqueueRow, pin: NodePin, partition: Partition) -> None:
     """Have Slurm end the job by its deadline, or at its own limit if that is sooner."""
     running = row.state == "RUNNING"
     seconds = pin.deadline - partition.overrun - (float(row.started) if running else time.time())
@@ -64,32 +64,32 @@ def enforce(commands: Commands, row: Row, pin: Pin, partition: Partition) -> Non
         commands.update([row.id], EndTime=f"uts{end:.0f}")
 
 
-def needs_correction(row: Row, pin: Pin, partition: Partition) -> bool:
+def needs_correction(row: SqueueRow, pin: NodePin, partition: Partition) -> bool:
     if not pin.deadline or row.state != "RUNNING":
         return False
     end = min(float(row.started) + _enforced_limit(pin, partition), pin.deadline - partition.overrun)
     return end > time.time() + 1 and row.ended != f"{end:.0f}"
 
 
-def timed_out_early(row: Row, pin: Pin) -> bool:
+def timed_out_early(row: SqueueRow, pin: NodePin) -> bool:
     """At our deadline, and before its own limit."""
     if not pin.deadline or row.state != "TIMEOUT":
         return False
     return not pin.minutes or float(row.ended) < float(row.started) + pin.minutes * MINUTE
 
 
-def lift(commands: Commands, row: Row, pin: Pin) -> None:
+def restore_limit(commands: Commands, row: SqueueRow, pin: NodePin) -> None:
     """Give the job its own limit back."""
     if pin.deadline:
         _clear_trigger(commands, row)
         commands.update([row.id], TimeLimit=pin.minutes or "UNLIMITED")
 
 
-def _enforced_limit(pin: Pin, partition: Partition) -> float:
+def _enforced_limit(pin: NodePin, partition: Partition) -> float:
     return pin.minutes * MINUTE if pin.minutes and partition.enforces_limits else math.inf
 
 
-def _set_trigger(commands: Commands, row: Row) -> None:
+def _set_trigger(commands: Commands, row: SqueueRow) -> None:
     # The controller splits the program at spaces, and appends an id that for an array's last task names all its tasks.
     scontrol = commands.path_of("scontrol")
     script = f"{scontrol} requeuehold Incomplete {row.id};{scontrol} hold {row.id}".replace(" ", "${IFS}")
@@ -97,12 +97,12 @@ def _set_trigger(commands: Commands, row: Row) -> None:
         number = _number_of(commands, row)
         if not _triggers(commands, number):
             program = f"--program=/bin/sh -c {script} {_TRIGGER_NAME}"
-            commands.run("strigger", "--set", f"--jobid={number}", "--time", f"--offset=-{TRIGGER_LEAD}", program)
+            commands.run("strigger", "--set", f"--jobid={number}", "--time", f"--offset=-{TRIGGER_NOTICE}", program)
     except RefusedError as refusal:  # only root and SlurmUser may set triggers
         log.warning("job %s will time out at its deadline, and be requeued afterwards: %s", row.id, refusal)
 
 
-def _clear_trigger(commands: Commands, row: Row) -> None:
+def _clear_trigger(commands: Commands, row: SqueueRow) -> None:
     with suppress(RefusedError):  # it has just run, or none could be set
         for trigger in _triggers(commands, _number_of(commands, row)):
             commands.run("strigger", "--clear", f"--id={trigger}")
@@ -113,7 +113,7 @@ def _triggers(commands: Commands, number: str) -> list[str]:
     return [line.split()[0] for line in lines if _TRIGGER_NAME in line]
 
 
-def _number_of(commands: Commands, row: Row) -> str:
+def _number_of(commands: Commands, row: SqueueRow) -> str:
     """A task of an array gets an id of its own when it is first changed."""
     if row.id.isdigit():
         return row.id

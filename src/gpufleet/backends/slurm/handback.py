@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from gpufleet.backends.errors import RefusedError, UnreachableError
 from gpufleet.backends.slurm import holds
-from gpufleet.backends.slurm.commands import Commands
-from gpufleet.backends.slurm.queue import read_queue
-from gpufleet.backends.slurm.standing import Standing
+from gpufleet.backends.slurm.client.commands import Commands
+from gpufleet.backends.slurm.client.squeue import read_queue
+from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
 from gpufleet.formats.backends.reach import Reach
 from gpufleet.formats.backends.slurm import SlurmSection
 from gpufleet.formats.files import PathLike
@@ -42,7 +42,7 @@ def _from_cluster(settings: SlurmSection, dry_run: bool) -> HandedBack:
     try:
         commands = Commands(settings)
         for row in read_queue(commands):
-            _hand_back(commands, Standing.of(row), result, dry_run)
+            _hand_back(commands, QueuedJob.of(row), result, dry_run)
     except (RefusedError, UnreachableError) as error:
         result.problems.append(f"Slurm does not answer ({error}). Try again when it does.")
     except InputError as error:  # the other clusters' jobs must not wait for this one's settings
@@ -50,25 +50,25 @@ def _from_cluster(settings: SlurmSection, dry_run: bool) -> HandedBack:
     return result
 
 
-def _hand_back(commands: Commands, job: Standing, result: HandedBack, dry_run: bool) -> None:
+def _hand_back(commands: Commands, job: QueuedJob, result: HandedBack, dry_run: bool) -> None:
     row = job.row
-    if job.is_offered or (job.mark and row.pending):
+    if job.is_held_for_us or (job.admin and row.pending):
         try:
             if not dry_run:
-                holds.let_go(commands, row, job.mark)
+                holds.return_to_slurm(commands, row, job.admin)
             result.released.append(row.id)
         except RefusedError as refusal:
             result.problems.append(f"Job {row.id} is still held ({refusal}).")
-    elif job.mark and row.state == "COMPLETING" and row.priority == "0":
+    elif job.admin and row.state == "COMPLETING" and row.priority == "0":
         result.problems.append(f"Job {row.id} is still stopping, and will then be held. Try again in a minute.")
-    elif job.mark and row.state in ("RUNNING", "CONFIGURING", "SUSPENDED"):
+    elif job.admin and row.state in ("RUNNING", "CONFIGURING", "SUSPENDED"):
         try:
             if not dry_run:
-                holds.drop_deadline(commands, row, job.mark)
+                holds.drop_deadline(commands, row, job.admin)
             result.running.append(row.id)
         except RefusedError as refusal:
             result.problems.append(f"Job {row.id} still has the deadline of its rental ({refusal}).")
-    elif job.delivery and row.held:
+    elif job.submit_tag and row.held:
         result.problems.append(
             f"Job {row.id} was half delivered. The service will run it once; or else use `scontrol release {row.id}`, "
             "and cancel the job in the service before that sends it again."

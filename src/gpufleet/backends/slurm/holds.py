@@ -12,51 +12,51 @@ from contextlib import suppress
 from gpufleet.backends.base import Launch
 from gpufleet.backends.errors import RefusedError
 from gpufleet.backends.slurm import deadlines
-from gpufleet.backends.slurm.commands import Commands
-from gpufleet.backends.slurm.marks import Mark, Pin
-from gpufleet.backends.slurm.needs import node_counts
-from gpufleet.backends.slurm.queue import Row
-from gpufleet.backends.slurm.site import Partition
+from gpufleet.backends.slurm.client.cluster import Partition
+from gpufleet.backends.slurm.client.commands import Commands
+from gpufleet.backends.slurm.client.squeue import SqueueRow
+from gpufleet.backends.slurm.jobs.comments import AdminComment, NodePin
+from gpufleet.backends.slurm.jobs.resources import node_counts
 
 _CREDENTIAL_GAP = 1.1  # seconds: a node refuses a job that is started again in the second in which it was stopped
 
 
-def take_over(commands: Commands, rows: Iterable[Row]) -> None:
+def take_over(commands: Commands, rows: Iterable[SqueueRow]) -> None:
     """A priority of 0 that an operator sets is a hold that the job's owner cannot release."""
     alike = defaultdict(list)
     for row in rows:
-        alike[str(Mark.of(row.admin_comment) or Mark(row.admin_comment))].append(row.id)
-    for mark, jobs in alike.items():
-        commands.update(jobs, AdminComment=mark, Priority=0)
+        alike[str(AdminComment.of(row.admin_comment) or AdminComment(row.admin_comment))].append(row.id)
+    for admin, jobs in alike.items():
+        commands.update(jobs, AdminComment=admin, Priority=0)
 
 
-def claim(commands: Commands, row: Row, comment: str) -> None:
+def claim(commands: Commands, row: SqueueRow, comment: str) -> None:
     """Take over a job that we have just submitted."""
-    commands.update([row.id], Comment=comment, AdminComment=Mark(row.admin_comment), Priority=0)
+    commands.update([row.id], Comment=comment, AdminComment=AdminComment(row.admin_comment), Priority=0)
 
 
-def pinned(row: Row, mark: Mark, launch: Launch) -> Mark:
+def pinned(row: SqueueRow, admin: AdminComment, launch: Launch) -> AdminComment:
     least, most = node_counts(row)
     # The pin will set a limit, and none can be lifted, so one is chosen that lets the job run as it was placed.
-    asked = mark.pin or Pin("", 0, row.partition, f"{least}-{max(most, len(launch.tasks))}", row.required_nodes)
-    ranks = ",".join(seat.node for seat in launch.tasks)
+    asked = admin.pin or NodePin("", 0, row.partition, f"{least}-{max(most, len(launch.tasks))}", row.required_nodes)
+    ranks = ",".join(task.node for task in launch.tasks)
     pin = asked._replace(ranks=ranks, run=int(row.restarts))
-    return Mark(mark.others, deadlines.with_deadline(pin, row, launch.deadline))
+    return AdminComment(admin.others, deadlines.with_deadline(pin, row, launch.deadline))
 
 
-def release(commands: Commands, row: Row, mark: Mark, cloud_partition: Partition | None) -> None:
+def release(commands: Commands, row: SqueueRow, admin: AdminComment, cloud_partition: Partition | None) -> None:
     """Onto the nodes in the mark's pin, or else into the cloud's partition."""
-    assert mark.pin
-    changes = {"Partition": cloud_partition.name} if cloud_partition else {"ReqNodeList": mark.pin.ranks}
+    assert admin.pin
+    changes = {"Partition": cloud_partition.name} if cloud_partition else {"ReqNodeList": admin.pin.ranks}
     if not cloud_partition:  # without a limit, Slurm would add nodes of its own choice if these were busy
-        changes["NumNodes"] = "{0}-{0}".format(mark.pin.ranks.count(",") + 1)
+        changes["NumNodes"] = "{0}-{0}".format(admin.pin.ranks.count(",") + 1)
     if int(row.restarts):  # Slurm would keep a requeued job waiting for two minutes
         changes["StartTime"] = "now"
         time.sleep(min(max(float(row.submitted) + _CREDENTIAL_GAP - time.time(), 0), _CREDENTIAL_GAP))
-    commands.update([row.id], AdminComment=mark)
+    commands.update([row.id], AdminComment=admin)
     commands.update([row.id], **changes)
-    if cloud_partition and mark.pin.deadline:
-        deadlines.enforce(commands, row, mark.pin, cloud_partition)
+    if cloud_partition and admin.pin.deadline:
+        deadlines.enforce(commands, row, admin.pin, cloud_partition)
     commands.run("scontrol", "release", row.id)
 
 
@@ -74,31 +74,31 @@ def requeue_timed_out(commands: Commands, job: str) -> None:
     commands.run("scontrol", "hold", job)
 
 
-def unpin(commands: Commands, row: Row, mark: Mark) -> None:
+def unpin(commands: Commands, row: SqueueRow, admin: AdminComment) -> None:
     """Hold a pending job, and give it back what it asked for."""
-    assert mark.pin
+    assert admin.pin
     commands.update([row.id], Priority=0)
-    if row.partition != mark.pin.partition:
-        commands.update([row.id], Partition=mark.pin.partition)
-    deadlines.lift(commands, row, mark.pin)
-    if mark.pin.ranks:
-        commands.update([row.id], ReqNodeList=mark.pin.nodes, NumNodes=mark.pin.counts)
-    commands.update([row.id], AdminComment=mark._replace(pin=None))
+    if row.partition != admin.pin.partition:
+        commands.update([row.id], Partition=admin.pin.partition)
+    deadlines.restore_limit(commands, row, admin.pin)
+    if admin.pin.ranks:
+        commands.update([row.id], ReqNodeList=admin.pin.nodes, NumNodes=admin.pin.counts)
+    commands.update([row.id], AdminComment=admin._replace(pin=None))
 
 
-def drop_deadline(commands: Commands, row: Row, mark: Mark) -> None:
+def drop_deadline(commands: Commands, row: SqueueRow, admin: AdminComment) -> None:
     """Let a rented job run to its own limit. After a hand-back nobody would release it if it were requeued."""
-    if mark.pin and mark.pin.deadline:
-        deadlines.lift(commands, row, mark.pin)
-        commands.update([row.id], AdminComment=mark._replace(pin=mark.pin._replace(deadline=0, minutes=0)))
+    if admin.pin and admin.pin.deadline:
+        deadlines.restore_limit(commands, row, admin.pin)
+        commands.update([row.id], AdminComment=admin._replace(pin=admin.pin._replace(deadline=0, minutes=0)))
 
 
-def let_go(commands: Commands, row: Row, mark: Mark | None) -> None:
+def return_to_slurm(commands: Commands, row: SqueueRow, admin: AdminComment | None) -> None:
     """Leave a pending job to Slurm's own scheduler. The mark goes last, so a second try finds what a first missed."""
-    if mark and mark.pin:
-        unpin(commands, row, mark)
+    if admin and admin.pin:
+        unpin(commands, row, admin)
     if int(row.restarts):
         commands.update([row.id], StartTime="now+2")
     commands.run("scontrol", "release", row.id)
-    if mark:
-        commands.update([row.id], AdminComment=mark.others)
+    if admin:
+        commands.update([row.id], AdminComment=admin.others)

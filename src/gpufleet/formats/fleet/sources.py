@@ -1,13 +1,12 @@
 """Fleets from whatever describes them: `16x8`, a fleet file, or what Slurm and Kubernetes say of their nodes."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpufleet.formats import kubernetes, slurm, slurm_conf
+from gpufleet.formats import slurm_conf
 from gpufleet.formats.files import PathLike, decode, recording_reads
 from gpufleet.formats.fleet import file, tables
 from gpufleet.formats.limits import MOST_GPUS_IN_A_NODE, MOST_NODES
@@ -18,6 +17,10 @@ from gpufleet.formats.table.text import Header, find_header, read_text
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import ANY_GPU, Cluster, Fleet, Node
 from gpufleet.model.units import UNLIMITED
+from gpufleet.translate.kubernetes.nodes import NodeInfo
+from gpufleet.translate.kubernetes.objects import Object
+from gpufleet.translate.slurm.nodes import node_from_record
+from gpufleet.translate.slurm.values import parse_records
 
 _QUICK = re.compile(r"([0-9]{1,9}) ?[xX\u00d7] ?([0-9]{1,9})(?::(.+))?")
 _FLEET_FILE = re.compile(rb"""^[ \t{]*+["']?(clusters|version)["']?[ \t]*+:""", re.MULTILINE)
@@ -75,8 +78,8 @@ def _clusters(path: Path, content: bytes, name: str, notes: list[str]) -> tuple[
         layout, nodes = _from_objects(path, read_objects(path, content.decode()), notes)
     elif is_binary(content) or looks_like_objects(content):
         return "table", tables.clusters_in(table_in(path, content, vocabulary), name, notes)
-    elif b"CPUTot=" in content and (records := slurm.parse_records(content.decode(), "NodeName")):
-        layout, nodes = "scontrol", read_each(path, records, "a node", slurm.node_from_record)
+    elif b"CPUTot=" in content and (records := parse_records(content.decode(), "NodeName")):
+        layout, nodes = "scontrol", read_each(path, records, "a node", node_from_record)
         notes += tables.out_of_service(sum(tables.is_out_of_service(r.get("State", "")) for r in records))
     elif _NODE_NAME.search(content):
         layout, (own_name, nodes) = "slurm.conf", slurm_conf.read_nodes(path, content.decode())
@@ -104,28 +107,22 @@ def _from_objects(path: Path, documents: list[Any], notes: list[str]) -> tuple[s
     nodes, closed, shared = zip(*read_each(path, items, "a node", _kubernetes_node), strict=True) if items else [()] * 3
     notes += tables.out_of_service(sum(closed))
     if any(shared):
-        notes.append(f"Nodes that sell shares of a GPU as GPUs, and were counted in cards: {sum(shared):,}.")
+        notes.append(f"Nodes that sell shares of a GPU as GPUs, and were counted in whole GPUs: {sum(shared):,}.")
     return "Kubernetes nodes", list(nodes)
 
 
 def _slurm_node(node: Mapping[str, Any]) -> Node:
     keys = {"NodeName": "name", "Gres": "gres", "CPUTot": "cpus", "CPUEfctv": "effective_cpus"}
     keys |= {"RealMemory": "real_memory", "MemSpecLimit": "specialized_memory"}
-    return slurm.node_from_record({key: str(node.get(name) or "") for key, name in keys.items()})
+    return node_from_record({key: str(node.get(name) or "") for key, name in keys.items()})
 
 
-def _kubernetes_node(item: kubernetes.Object) -> tuple[Node, bool, bool]:
+def _kubernetes_node(item: Object) -> tuple[Node, bool, bool]:
     """The node, whether it is out of service, and whether its GPUs are time-sliced."""
     if (kind := item.get("kind", "Node")) != "Node":
         raise ValueError(f"this is a {kind!s:.40} and not a node. Export with: kubectl get nodes -o json")
-    node, cards, status = kubernetes.node_from_object(item), kubernetes.cards_of(item), item.get("status") or {}
-    room = {name: kubernetes.parse_quantity(amount) for name, amount in (status.get("allocatable") or {}).items()}
-    unready = any(
-        each.get("type") == "Ready" and each.get("status") != "True" for each in status.get("conditions") or ()
-    )
-    closed = unready or (item.get("spec") or {}).get("unschedulable") in (True, "true")
-    gpus = cards + math.ceil(kubernetes.mig_cards(room))
-    return replace(node, name=str(node.name)).with_gpus(gpus, node.gpu_type), closed, cards != node.gpus
+    info = NodeInfo.of(item)
+    return info.as_node(), bool(info.closed), any(pool.replicas > 1 for pool in info.pools)
 
 
 def _checked(path: Path, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
@@ -136,11 +133,8 @@ def _checked(path: Path, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
             raise InputError(f"{path}: a node has no name, or a name or type that cannot be printed. Mend it.")
         if by_name.setdefault(node.name, node) != node:
             raise InputError(f"{path}: two different nodes are named '{node.name:.60}'. Rename one.")
-        if (
-            not 0 <= node.gpus <= MOST_GPUS_IN_A_NODE
-            or not 0 <= min(node.cpus, node.memory) <= max(node.cpus, node.memory) <= UNLIMITED
-        ):
-            raise InputError(f"{path}: node '{node.name:.60}' cannot have that many GPUs, CPUs or bytes. Check it.")
+        if not 0 <= min(node.cpus, node.memory) <= max(node.cpus, node.memory) <= UNLIMITED:
+            raise InputError(f"{path}: node '{node.name:.60}' cannot have that many CPUs or bytes. Check it.")
     if len(by_name) > MOST_NODES:
         raise InputError(f"{path}: a fleet can have at most {MOST_NODES:,} nodes. Check the file.")
     return tuple(by_name.values())

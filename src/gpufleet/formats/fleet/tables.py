@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import polars as pl
 
-from gpufleet.formats import slurm
 from gpufleet.formats.hosts import expand_hosts
 from gpufleet.formats.limits import MOST_GPUS_IN_A_NODE, MOST_NODES
 from gpufleet.formats.quantities import BYTES_IN
@@ -13,6 +12,8 @@ from gpufleet.formats.table import Table, columns
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Cluster, Node
 from gpufleet.model.units import CPU, UNLIMITED
+from gpufleet.translate.slurm import values as slurm
+from gpufleet.translate.slurm.nodes import node_from_record
 
 SINFO = "sinfo -N -o '%N|%T|%c|%m|%G'"
 ALIBABA_2020 = ["machine", "gpu_type", "cap_cpu", "cap_mem", "cap_gpu"]
@@ -58,12 +59,12 @@ def _sinfo(table: Table, notes: list[str]) -> list[Node]:
         try:
             names = expand_hosts(cells[hosts])
             column = "gres"
-            node = slurm.node_from_record({"NodeName": "", "Gres": _whole_gres(cells["gres"] or "")})
+            node = node_from_record({"NodeName": "", "Gres": _whole_gres(cells["gres"] or "")})
             if cells.get(column := cpus):
                 count = slurm.parse_count(_exact(cells[cpus]).rpartition("/")[2])
                 node = replace(node, cpus=(count if cpus == "cpus" else count // max(len(names), 1)) * CPU or UNLIMITED)
             if cells.get(column := "memory"):
-                memory = slurm.node_from_record({"NodeName": "", "RealMemory": _exact(cells["memory"])}).memory
+                memory = node_from_record({"NodeName": "", "RealMemory": _exact(cells["memory"])}).memory
                 node = replace(node, memory=memory)
         except ValueError as advice:
             table.fail(column, row, f"{str(advice).removesuffix('.')}.")

@@ -57,7 +57,7 @@ def _as_text(column: pl.Series) -> pl.Series:
     elif column.dtype == pl.List(pl.String):
         column = column.list.join("|")
     elif column.dtype.is_nested() or column.dtype == pl.Binary:
-        return pl.Series([None if value is None else str(value) for value in column.to_list()], dtype=pl.String)
+        return pl.Series([_json_text(value) for value in column.to_list()], dtype=pl.String)
     return column.cast(pl.String)
 
 
@@ -88,5 +88,7 @@ def from_records(path: Path, records: list[dict[str, object]], lines: list[int])
 def _json_text(value: object) -> str | None:
     if value is None:
         return None
+    if any(isinstance(each, dict) for each in (value if isinstance(value, list) else [value])):
+        return json.dumps(value, default=str)
     text = "|".join(map(str, value)) if isinstance(value, list) else str(value)
     return text if text.isascii() else text.encode(errors="replace").decode()  # JSON can spell half a character

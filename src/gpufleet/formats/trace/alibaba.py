@@ -8,7 +8,6 @@ import polars as pl
 
 from gpufleet.formats.table import Table, columns
 from gpufleet.formats.trace.fields import Jobs, converted, counted
-from gpufleet.formats.trace.gangs import as_gang
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import GIB
 
@@ -58,7 +57,7 @@ def read_2020(jobs: Sequence[Table], tasks: Sequence[Table]) -> list[Jobs]:
         pl.concat(map(_parts, tasks))
         .group_by("job_name")
         .agg(
-            *as_gang(),
+            pl.col("group").sort().str.join(" + ").replace("", None).alias("task_groups"),
             pl.min("start"),
             end=pl.when(pl.col("end").filter(pl.col("start").is_not_null()).count() > 0).then(pl.max("end")),
         )
@@ -73,12 +72,15 @@ def read_2020(jobs: Sequence[Table], tasks: Sequence[Table]) -> list[Jobs]:
 
 def _parts(tasks: Table) -> pl.DataFrame:
     gpus = columns.numbers(tasks, "plan_gpu").fill_null(0) / 100
+    amounts = (
+        columns.whole_numbers(tasks, "inst_num").fill_null(1).replace(0, None),
+        gpus.zip_with(gpus < 1, gpus.ceil()),
+        columns.numbers(tasks, "plan_cpu").fill_null(0) / 100,
+        (columns.numbers(tasks, "plan_mem").fill_null(0) * GIB).round(),
+    )
     return tasks.cells.select(
         "job_name",
-        copies=columns.whole_numbers(tasks, "inst_num").fill_null(1),
-        gpus=gpus.zip_with(gpus < 1, gpus.ceil()),
-        cpus=columns.numbers(tasks, "plan_cpu") / 100,
-        memory=columns.numbers(tasks, "plan_mem") * GIB,
+        group=pl.format("{}x{} cpus={} memory={}B", *map(pl.lit, amounts)),
         start=columns.moments(tasks, "start_time"),
         end=columns.moments(tasks, "end_time"),
     )
@@ -97,5 +99,5 @@ def _jobs(table: Table, gangs: pl.DataFrame) -> Jobs:
         submit_time="start_time",
         start_time=("tasks", found["start"]),
         duration=("tasks", duration),
-        **{name: ("tasks", found[name].fill_null(0)) for name in ("gpus", "cpus", "memory", "workers")},
+        task_groups=("tasks", found["task_groups"].fill_null("1x0")),
     )

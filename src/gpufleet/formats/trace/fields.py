@@ -36,6 +36,10 @@ NAMES = {
     "memory": ["memory"],
     "gpu_type": ["gpu_type", "gpu_spec"],
     "workers": ["workers"],
+    "spread": ["spread"],
+    "required_topology": ["required_topology"],
+    "preferred_topology": ["preferred_topology"],
+    "task_groups": ["task_groups"],
     "cluster": ["cluster", "vc"],
     "allowed_clusters": ["allowed_clusters"],
     "user": ["user"],
@@ -164,8 +168,9 @@ def _field(name: str) -> str:
 def require(jobs: Jobs, fields: list[str]) -> None:
     table, read = jobs.table, jobs.read
     present = table.cells.columns
+    implied = {"duration": read.keys() >= {"start_time", "end_time"}, "gpus": "task_groups" in read}
     for name in fields:
-        if name not in read and not (name == "duration" and read.keys() >= {"start_time", "end_time"}):
+        if name not in read and not implied.get(name):
             unused = [column for column in present if column not in read.values()]
             hint = suggest(name, unused)
             hint = f" {hint}" if hint.startswith("Did") else ""

@@ -7,7 +7,7 @@ import polars as pl
 from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.trace.fields import require
 from gpufleet.formats.trace.layouts import recognise
-from gpufleet.formats.trace.reader import requests_of
+from gpufleet.formats.trace.requests import requests_of
 
 
 def read_pods(path: Path) -> pl.DataFrame:

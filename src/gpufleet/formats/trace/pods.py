@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from gpufleet.formats import kubernetes
-from gpufleet.formats.objects import read_each
+from gpufleet.formats.objects import parse_timestamp, read_each
 from gpufleet.formats.table import Table
 from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.trace.fields import STILL_RUNNING, Jobs, converted, counted
-from gpufleet.formats.trace.gangs import as_gang
-from gpufleet.model.units import CPU
+from gpufleet.formats.trace.groups import format_groups
+from gpufleet.translate.kubernetes.gpus import GPU_RESOURCES
+from gpufleet.translate.kubernetes.objects import Object
+from gpufleet.translate.kubernetes.pods import PodRequest, task_groups
 
 _SERVICES = {"DaemonSet", "ReplicaSet", "StatefulSet", "Node"}
 
@@ -26,51 +27,54 @@ class _Pod(NamedTuple):
     name: str
     namespace: str
     team: str
-    gpu_type: str
+    node: str  # if it has plain GPUs, which on a time-sliced node are replicas
     created: float
     start: float | None
     end: float | None
     last_seen: float
     gpus: float
     gpus_exact: bool
-    cpus: float
-    memory: float
     priority: float
     time_limit: float | None
 
 
 def read_pod_list(path: Path, items: Sequence[Any], hints: Hints | None) -> Jobs:
     schema = {name: kind if kind in (str, bool) else float for name, kind in _Pod.__annotations__.items()}
-    pods = pl.DataFrame(read_each(path, items, "a pod", _pod), schema, orient="row").with_row_index("item", 1)
+    rows, requests = zip(*read_each(path, items, "a pod", _pod), strict=True)
+    pods = pl.DataFrame(list(rows), schema, orient="row").with_row_index("item", 1)
     now = pods["last_seen"].max()
     pods = pods.sort("last_seen", "item").unique(["pod", "created"], keep="last")  # exports may have been appended
     kept = pods.filter(~pl.col("is_service") | (pl.col("gpus") > 0) | pl.col("in_gang"))
-    kept = kept.with_columns(running=pl.col("start").is_not_null() & pl.col("end").is_null(), copies=1)
+    kept = kept.with_columns(running=pl.col("start").is_not_null() & pl.col("end").is_null())
     kept = kept.with_columns(end=pl.when("running").then(now).otherwise("end"))
     together = _at_the_peak(_in_attempts(kept))
     jobs = together.group_by("job_id", "attempt").agg(
-        *as_gang(),
+        pl.col("item").filter("at_peak").alias("members"),
+        pl.col("node").filter(pl.col("gpus") > 0).first(),
         pl.col("item", "created", "start").min(),
         pl.col("end", "running", "priority", "time_limit").max(),
-        pl.col("name", "namespace", "team", "gpu_type").sort_by("gpus", maintain_order=True).last(),
+        pl.col("name", "namespace", "team").sort_by(pl.col("gpus") * pl.col("at_peak"), maintain_order=True).last(),
     )
     jobs = jobs.sort("item")
+    gangs = (task_groups(requests[item - 1] for item in members) for members in jobs["members"].to_list())
+    groups = pl.Series([_text(format_groups([group for group, _ in gang])) for gang in gangs], dtype=pl.String)
 
     notes = counted(len(pods) - len(kept), "Pods of services that use no GPU, which were passed over")
     notes += counted(jobs["running"].sum(), STILL_RUNNING)
     notes += counted((~kept["gpus_exact"]).sum(), "Pods whose share or claim of a GPU was counted as whole GPUs")
-    labels = jobs.select(pl.col("job_id", "name", "namespace", "team", "gpu_type").replace("", None))
+    labels = jobs.select(pl.col("job_id", "name", "namespace", "team").replace("", None))
     table = Table(path, labels, jobs["item"], hints=hints, counted_in="item")
     made = converted(
         "Kubernetes pods",
         table,
         notes,
-        **{name: name for name in ("job_id", "name", "team", "gpu_type")},
+        **{name: name for name in ("job_id", "name", "team")},
         user="namespace",
         submit_time=("creationTimestamp", jobs["created"]),
         start_time=("PodScheduled", jobs["start"]),
         duration=("finishedAt", (jobs["end"] - jobs["start"]).clip(0)),
-        **{name: ("requests", jobs[name]) for name in ("gpus", "cpus", "memory", "workers")},
+        task_groups=("requests", groups),
+        ran_on_node=("nodeName", jobs["node"]),
         **{name: ("spec", jobs[name]) for name in ("priority", "time_limit")},
     )
     return replace(made, snapshot=True)
@@ -95,15 +99,16 @@ def _at_the_peak(pods: pl.DataFrame) -> pl.DataFrame:
         (pl.col("end") > pl.col("peak")) | (pl.col("end") <= pl.col("created"))
     ).fill_null(True)
     pods = pods.join(peaks, on=gang, maintain_order="left")
-    return pods.with_columns(copies=there.cast(pl.Int64), gpus=pl.col("gpus") * there)
+    return pods.with_columns(at_peak=there)
 
 
-def _pod(pod: kubernetes.Object) -> _Pod:
+def _pod(pod: Object) -> tuple[_Pod, PodRequest]:
     if (kind := pod.get("kind", "Pod")) != "Pod":
         raise ValueError(f"this is a {kind!s:.40} and not a pod. Export with: kubectl get pods -A -o json")
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
-    namespace, gang, request = metadata.get("namespace") or "default", _gang(pod), kubernetes.pod_request(pod)
-    created = kubernetes.parse_timestamp(metadata["creationTimestamp"])
+    request = PodRequest(pod)
+    namespace, gang = request.namespace, request.gang.name if request.gang else ""
+    created = parse_timestamp(metadata["creationTimestamp"])
     changes = {each.get("type"): _time(each.get("lastTransitionTime")) for each in status.get("conditions") or ()}
     states = [
         each.get("state") or {}
@@ -114,43 +119,34 @@ def _pod(pod: kubernetes.Object) -> _Pod:
     # GPUs are held from the binding, while images are still being pulled.
     start = (changes.get("PodScheduled") or _time(status.get("startTime")) or created) if spec.get("nodeName") else None
     last_seen = max(filter(None, [created, start, *changes.values(), *finishes]), default=created)
-    owner: kubernetes.Object = next(iter(metadata.get("ownerReferences") or ()), {})
-    gpus, gpus_exact = kubernetes.estimate_gpus(pod)
-    return _Pod(
+    owner: Object = next(iter(metadata.get("ownerReferences") or ()), {})
+    gpus, gpus_exact = request.gpus
+    is_plain = request.gpu_resource.removesuffix(".shared") in GPU_RESOURCES and gpus >= 1
+    _ = request.task, request.constraints, request.order  # so that an error in them names this item
+    row = _Pod(
         pod=_text(f"{namespace}/{metadata['name']}"),
         job_id=_text(f"{namespace}/{gang or metadata['name']}"),
         in_gang=bool(gang),
         is_service=owner.get("kind") in _SERVICES,
         name=_text(gang or owner.get("name") or metadata["name"]),
         namespace=_text(namespace),
-        team=_text(kubernetes.team_of(pod)),
-        gpu_type=_text("|".join(request.gpu_types)),
+        team=_text(request.team),
+        node=_text(request.node) * is_plain,
         created=created,
         start=start,
-        end=max(filter(None, finishes), default=last_seen) if kubernetes.is_finished(pod) else None,
+        end=max(filter(None, finishes), default=last_seen) if request.finished else None,
         last_seen=last_seen,
-        gpus=_gpus(gpus),
+        gpus=gpus,
         gpus_exact=gpus_exact,
-        cpus=request.cpus / CPU,
-        memory=float(request.memory),
         priority=float(spec.get("priority") or 0),
-        time_limit=kubernetes.time_limit_of(pod),
+        time_limit=request.time_limit,
     )
-
-
-def _gpus(cards: float) -> float:
-    return cards if cards < 1 else -(-cards // 1)
-
-
-def _gang(pod: kubernetes.Object) -> str:
-    """History needs no gang's size, so a pod that lacks it still belongs to its gang."""
-    marks = kubernetes.marks_of(pod)
-    return next((marks[key] for key in kubernetes.GANG_NAMES.values() if marks.get(key)), "")
+    return row, request
 
 
 def _time(text: str | None) -> float | None:
     """A container that never started has times at the beginning of 1970."""
-    return (text and max(kubernetes.parse_timestamp(text), 0.0)) or None
+    return (text and max(parse_timestamp(text), 0.0)) or None
 
 
 def _text(value: object) -> str:

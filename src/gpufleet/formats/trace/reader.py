@@ -13,17 +13,11 @@ from gpufleet.formats.table import Table, columns
 from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.trace.fields import Jobs, counted, require
 from gpufleet.formats.trace.layouts import recognise
+from gpufleet.formats.trace.requests import as_integers, requests_of
 from gpufleet.model.errors import InputError
-from gpufleet.model.job import COLLECTIVES, ISOLATED, ONE_LEAF
-from gpufleet.model.units import CPU, GPU, HOUR
+from gpufleet.model.units import HOUR
 
 _REQUIRED = ["submit_time", "duration", "gpus"]
-_TEXT = ["gpu_type", "cluster", "allowed_clusters", "user", "team", "name", "profile"]
-_CHOICES = {
-    "collective": {name.replace("-", ""): name for name in (*COLLECTIVES, "mix")} | {"a2a": "all-to-all"},
-    "network": {"leaf": ONE_LEAF, "oneleaf": ONE_LEAF, "isolated": ISOLATED, "any": ""},
-}
-_MOST_GPUS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -90,49 +84,6 @@ def _sources(file: Jobs) -> list[Source]:
     return [first, *(Source(path, file.layout, 0, {}, [], []) for path in file.also_read)]
 
 
-def requests_of(table: Table, read: dict[str, str]) -> pl.DataFrame:
-    """What each row asks for, and its labels."""
-    # Alibaba's rows are pods, and a pod lies inside one node.
-    workers = pl.repeat(int("gpu_milli" in read), len(table.cells), dtype=pl.Int64, eager=True)
-    if "workers" in read:
-        workers = columns.whole_numbers(table, read["workers"]).fill_null(0)
-        table.refuse(read["workers"], workers > _MOST_GPUS, "That is too many. Check the column.")
-    cpus = columns.numbers(table, name) * (1 if name == "cpu_milli" else CPU) if (name := read.get("cpus")) else None
-    return table.cells.select(
-        gpus=_gpus(table, read, workers),
-        cpus=_amount(cpus),
-        memory=_amount(columns.sizes(table, read["memory"]) if "memory" in read else None),
-        workers=workers,
-        **{field: pl.col(read[field]).fill_null("") if field in read else pl.lit("") for field in _TEXT},
-        **{
-            field: columns.choices(table, read[field], meanings).fill_null("") if field in read else pl.lit("")
-            for field, meanings in _CHOICES.items()
-        },
-    )
-
-
-def _amount(values: pl.Series | None) -> pl.Expr:
-    return pl.lit(0, pl.Int64) if values is None else pl.lit(values.round().cast(pl.Int64).fill_null(0))
-
-
-def _gpus(table: Table, read: dict[str, str], workers: pl.Series) -> pl.Series:
-    name = read["gpus"]
-    gpus = columns.numbers(table, name)
-    table.refuse(name, gpus.is_null(), "Give the number of GPUs, or 0.")
-    table.refuse(name, gpus > _MOST_GPUS, "That is too many. Check the column.")
-    if "gpu_milli" in read:
-        gpus *= columns.numbers(table, read["gpu_milli"]).fill_null(GPU) / GPU
-    copies = workers.clip(1) if "workers" in read else 1
-    each = gpus / copies
-    uneven = (each > 1) & (each != each.round())
-    if "workers" in read:
-        advice = "The job's GPUs must divide into equal workers, each whole or below 1."
-        table.refuse(read["workers"], uneven & (workers > 1), advice)
-    table.refuse(name, uneven, "Write a whole number, or a fraction below 1.")
-    # Rounded down, so that three thirds or six sixths still share one GPU.
-    return (each * GPU + 1e-6).cast(pl.Int64).clip((each > 0).cast(pl.Int64)) * copies
-
-
 def _jobs(file: Jobs, first_row: int) -> pl.DataFrame:
     table, read = file.table, file.read
     submit_time = columns.moments(table, read["submit_time"])
@@ -169,7 +120,10 @@ def _jobs(file: Jobs, first_row: int) -> pl.DataFrame:
         checkpointable=optional("checkpointable", columns.flags, False, pl.Boolean),
         comm_share=optional("comm_share", columns.shares, None, pl.Float64),
         may_burst=optional("may_burst", columns.flags, True, pl.Boolean),
-        data=_amount(columns.sizes(table, read["data"]) if "data" in read else None),
+        data=as_integers(columns.sizes(table, read["data"]) if "data" in read else None),
+        # What a replay needs to turn a part of a GPU into a fraction, once it has a fleet.
+        shards=as_integers(table.cells[read["shards"]] if "shards" in read else None),
+        ran_on_node=table.cells[read["ran_on_node"]].fill_null("") if "ran_on_node" in read else pl.lit(""),
         stem=pl.lit("" if "cluster" in read else Path(table.path.name.removesuffix(".gz")).stem),
     )
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import polars as pl
 
-from gpufleet.formats import slurm
 from gpufleet.formats.quantities import parse_number, parse_seconds
 from gpufleet.formats.table import Table, columns
 from gpufleet.formats.trace.fields import STILL_RUNNING, Jobs, converted, counted
+from gpufleet.formats.trace.groups import MOST_TASKS, alternatives, format_groups
 from gpufleet.model.errors import InputError
-from gpufleet.model.units import MINUTE
+from gpufleet.model.units import DAY, MINUTE
+from gpufleet.translate.slurm import values as slurm
+from gpufleet.translate.slurm.jobs import task_groups
 
 FIELDS = "JobID,User,Account,State,Submit,Eligible,Start,End,Elapsed,Timelimit,NNodes,ReqTRES,AllocTRES,JobName"
 EXPORT = f"SLURM_TIME_FORMAT=%s sacct -a -X -D -P -S now-30days -o {FIELDS}"
@@ -20,7 +22,8 @@ _IDS, _GPUS = ["job_id", "job_id_raw"], ["alloc_tres", "req_tres", "alloc_gres",
 _ITS_OWN = {*_GPUS, "alloc_cpus", "elapsed_raw", "job_id_raw", "timelimit_raw", "req_mem", "ncpus", "nnodes"}
 KNOWN = {*_ITS_OWN, *_IDS, "job_name", "submit", "eligible", "start", "end", "elapsed", "time_limit", "node_list"}
 KNOWN |= {"state", "account", "exit_code", "partition"}
-_TRES = pl.Struct({"gpus": pl.Int64, "gpu_type": pl.String, "cpus": pl.Int64, "memory": pl.Int64, "nodes": pl.Int64})
+_COUNTS = ("cpus", "memory", "nodes", "shards")
+_TRES = pl.Struct({"gpus": pl.Int64, "gpu_type": pl.String, **dict.fromkeys(_COUNTS, pl.Int64)})
 _NO_GPUS = (
     "NO JOB HAS A GPU. Slurm records GPUs only while slurm.conf has AccountingStorageTRES=gres/gpu, "
     "so a replay of this export says nothing about them."
@@ -37,43 +40,96 @@ def read_sacct(table: Table) -> Jobs:
     is_step = table.cells[job_id].str.contains(r"^[\d_+]+\.").fill_null(False) if job_id else pl.Series([False])
     table = table.where(~is_step)
 
-    asked, given = _resources(table, "req"), _resources(table, "alloc")
-    used = given.select(pl.col(name).fill_null(asked[name]) for name in given.columns)
-    gpus, nodes = used["gpus"].fill_null(0), _filled(used["nodes"], table, "nnodes")
-    cpus = _filled(used["cpus"], table, "alloc_cpus", "ncpus")
+    requested, allocated = _resources(table, "req"), _resources(table, "alloc")
+    used = allocated.select(pl.col(name).fill_null(requested[name]) for name in allocated.columns)
+    nodes, cpus = _filled(used["nodes"], table, "nnodes"), _filled(used["cpus"], table, "alloc_cpus", "ncpus")
     start, end = (columns.moments(table, name) if name in table.cells else None for name in ("start", "end"))
-    duration = _duration(table, start, end)
+    (submit_from, submit), limit = _submission(table, start), _time_limit(table)
+    rows = used.select(
+        job_id=table.cells[job_id] if job_id else pl.lit(None, pl.String),
+        cluster=table.cells["cluster"] if "cluster" in table.cells else pl.lit(None, pl.String),
+        submit=submit,
+        start=pl.lit(start, pl.Float64),
+        duration=_duration(table, start, end),
+        limit=pl.lit(limit and limit[1], pl.Float64),
+        running=pl.lit(False) if end is None else end.is_null(),
+        # Until a fleet says how large a shard is, a job with shards has a whole GPU on each node.
+        gpus=pl.max_horizontal("gpus", pl.when(pl.col("shards") > 0).then(nodes.clip(1)), 0),
+        shards="shards",
+        gpu_type=requested["gpu_type"],
+        cpus=cpus,
+        memory=_memory(table, used["memory"], cpus, nodes).fill_null(0),
+        nodes=nodes,
+    )
+    # A record that Slurm never closed would hold its GPUs until the day of the export.
+    runaway = (pl.col("running") & (pl.col("duration") > pl.col("limit") + DAY)).fill_null(False)
+    rows = rows.with_columns(runaway=runaway, duration=pl.when(runaway).then("limit").otherwise("duration"))
+    jobs = _with_task_groups(rows.with_row_index("row"))
+    table = table.where(pl.int_range(len(rows), eager=True).is_in(jobs["row"].cast(pl.Int64).implode()))
     resources = ", ".join(name for name in _GPUS if name in table.cells)
 
     notes = counted(is_step.sum(), "Steps, which are parts of jobs and were passed over")
-    if job_id:
-        ids = table.cells[job_id]
-        notes += counted(ids.str.contains("[", literal=True).sum(), "Rows for many array tasks, none of which started")
-        notes += counted(ids.str.contains(r"\+\d").sum(), "Parts of heterogeneous jobs, each replayed by itself")
-    if end is not None:
-        notes += counted((end.is_null() & duration.is_not_null()).sum(), STILL_RUNNING)
-    if len(gpus) and not gpus.sum():
+    arrays = jobs["job_id"].str.contains("[", literal=True)
+    notes += counted(arrays.sum(), "Rows for many array tasks, none of which started")
+    notes += counted((jobs["running"] & jobs["duration"].is_not_null() & ~jobs["runaway"]).sum(), STILL_RUNNING)
+    notes += counted(jobs["runaway"].sum(), "Jobs listed as running over a day past their time limit, and ended at it")
+    notes += counted(jobs["shards"].count(), "Jobs with shards, which count as whole GPUs unless the fleet has shards")
+    if len(jobs) and not jobs["gpus"].sum():
         notes.insert(0, _NO_GPUS)
-    jobs = converted(
+    made = converted(
         "sacct",
         table,
         notes,
-        job_id=job_id,
-        submit_time=_submission(table, start),
-        start_time=None if start is None else ("start", start),
-        duration=(_first(table, ["elapsed_raw", "elapsed"]) or "start, end", duration),
-        gpus=(resources, gpus),
-        gpu_type=("req_tres", asked["gpu_type"]) if "req_tres" in table.cells else None,
-        cpus=(resources, cpus),
-        memory=(resources, _memory(table, used["memory"], cpus, nodes)),
-        workers=(resources, pl.select(pl.when(gpus % nodes.clip(1) == 0).then(nodes).otherwise(0)).to_series()),
-        time_limit=_time_limit(table),
+        job_id=(job_id, jobs["job_id"]) if job_id else None,
+        submit_time=(submit_from, jobs["submit"]),
+        start_time=None if start is None else ("start", jobs["start"]),
+        duration=(_first(table, ["elapsed_raw", "elapsed"]) or "start, end", jobs["duration"]),
+        **{name: (resources, jobs[name]) for name in ("gpus", "cpus", "memory", "task_groups", "shards")},
+        gpu_type=("req_tres", jobs["gpu_type"]) if "req_tres" in table.cells else None,
+        time_limit=limit and (limit[0], jobs["limit"]),
         user="user",
         team="account",
         name="job_name",
         cluster="cluster",
     )
-    return replace(jobs, snapshot=True)
+    return replace(made, snapshot=True)
+
+
+def _with_task_groups(rows: pl.DataFrame) -> pl.DataFrame:
+    """One row for each job. The components of a heterogeneous job, `12+0` and `12+1`, become the job `12`.
+
+    A job with no node count gets no groups, and so fills whole nodes.
+    """
+    is_component = pl.col("job_id").str.contains(r"^\d+\+\d+$").fill_null(False)
+    rows = rows.with_columns(nodes=pl.max_horizontal("nodes", is_component.cast(pl.Int64)))
+    keys = ["gpus", "gpu_type", "cpus", "memory", "nodes"]
+    distinct = rows.select(keys).filter(pl.col("nodes") > 0, pl.col("gpus") <= MOST_TASKS).unique()
+    found = [
+        task_groups(slurm.Tres(int(gpus), alternatives(types or ""), cpus, int(memory), nodes))
+        for gpus, types, cpus, memory, nodes in distinct.iter_rows()
+    ]
+    distinct = distinct.with_row_index("tres").with_columns(
+        task_groups=pl.Series(map(format_groups, found), dtype=pl.String)
+    )
+    rows = rows.join(distinct, keys, "left", nulls_equal=True, maintain_order="left")
+
+    # An id comes again after a requeue, or when ids wrap around. The nth row of each component is of the nth job.
+    components = (
+        rows.filter(is_component)
+        .unique(["cluster", "job_id", "submit", "start"], keep="last", maintain_order=True)
+        .with_columns(
+            nth=pl.col("row").rank().over("cluster", "job_id"), job_id=pl.col("job_id").str.extract(r"\d+", 0)
+        )
+    )
+    joined = components.group_by("cluster", "job_id", "nth").agg(
+        pl.col("row", "start").min(),
+        pl.col("submit", "duration", "limit", "running", "runaway").max(),
+        pl.col("gpus", "cpus", "memory").sum(),
+        pl.col("tres").drop_nulls(),
+    )
+    texts = [format_groups([group for tres in each for group in found[tres]]) for each in joined["tres"].to_list()]
+    joined = joined.drop("tres", "nth").with_columns(task_groups=pl.Series(texts, dtype=pl.String).replace("", None))
+    return pl.concat([rows.filter(~is_component), joined], how="diagonal_relaxed").sort("row")
 
 
 def _require(table: Table) -> None:
@@ -117,7 +173,7 @@ def _resources(table: Table, kind: str) -> pl.DataFrame:
 
 def _tres(text: str) -> dict[str, object]:
     tres = slurm.parse_tres(text)
-    amounts = {name: getattr(tres, name) or None for name in ("cpus", "memory", "nodes")}
+    amounts = {name: getattr(tres, name) or None for name in _COUNTS}
     return amounts | {"gpus": tres.gpus, "gpu_type": "|".join(tres.gpu_types) or None}
 
 
@@ -153,7 +209,7 @@ def _duration(table: Table, start: pl.Series | None, end: pl.Series | None) -> p
 
 
 def _elapsed(text: str) -> float | None:
-    # To Slurm a bare number is minutes, but sacct prints none: a spreadsheet has been at it.
+    # To Slurm a bare number is minutes, but sacct prints none: a spreadsheet has changed the file.
     if re.fullmatch(r"[\d.,]+", text):
         raise ValueError("sacct prints [DD-[HH:]]MM:SS here. Use its output as it was, or add the field ElapsedRaw.")
     return parse_seconds(text) if text[-1] in "smhd" else slurm.parse_duration(text)

@@ -126,8 +126,10 @@ class _TrialMoves:
             return False
         if node.mixed and group.gpu_types:
             return False  # the method counts GPUs whatever their type
-        alone = group.spec.spread or group.task is None  # a job that is split has one part on each node
-        return not alone or all((other.job, other.group) != (task.job, task.group) for other in node.tasks)
+        others = [other.group for other in node.tasks if other.job == task.job]
+        if group.spec.spread:
+            return not any(shape.groups[other].spec.spread for other in others)
+        return group.task is not None or task.group not in others  # a job that is split has one part on each node
 
     def _movable(self, task: TaskAllocation) -> bool:
         entry = self._state.entries[task.job]

@@ -48,10 +48,11 @@ def _fit_groups(
     entry: Entry, groups: Sequence[GroupShape], cluster: ClusterState, nodes: NodeSet, place: Place, ledger: Ledger
 ) -> Offer | None:
     """Each group sees those before it. The score is their sum."""
-    total, tasks = 0.0, list[TaskAllocation]()
+    total, tasks, unused = 0.0, list[TaskAllocation](), nodes  # by the groups that are spread
     with ledger.trial():
         for group in groups:
-            domains = _domains_to_try(group, cluster, nodes & group.nodes.get(cluster, 0))
+            usable = unused if group.spec.spread else nodes
+            domains = _domains_to_try(group, cluster, usable & group.nodes.get(cluster, 0))
             offer = next(
                 filter(None, (_fit_group(entry, group, cluster, each, place, ledger) for each in domains)), None
             )
@@ -60,6 +61,8 @@ def _fit_groups(
             ledger.book(offer[1])
             total += offer[0]
             tasks += offer[1].tasks
+            for task in offer[1].tasks if group.spec.spread else ():
+                unused &= ~ledger.nodes[task.node].bit
     return total, Allocation(tuple(sorted(tasks, key=lambda task: task.group)))
 
 

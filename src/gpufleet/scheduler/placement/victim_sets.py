@@ -59,15 +59,17 @@ class _Search:
     claimed: dict[NodeState, ScratchNode] = field(default_factory=dict)  # as the job's earlier groups leave them
 
     def for_groups(self, groups: Sequence[GroupShape], nodes: NodeSet) -> list[VictimSet] | None:
-        found: list[VictimSet] = []
+        found, unused = list[VictimSet](), nodes  # by the groups that are spread
         for group in groups:
-            domains = group.required_domains(self.cluster, nodes & group.nodes.get(self.cluster, 0))
+            usable = unused if group.spec.spread else nodes
+            domains = group.required_domains(self.cluster, usable & group.nodes.get(self.cluster, 0))
             sets = min(filter(None, (self.among(group, each) for each in domains)), key=self._cost_of, default=None)
             if sets is None:
                 return None
             for each in sets:
                 scratch = self.claimed.setdefault(each.node, ScratchNode(each.node))
                 scratch.replace(each.victims, each.task, each.copies)
+                unused &= ~(each.node.bit * group.spec.spread)
             found += sets
         return found
 

@@ -1,0 +1,143 @@
+"""Starts a job wholly or not at all, and stops it."""
+
+import math
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpufleet.backends.base import Launch
+from gpufleet.backends.errors import RefusedError
+from gpufleet.backends.kubernetes.client.api import Api
+from gpufleet.backends.kubernetes.deadlines import remove_extra_retries, set_deadline
+from gpufleet.backends.kubernetes.disruption import check_budgets
+from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder, first_worker
+from gpufleet.backends.kubernetes.matching import match_pods, ranked_tasks
+from gpufleet.backends.kubernetes.state.node_cache import NodeCache
+from gpufleet.backends.kubernetes.state.pod import JOB_NAME, RANK, Pod
+from gpufleet.backends.kubernetes.state.workload import AWAITS_AUTOSCALER, Workload
+from gpufleet.backends.kubernetes.writer import ApiWriter
+from gpufleet.model.job import ONE_LEAF
+from gpufleet.translate.kubernetes.nodes import NodeInfo, node_name
+
+UNSCHEDULABLE, QUEUED = "Unschedulable", "Queued"
+"""Reasons of the condition PodScheduled. Autoscalers start machines for the first."""
+
+
+class _Bind(NamedTuple):
+    pod: Pod
+    host: NodeInfo
+    rank: int | None = None
+
+
+class Binder:
+    def __init__(self, api: Api, nodes: NodeCache, writer: ApiWriter) -> None:
+        self._api, self._nodes, self._writer = api, nodes, writer
+        self._assuming, self._evicting = threading.Lock(), threading.Lock()
+
+    def start(self, workload: Workload, launch: Launch, specs: JobSpecBuilder) -> None:
+        """Take the next step. A submitted Job has no pods until it is resumed, and a cloud has no machines.
+
+        A refusal undoes the start, unless some of the job's pods were already running: those are left alone.
+        """
+        if workload.job and workload.suspended:
+            self._writer.suspend(workload.job, False)
+        elif (
+            workload.unbound
+            and not workload.terminating
+            and not (workload.missing and (workload.job or workload.bound))
+        ):
+            bound: list[Pod] = []
+            try:
+                self._bind_all(workload, launch, specs, bound)
+            except RefusedError as refusal:
+                if not workload.bound:
+                    with suppress(RefusedError):  # the driver finds what is left, and tries again
+                        self.stop(workload, f"its gang could not start: {refusal}", bound)
+                raise
+
+    def stop(self, workload: Workload, why: str, just_bound: Sequence[Pod] = ()) -> None:
+        if workload.job:
+            self._writer.suspend(workload.job, True)
+            remove_extra_retries(self._writer, workload.job, [*workload.bound, *workload.unbound])
+            return
+        self.evict([*workload.bound, *just_bound], why)
+        for pod in workload.unbound if workload.awaits_autoscaler else ():
+            self._writer.set_unscheduled(pod, QUEUED, why)
+
+    def evict(self, pods: Sequence[Pod], why: str) -> None:
+        """All or none. One set goes at a time, so that two do not count on the same part of a budget."""
+        with self._evicting:
+            check_budgets(self._api, pods)
+            for dry_run in (True, False) if len(pods) > 1 else (False,):
+                for pod in pods:
+                    self._writer.evict(pod, why, dry_run)
+
+    def _bind_all(self, workload: Workload, launch: Launch, specs: JobSpecBuilder, bound: list[Pod]) -> None:
+        if workload.hold_reason:
+            raise RefusedError(workload.hold_reason)
+        with self._assuming:
+            binds = (
+                self._in_a_cloud(workload, launch.cloud, specs)
+                if launch.cloud
+                else self._on_owned_nodes(workload, launch, specs)
+            )
+        if not binds:
+            for pod in workload.unbound:
+                self._writer.set_unscheduled(pod, UNSCHEDULABLE, AWAITS_AUTOSCALER + launch.cloud)
+        annotations = {JOB_NAME: workload.name.partition("/")[2] or workload.name}
+        ranked = ranked_tasks(launch)
+        if len(ranked) > 1:
+            moved = {bind.rank: bind.host.name for bind in binds}
+            order = (moved.get(rank) or node_name(launch.tasks[index].node) for rank, index in enumerate(ranked))
+            annotations["gpufleet/rank-order"] = ",".join(order)
+        # A bound pod can only be evicted, and a deadline cannot be taken back, so binds are first tried with no effect.
+        rented = launch.deadline < math.inf
+        for dry_run in (True, False) if len(binds) > 1 or rented else (False,):
+            if binds and rented and not dry_run:
+                set_deadline(self._writer, workload, [bind.pod for bind in binds], launch.deadline)
+            for pod, host, rank in binds:
+                own = {RANK: str(rank)} if rank is not None and len(ranked) > 1 else {}
+                self._writer.bind(pod, host.name, annotations | own, dry_run)
+                if not dry_run:
+                    bound.append(pod)
+
+    def _on_owned_nodes(self, workload: Workload, launch: Launch, specs: JobSpecBuilder) -> list[_Bind]:
+        """A pod that joins a running gang goes to another node if it cannot have the one that was booked for it."""
+        binds: list[_Bind] = []
+        for pod, pool, rank in match_pods(workload, launch, specs):
+            host = self._nodes.hosts.get(node_name(pool))
+            refusal = self._refusal(pod, host, specs) if host else f"node {pool} is gone"
+            if refusal and workload.bound:
+                host = self._other_host(pod, workload, launch, specs)
+                refusal = "" if host else f"{refusal}, and no other node has room for it"
+            if refusal or not host:
+                for bind in binds:
+                    self._nodes.unassume(bind.pod, bind.host)
+                raise RefusedError(refusal, pool)
+            self._nodes.assume(pod, host)
+            binds.append(_Bind(pod, host, rank))
+        return binds
+
+    def _refusal(self, pod: Pod, host: NodeInfo, specs: JobSpecBuilder) -> str:
+        unsuited = "" if specs.allows(pod, host) else f"node {host.name} does not suit pod {pod.name}"
+        return self._nodes.refusal(pod, host) or unsuited
+
+    def _other_host(self, pod: Pod, workload: Workload, launch: Launch, specs: JobSpecBuilder) -> NodeInfo | None:
+        peer = first_worker([each for each in workload.bound if each.constraints == pod.constraints] or workload.bound)
+        drained, network = set(map(node_name, launch.drained)), peer.annotations.get("gpufleet/network", "")
+        hosts = self._nodes.nodes_for_replacement(pod, peer, network.casefold() == ONE_LEAF)
+        return next((host for host in hosts if host.name not in drained and not self._refusal(pod, host, specs)), None)
+
+    def _in_a_cloud(self, workload: Workload, cloud: str, specs: JobSpecBuilder) -> list[_Bind]:
+        """The first machines with room, or none until there is room for all."""
+        nodes, binds = self._nodes, list[_Bind]()
+        for pod in sorted(workload.unbound, key=lambda pod: -sum(pod.accelerators.values())):
+            suitable = (host for host in nodes.rented[cloud] if specs.allows(pod, host))
+            if (host := next((host for host in suitable if not nodes.refusal(pod, host)), None)) is None:
+                for bind in binds:
+                    nodes.unassume(bind.pod, bind.host)
+                return []
+            nodes.assume(pod, host)
+            binds.append(_Bind(pod, host))
+        return binds

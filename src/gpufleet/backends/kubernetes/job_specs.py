@@ -1,0 +1,163 @@
+"""Turns a job's pods into a `JobSpec`: its task groups, the nodes that each group may use, and its clouds."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gpufleet.backends.base import JobSpec
+from gpufleet.backends.kubernetes.state.node_cache import NodeCache
+from gpufleet.backends.kubernetes.state.pod import Pod
+from gpufleet.backends.kubernetes.state.volumes import Volumes
+from gpufleet.formats.backends.base import PoolSection
+from gpufleet.model.job import COLLECTIVES, ISOLATED, ONE_LEAF, Job, Request, TaskGroup
+from gpufleet.model.units import GPU
+from gpufleet.translate.kubernetes.gpus import GPU_PRODUCT, GPU_RESOURCES, is_accelerator
+from gpufleet.translate.kubernetes.nodes import GpuPool, NodeInfo
+from gpufleet.translate.kubernetes.objects import Object
+from gpufleet.translate.kubernetes.pods import task_groups
+from gpufleet.translate.kubernetes.selectors import meets_a_term
+
+_USUAL_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+
+Selectors = list[list[Object]]
+"""From a pod's volumes. A node must meet one term of each."""
+
+
+def first_worker(pods: Sequence[Pod]) -> Pod:
+    """The pod whose annotations count for the whole job: the first with a GPU, if there is one."""
+    return next((pod for pod in pods if pod.accelerators), pods[0])
+
+
+def unplaced_spec(name: str, pods: Sequence[Pod], request: Request | None = None) -> JobSpec:
+    """For a job that is only counted, or that cannot be placed."""
+    first = first_worker(pods)
+    job = Job(
+        name,
+        min(pod.created for pod in pods),
+        request or Request(tuple(group for group, _ in task_groups(pods))),
+        user=first.annotations.get("gpufleet/user", ""),
+        team=first.team,
+        name=first.controller.get("name") or first.name,
+        priority=max(pod.spec.get("priority") or 0 for pod in pods),
+    )
+    return JobSpec(job)
+
+
+class JobSpecBuilder:
+    """It is replaced when nodes change, so any thread may use it."""
+
+    def __init__(
+        self,
+        nodes: NodeCache,
+        volumes: Volumes,
+        clouds: Mapping[str, PoolSection],
+        before: "JobSpecBuilder | None" = None,
+    ) -> None:
+        self._owned, self._volumes, self._clouds = list(nodes.owned.values()), volumes, clouds
+        # A pool that has scaled to zero is judged by the nodes that it last had.
+        self._samples: dict[str, list[NodeInfo]] = {
+            cloud: hosts or (before._samples[cloud] if before else []) for cloud, hosts in nodes.rented.items()
+        }
+        self._matches: dict[tuple[str, str], tuple[frozenset[str] | None, int]] = {}
+
+    def build(self, name: str, pods: Sequence[Pod]) -> JobSpec:
+        """`ValueError` says why the job cannot be placed."""
+        first, groups = first_worker(pods), self.task_groups(pods)
+        samples = [members[0] for _, members in groups]
+        request = Request(
+            tuple(group for group, _ in groups),
+            network=_choice(first, "network", ("", ONE_LEAF, ISOLATED)),
+            collective=_choice(first, "collective", COLLECTIVES),
+        )
+        job = replace(
+            unplaced_spec(name, pods, request).job,
+            time_limit=first.time_limit,
+            # Nothing would recreate a pod that has no controller.
+            checkpointable=all(_flag(pod, "checkpointable", False) and (pod.controller or not pod.uid) for pod in pods),
+            comm_share=_share(first),
+            may_burst=all(_flag(pod, "may-burst", True) for pod in pods),
+            may_preempt=all(pod.spec.get("preemptionPolicy") != "Never" for pod in pods),
+            grace=max(pod.grace for pod in pods),
+            extendable=False,
+        )
+        rentable = first.accelerators and all(self._gets_whole_gpus(pod) for pod in samples if pod.accelerators)
+        clouds = (cloud for cloud in self._clouds if rentable and all(self._may_rent(cloud, pod) for pod in samples))
+        return JobSpec(job, tuple(self._match(pod)[0] for pod in samples), frozenset(clouds))
+
+    def task_groups(self, pods: Sequence[Pod]) -> list[tuple[TaskGroup, list[Pod]]]:
+        """The job's task groups, each with its pods. `ValueError` says that a volume is not ready."""
+        groups = task_groups(pods, lambda pod: json.dumps(self._volumes.selectors_of(pod)))
+        return [(self._in_this_cluster(group, members[0]), members) for group, members in groups]
+
+    def allows(self, pod: Pod, host: NodeInfo) -> bool:
+        try:
+            return _allows(host, pod, self._volumes.selectors_of(pod))
+        except ValueError:
+            return False
+
+    def _in_this_cluster(self, group: TaskGroup, pod: Pod) -> TaskGroup:
+        """How much of a GPU a replica or a MIG slice is depends on the nodes."""
+        return group if self._gets_whole_gpus(pod) else group._replace(gpus=self._match(pod)[1], gpu_types=())
+
+    def _gets_whole_gpus(self, pod: Pod) -> bool:
+        return pod.gpu_resource in GPU_RESOURCES and self._match(pod)[1] == pod.accelerators[pod.gpu_resource] * GPU
+
+    def _match(self, pod: Pod) -> tuple[frozenset[str] | None, int]:
+        """The pools that the pod may use, or None for all, and its amount of GPUs there."""
+        selectors = self._volumes.selectors_of(pod)
+        key = pod.constraints, json.dumps(selectors)
+        if key not in self._matches:
+            self._matches[key] = self._find_pools(pod, [host for host in self._owned if _allows(host, pod, selectors)])
+        return self._matches[key]
+
+    def _find_pools(self, pod: Pod, hosts: list[NodeInfo]) -> tuple[frozenset[str] | None, int]:
+        """Where some nodes have whole GPUs and others have replicas, the pod gets the least shared ones."""
+        resource, gpus = pod.gpu_resource, 0
+        pools = [host.pool_of(resource) for host in hosts]
+        if resource:
+            wanted, pools = pod.accelerators[resource], [pool for pool in pools if pool.resource == resource]
+            large = [pool for pool in pools if pool.devices >= wanted] or pools
+            best = min(large, key=lambda pool: pool.replicas, default=GpuPool(""))
+            pools, gpus = [pool for pool in pools if pool.replicas == best.replicas], best.amount(wanted)
+        names = frozenset(pool.name for pool in pools)
+        everywhere = all(p.name in names for host in self._owned for p in host.pools if p.devices or not resource)
+        return None if everywhere else names, gpus
+
+    def _may_rent(self, cloud: str, pod: Pod) -> bool:
+        selectors = self._volumes.selectors_of(pod)
+        if samples := self._samples[cloud]:
+            return any(_allows(host, pod, selectors) for host in samples)
+        product = {GPU_PRODUCT: pod.gpu_types[0]} if pod.gpu_types else {}  # the scheduler matches types to clouds
+        assumed = NodeInfo("", _USUAL_LABELS | product | self._clouds[cloud].selector)
+        return assumed.allows(pod) and all(meets_a_term(terms, "", assumed.labels) for terms in selectors)
+
+
+def _allows(host: NodeInfo, pod: Pod, selectors: Selectors) -> bool:
+    """CPUs, memory and GPUs are left to the scheduler, which gives better reasons when they run short."""
+    return (
+        all(meets_a_term(terms, host.name, host.labels) for terms in selectors)
+        and host.allows(pod)
+        and all(
+            amount <= host.allocatable_of(name) or name in ("cpu", "memory") or is_accelerator(name)
+            for name, amount in pod.requests.items()
+        )
+    )
+
+
+def _choice(pod: Pod, key: str, choices: Sequence[str]) -> str:
+    """The first choice is the default."""
+    value = pod.annotations.get(f"gpufleet/{key}", choices[0]).casefold()
+    if value not in choices:
+        raise ValueError(f"gpufleet/{key} is '{value:.40}'. Write {' or '.join(filter(None, choices))}")
+    return value
+
+
+def _flag(pod: Pod, key: str, default: bool) -> bool:
+    return _choice(pod, key, ("true", "false") if default else ("false", "true")) == "true"
+
+
+def _share(pod: Pod) -> float:
+    text = pod.annotations.get("gpufleet/comm-share", "0")
+    if not (text.isascii() and text.replace(".", "", 1).isdecimal() and float(text) <= 1):
+        raise ValueError(f"gpufleet/comm-share is '{text:.40}'. Write a number from 0 to 1")
+    return float(text)

@@ -1,0 +1,78 @@
+"""A submitted manifest, checked and made into the Job that is created: suspended, and with us as its scheduler."""
+
+import math
+from copy import deepcopy
+from typing import Any
+
+from gpufleet.backends.base import Submission
+from gpufleet.backends.errors import ForbiddenError
+from gpufleet.backends.kubernetes.state.pod import DEADLINE, Pod
+from gpufleet.formats.backends.base import granted
+from gpufleet.formats.backends.kubernetes import KubernetesSection
+from gpufleet.model.errors import InputError
+from gpufleet.translate.kubernetes.objects import Object
+from gpufleet.translate.kubernetes.pods import KUEUE
+
+SCHEDULER = "gpufleet/scheduler"
+"""A label of the Jobs that we made, and of their pods."""
+
+_MOST_PODS = 100_000
+_QUEUE = f"{KUEUE}/queue-name"
+
+
+def job_for(name: str, submission: Submission, settings: KubernetesSection) -> Object:
+    """Any odd shape raises `InputError` or what `Pod` would."""
+    manifest = submission.body.get("manifest")
+    if not isinstance(manifest, dict) or (manifest.get("apiVersion"), manifest.get("kind")) != ("batch/v1", "Job"):
+        raise InputError("The manifest must be a Job of batch/v1. Apply other kinds with kubectl and a schedulerName.")
+    given, spec = manifest.get("metadata") or {}, deepcopy(manifest["spec"])
+    template, namespace = spec["template"], _namespace(given.get("namespace"), submission.user, settings)
+    for holder, key in ((spec, "managedBy"), (spec, "manualSelector"), (template["spec"], "nodeName")):
+        if holder.get(key):
+            raise InputError(f"The manifest sets {key}, which would take the Job out of gpufleet's hands. Remove it.")
+    if not 0 < size_of(manifest) <= _MOST_PODS:
+        raise InputError(f"The Job's parallelism and completions must be from 1 to {_MOST_PODS:,}. Correct them.")
+
+    labels = {**(given.get("labels") or {}), SCHEDULER: settings.scheduler_name}
+    annotations = {**(given.get("annotations") or {}), "gpufleet/user": submission.user}
+    annotations["gpufleet/name"] = str(given.get("name") or given.get("generateName") or "")
+    annotations.pop(DEADLINE, None)  # from a copy of a Job that was rented
+    if _QUEUE in labels:  # still its team, but as a label it would have Kueue start the Job
+        annotations[_QUEUE] = labels.pop(_QUEUE)
+    template["metadata"] = metadata = template.get("metadata") or {}
+    metadata["labels"] = {**(metadata.get("labels") or {}), SCHEDULER: settings.scheduler_name}
+    template["spec"]["schedulerName"] = settings.scheduler_name
+    spec["suspend"] = True
+    if submission.time_limit:
+        spec["activeDeadlineSeconds"] = math.ceil(submission.time_limit)
+    metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+
+def size_of(job: Object) -> int:
+    """The pods that it runs at one time."""
+    spec = job["spec"]
+    counts: list[Any] = [1 if spec.get("parallelism") is None else spec["parallelism"], spec.get("completions")]
+    return int(min(count for count in counts if count is not None))
+
+
+def path_of(job: Object) -> str:
+    return f"/apis/batch/v1/namespaces/{job['metadata']['namespace']}/jobs"
+
+
+def template_of(job: Object) -> list[Pod]:
+    """A Job's pods as they will be."""
+    template = job["spec"]["template"]
+    metadata = {**(template.get("metadata") or {}), "namespace": job["metadata"]["namespace"], "name": "", "uid": ""}
+    for key in ("labels", "annotations"):
+        metadata[key] = (job["metadata"].get(key) or {}) | (metadata.get(key) or {})
+    return [Pod({"metadata": metadata, "spec": template["spec"]})] * max(size_of(job), 1)
+
+
+def _namespace(asked: object, user: str, settings: KubernetesSection) -> str:
+    allowed = granted(settings.namespaces, user)
+    if not allowed:
+        raise ForbiddenError(f"{user} may use no namespace here. Ask the operator for one in the backend's namespaces.")
+    if asked and asked not in allowed:
+        raise ForbiddenError(f"{user} may not use the namespace '{asked}'. Choose from: {', '.join(allowed)}.")
+    return str(asked or allowed[0])

@@ -1,0 +1,174 @@
+"""The cluster's nodes and the pods on them. The API server checks a bind against nothing, so this does."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from gpufleet.backends.base import NodeReport, PlacedTask
+from gpufleet.backends.kubernetes.client.informer import Change
+from gpufleet.backends.kubernetes.state.pod import Pod
+from gpufleet.formats.backends.base import PoolSection
+from gpufleet.formats.topology.labels import leaves_from_labels
+from gpufleet.model.errors import InputError
+from gpufleet.translate.kubernetes.nodes import GpuPool, NodeInfo
+from gpufleet.translate.kubernetes.objects import MILLI
+from gpufleet.translate.kubernetes.selectors import has_all, selects
+
+log = logging.getLogger("gpufleet.live")
+
+
+class NodeCache:
+    """`is_ours` says whether a pod with no GPU is a job. Any other such pod is overhead."""
+
+    def __init__(
+        self, clouds: Mapping[str, PoolSection], levels: Sequence[str], is_ours: Callable[[Pod], bool]
+    ) -> None:
+        self.hosts: dict[str, NodeInfo] = {}
+        self.owned: dict[str, NodeInfo] = {}
+        self.rented: dict[str, list[NodeInfo]] = {cloud: [] for cloud in clouds}
+        self._clouds, self._levels, self._is_ours = clouds, levels, is_ours
+        self._pods_on: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by node and uid, as is the next
+        self._assumed: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # binds since the last look
+        self._with_anti_affinity: dict[str, Pod] = {}
+        self._leaves: dict[str, str] = {}
+        self._reports: dict[str, list[NodeReport]] = {}
+        self._dirty: set[str] = set()
+        self._label_keys = frozenset[str]()
+
+    def update_nodes(self, changes: Iterable[Change]) -> bool:
+        """Returns whether they may now suit other pods."""
+        changed = False
+        for raw, gone in sorted(changes, key=lambda change: not change.gone):  # a name can come back
+            host, before = NodeInfo.of(raw), self.hosts.pop(raw["metadata"]["name"], None)
+            if not gone:
+                self.hosts[host.name] = host
+            if gone or before is None or host != before or host.closed != before.closed:
+                self._dirty.add(host.name)
+                changed |= gone or host != before
+        if self._dirty:
+            self._sort_hosts(changed)
+        return changed
+
+    def update_pod(self, pod: Pod, gone: bool) -> None:
+        if not pod.node:
+            return
+        present = self._pods_on[pod.node]
+        before = present.pop(pod.uid, None)
+        self._with_anti_affinity.pop(pod.uid, None)
+        if holds := not gone and not pod.finished:
+            present[pod.uid] = pod
+            if pod.anti_affinity:
+                self._with_anti_affinity[pod.uid] = pod
+        if not present:
+            del self._pods_on[pod.node]
+        if (before and before.requests) != (pod.requests if holds else None):
+            self._dirty.add(pod.node)
+
+    def reports(self, label_keys: frozenset[str]) -> tuple[NodeReport, ...]:
+        """Nodes carry only the labels of these keys, so that a change to any other costs the scheduler nothing."""
+        if label_keys != self._label_keys:
+            self._label_keys = label_keys
+            self._dirty |= self.owned.keys()
+        self._assumed.clear()
+        for name in self._dirty:
+            self._reports.pop(name, None)
+            if host := self.owned.get(name):
+                self._reports[name] = [self._report(host, pool) for pool in host.pools]
+        self._dirty.clear()
+        return tuple(report for name in self.owned for report in self._reports[name])
+
+    def tasks_of(self, pod: Pod) -> list[PlacedTask]:
+        """What a bound pod holds: one task for each kind of GPU, of which the first has its CPUs and memory."""
+        host, tasks = self.hosts.get(pod.node), list[PlacedTask]()
+        for resource, wanted in pod.accelerators.items() or [("", 0)]:
+            pool = host.pool_of(resource) if host else GpuPool(pod.node)
+            tasks.append(PlacedTask(pool.name, pool.amount(wanted), *(() if tasks else (pod.cpus, pod.memory))))
+        return tasks
+
+    def refusal(self, pod: Pod, host: NodeInfo) -> str:
+        """Why the pod cannot be on this node now, counting the binds that are under way."""
+        if host.refuses_pods:
+            return f"node {host.name} is closed: {host.refuses_pods}"
+        if not host.allows(pod):
+            return f"node {host.name} does not meet the constraints of pod {pod.name}"
+        others = {**self._pods_on.get(host.name, {}), **self._assumed.get(host.name, {}), pod.uid: pod}.values()
+        for resource in pod.requests:
+            if sum(each.requests.get(resource, 0) for each in others) > host.allocatable_of(resource):
+                return f"node {host.name} has no more {resource} free"
+        conflict = next(
+            (each for each in self._with_anti_affinity.values() if self._is_ruled_out_by(each, pod, host)), None
+        )
+        return f"the anti-affinity of a pod in {conflict.namespace} rules out node {host.name}" if conflict else ""
+
+    def nodes_for_replacement(self, pod: Pod, peer: Pod, same_leaf: bool) -> list[NodeInfo]:
+        """Owned nodes for a pod that joins a running gang. Those on the leaf of the bound `peer` come first.
+
+        Among them the fullest come first. If the peer requests the same GPU resource, they have its type of GPU.
+        """
+        resource, leaf, peer_host = pod.gpu_resource, self._leaves.get(peer.node), self.hosts.get(peer.node)
+
+        def kind(host: NodeInfo) -> object:
+            pool = host.pool_of(resource)
+            return resource == peer.gpu_resource != "" and (pool.resource, pool.replicas, pool.gpu_type)
+
+        def order(host: NodeInfo) -> tuple[bool, int]:
+            used = sum(each.requests.get(resource, 0) for each in self._pods_on.get(host.name, {}).values())
+            return self._leaves.get(host.name) != leaf, host.allocatable_of(resource) - used
+
+        alike = (host for host in self.owned.values() if peer_host and kind(host) == kind(peer_host))
+        return sorted((host for host in alike if not same_leaf or self._leaves.get(host.name) == leaf), key=order)
+
+    def assume(self, pod: Pod, host: NodeInfo) -> None:
+        self._assumed[host.name][pod.uid] = pod
+
+    def unassume(self, pod: Pod, host: NodeInfo) -> None:
+        del self._assumed[host.name][pod.uid]
+
+    def _sort_hosts(self, changed: bool) -> None:
+        self.owned, self.rented = {}, {cloud: [] for cloud in self._clouds}
+        for name, host in sorted(self.hosts.items()):
+            cloud = next((cloud for cloud, pool in self._clouds.items() if has_all(pool.selector, host.labels)), None)
+            if cloud is None:
+                self.owned[name] = host
+            else:
+                self.rented[cloud].append(host)
+        if changed and (leaves := self._find_leaves()) != self._leaves:
+            self._leaves = leaves
+            self._dirty |= self.owned.keys()
+
+    def _find_leaves(self) -> dict[str, str]:
+        try:
+            leaves = leaves_from_labels({name: host.labels for name, host in self.owned.items()}, self._levels)
+        except InputError as error:
+            if self._levels:
+                log.warning("the topology is left out: %s", error)
+            return {}
+        return {node: leaf for leaf, nodes in leaves.items() for node in nodes}
+
+    def _report(self, host: NodeInfo, pool: GpuPool) -> NodeReport:
+        present = self._pods_on.get(host.name, {}).values()
+        others = [
+            pod
+            for pod in present
+            if not (pod.accelerators or self._is_ours(pod)) or host.pool_of(pod.gpu_resource) != pool
+        ]
+        labels = tuple((key, host.labels[key]) for key in sorted(self._label_keys & host.labels.keys()))
+        full = "it has as many pods as it may" if (len(present) + 1) * MILLI > host.allocatable_of("pods") else ""
+        return NodeReport(
+            host.pool_as_node(pool, labels),
+            host.refuses_pods or full,
+            self._leaves.get(host.name, ""),
+            sum(pod.cpus for pod in others),
+            sum(pod.memory for pod in others),
+        )
+
+    def _is_ruled_out_by(self, other: Pod, pod: Pod, host: NodeInfo) -> bool:
+        """A selector of namespaces is taken to select all, since their labels are not read."""
+        theirs = self.hosts[other.node].labels if other.node in self.hosts else {}
+        return any(
+            term["topologyKey"] in theirs
+            and theirs[term["topologyKey"]] == host.labels.get(term["topologyKey"])
+            and ("namespaceSelector" in term or pod.namespace in (term.get("namespaces") or [other.namespace]))
+            and selects(term.get("labelSelector"), pod.labels)
+            for term in other.anti_affinity
+        )

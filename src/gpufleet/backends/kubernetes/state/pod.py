@@ -1,0 +1,107 @@
+"""A pod in a live cluster: what it requests, and how far it has come."""
+
+from functools import cached_property
+
+from gpufleet.formats.objects import parse_timestamp
+from gpufleet.translate.kubernetes.gpus import other_gpu_requests
+from gpufleet.translate.kubernetes.objects import Object
+from gpufleet.translate.kubernetes.pods import OWN_DEADLINE, PodRequest
+
+JOB_NAME = "gpufleet/job"
+"""An annotation that binding leaves on a pod, so that it stays in its job whatever else changes."""
+
+DEADLINE = "gpufleet/deadline"
+"""An annotation of a rented pod, and of its submitted Job: the Unix time until which it is paid for."""
+
+RANK = "gpufleet/rank"
+"""An annotation of a gang's bound pod."""
+
+_KUBELET_DELAY = 5  # seconds: to notice a bind and a deadline, and the 2 that it adds after a slow preStop hook
+
+
+class Pod(PodRequest):
+    """`raw` may be a Job's template, which has no `uid`."""
+
+    def __init__(self, raw: Object) -> None:
+        super().__init__(raw)
+        metadata = self.metadata
+        self.uid: str = metadata.get("uid", "")
+        self.terminating = "deletionTimestamp" in metadata
+        self.controller: Object = next((o for o in metadata.get("ownerReferences") or () if o.get("controller")), {})
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
+
+    @property
+    def labels(self) -> Object:
+        return self.metadata.get("labels") or {}
+
+    @property
+    def succeeded(self) -> bool:
+        return self.finished and self.raw["status"]["phase"] == "Succeeded"
+
+    @property
+    def is_ready(self) -> bool:
+        return self.condition("Ready").get("status") == "True"
+
+    @property
+    def grace(self) -> float:
+        """The most seconds from its eviction until it is gone."""
+        seconds = self.spec.get("terminationGracePeriodSeconds")
+        return float(30 if seconds is None else seconds) + _KUBELET_DELAY
+
+    @property
+    def started(self) -> float | None:
+        """When the kubelet accepted it. Its `activeDeadlineSeconds` count from then."""
+        text = (self.raw.get("status") or {}).get("startTime")
+        return parse_timestamp(text) if text else None
+
+    @property
+    def met_deadline(self) -> bool:
+        """It was ended by the deadline that we gave it, and not by its user's."""
+        own = self.annotations.get(OWN_DEADLINE) if self.finished else None
+        ours = own is not None and own != str(self.spec.get("activeDeadlineSeconds"))
+        return ours and self.raw["status"].get("reason") == "DeadlineExceeded"
+
+    @cached_property
+    def created(self) -> float:
+        return parse_timestamp(self.metadata["creationTimestamp"]) if self.uid else 0.0
+
+    @cached_property
+    def claims(self) -> list[str]:
+        """The names of its volume claims."""
+        return [
+            volume["persistentVolumeClaim"]["claimName"]
+            if "ephemeral" not in volume
+            else f"{self.name}-{volume['name']}"
+            for volume in self.spec.get("volumes") or ()
+            if "persistentVolumeClaim" in volume or "ephemeral" in volume
+        ]
+
+    @property
+    def anti_affinity(self) -> list[Object]:
+        """Its required anti-affinity, which also keeps later pods away from it."""
+        return list(self.required_affinity("podAntiAffinity") or ())
+
+    @cached_property
+    def blocker(self) -> str:
+        """Why it cannot be bound anywhere for now."""
+        spec = self.spec
+        if gates := spec.get("schedulingGates"):
+            return f"it has the scheduling gates {', '.join(gate['name'] for gate in gates)}"
+        spreads = (each.get("whenUnsatisfiable") for each in spec.get("topologySpreadConstraints") or ())
+        others = other_gpu_requests(self.resources, self.annotations)
+        unsupported = {
+            "required pod affinity": self.required_affinity("podAffinity"),
+            "required pod anti-affinity": self.anti_affinity,
+            "topology spread with DoNotSchedule": "DoNotSchedule" in spreads,
+            "resource claims (DRA)": spec.get("resourceClaims"),
+            f"GPUs that are asked for by {', '.join(others)}, as with KAI, Volcano or HAMi": others,
+            "several kinds of GPU in one pod": len(self.accelerators) > 1,
+        }
+        return next((f"gpufleet does not implement {what}" for what, has in unsupported.items() if has), "")
+
+    def condition(self, kind: str) -> Object:
+        conditions = (self.raw.get("status") or {}).get("conditions") or ()
+        return next((each for each in conditions if each["type"] == kind), {})

@@ -1,0 +1,129 @@
+"""The pods that are one job to the pass, and how far along they are."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gpufleet.backends.base import Phase
+from gpufleet.backends.kubernetes.state.pod import DEADLINE, Pod
+from gpufleet.backends.kubernetes.state.restarts import retries_left
+from gpufleet.formats.objects import parse_timestamp
+from gpufleet.translate.kubernetes.objects import Object, annotations_of
+
+AWAITS_AUTOSCALER = "it waits for machines in "
+"""How the message begins by which a pod is shown to a cloud's autoscaler."""
+
+
+@dataclass
+class Workload:
+    """One pod, a gang, or a `job` that was submitted through us.
+
+    `missing` pods have yet to exist before any is bound, and `hold_reason` says why it is not to be placed.
+    """
+
+    name: str
+    managed: bool = True
+    job: Object | None = None
+    job_gone: bool = False
+    missing: int = 0
+    hold_reason: str = ""
+    expects_replacements: bool = False  # its controller is expected to make its pods again
+    unbound: list[Pod] = field(default_factory=list)
+    bound: list[Pod] = field(default_factory=list)
+    terminating: list[Pod] = field(default_factory=list)  # bound, and on their way out
+    finished: list[Pod] = field(default_factory=list)
+    disrupted: list[Pod] = field(default_factory=list)  # ended by an eviction, or by our deadline
+
+    def add(self, pods: Iterable[Pod]) -> None:
+        for pod in sorted(pods, key=lambda pod: pod.order):
+            if pod.finished:
+                evicted = pod.condition("DisruptionTarget").get("status") == "True"
+                (self.disrupted if evicted or (pod.met_deadline and pod.controller) else self.finished).append(pod)
+            elif pod.node:
+                (self.terminating if pod.terminating else self.bound).append(pod)
+            elif not pod.terminating:
+                self.unbound.append(pod)
+
+    @property
+    def suspended(self) -> bool:
+        return self.job is not None and bool(self.job["spec"].get("suspend"))
+
+    @property
+    def is_past_deadline(self) -> bool:
+        """It is a submitted Job whose rented pods have left, and whose machines are no longer paid for."""
+        deadline = annotations_of(self.job).get(DEADLINE) if self.job else None
+        if not deadline or self.bound or self.terminating or self.job_gone or job_ending(self.job):
+            return False
+        met = any(pod.met_deadline and pod.annotations.get(DEADLINE) == deadline for pod in self.disrupted)
+        return met or time.time() >= float(deadline)
+
+    @property
+    def left_at(self) -> float | None:
+        """When its last pod ended, if the kubelet has said."""
+        ends = _terminations([*self.finished, *self.disrupted])
+        return max((parse_timestamp(end["finishedAt"]) for end in ends if end.get("finishedAt")), default=None)
+
+    @property
+    def awaits_autoscaler(self) -> bool:
+        return any(
+            pod.condition("PodScheduled").get("message", "").startswith(AWAITS_AUTOSCALER) for pod in self.unbound
+        )
+
+    @property
+    def phase(self) -> Phase | None:
+        """None if nothing is left of it."""
+        if self.job is not None:
+            return self._phase_of_job()
+        if self.bound:
+            return Phase.STARTING if self.unbound else Phase.RUNNING
+        if self.terminating:
+            return Phase.STOPPING
+        if self.unbound:
+            return Phase.STARTING if self.awaits_autoscaler else Phase.HELD if self.hold_reason else Phase.WAITING
+        if self.expects_replacements and self.disrupted:
+            return Phase.HELD
+        if self.finished:
+            return Phase.SUCCEEDED if all(pod.succeeded for pod in self.finished) else Phase.FAILED
+        return None
+
+    @property
+    def started(self) -> float | None:
+        times = (pod.condition("PodScheduled").get("lastTransitionTime") for pod in self.bound)
+        return min(map(parse_timestamp, filter(None, times)), default=None)
+
+    @property
+    def ending(self) -> tuple[str, float | None]:
+        """Why it failed, if it did, and when it ended."""
+        if condition := job_ending(self.job):
+            why = condition.get("message", "") if condition["type"] == "Failed" else ""
+            return why, parse_timestamp(condition["lastTransitionTime"])
+        statuses = [pod.raw["status"] for pod in self.finished]
+        faults = [f"exit code {end['exitCode']}" for end in _terminations(self.finished) if end["exitCode"]]
+        faults += [status["message"] for status in statuses if status["phase"] == "Failed" and "message" in status]
+        return next(iter(faults), ""), self.left_at
+
+    def _phase_of_job(self) -> Phase | None:
+        assert self.job
+        ending, holds = job_ending(self.job), self.bound or self.terminating
+        if ending and not holds:
+            return Phase.SUCCEEDED if ending["type"] == "Complete" else Phase.FAILED
+        if self.job_gone and not holds:
+            return None
+        if self.is_past_deadline and (self.unbound or not self.suspended):
+            return Phase.HELD
+        if ending or self.job_gone or retries_left(self.job) < 0 or (self.suspended and (holds or self.unbound)):
+            return Phase.STOPPING
+        if self.suspended:
+            return Phase.HELD if self.hold_reason else Phase.WAITING
+        return Phase.RUNNING if self.bound and not self.unbound else Phase.STARTING
+
+
+def job_ending(job: Object | None) -> Object:
+    """The condition that says how it ended, if it has."""
+    conditions = ((job or {}).get("status") or {}).get("conditions") or ()
+    return next((c for c in conditions if c["type"] in ("Complete", "Failed") and c["status"] == "True"), {})
+
+
+def _terminations(pods: Iterable[Pod]) -> list[Object]:
+    containers = (each for pod in pods for each in pod.raw["status"].get("containerStatuses") or ())
+    return [end for each in containers if (end := (each.get("state") or {}).get("terminated"))]

@@ -1,0 +1,126 @@
+"""Runs Slurm's commands: never through a shell that could read their arguments, and never for ever."""
+
+import os
+import pwd
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any, NamedTuple
+
+from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
+from gpufleet.formats.backends.slurm import SlurmSection
+from gpufleet.model.errors import InputError
+
+_NO_ANSWER = re.compile(
+    r"unable to contact slurm|socket timed out|zero bytes were transmitted|connection (refused|reset|failure)"
+    r"|authentication (error|credential)|munge|standby mode|temporarily un|receive failure|configuration source",
+    re.IGNORECASE,
+)
+_PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
+_JOBS_IN_A_COMMAND = 200
+
+# The user enters the folder, not we: root may be let in where the user is not, and on NFS the reverse.
+_IN_FOLDER = ("/bin/sh", "-c", 'cd -- "$1" 2>/dev/null; shift; exec "$@"', "sh")
+
+
+class SbatchCall(NamedTuple):
+    """`options` go on the command line, where they outrank the script's own."""
+
+    user: pwd.struct_passwd
+    folder: str
+    options: Sequence[str]
+    script: str
+    arguments: Sequence[str]
+    env: Mapping[str, str]
+
+
+class Commands:
+    """Each call raises `RefusedError` if Slurm says no, and `UnreachableError` if it says nothing."""
+
+    def __init__(self, settings: SlurmSection) -> None:
+        self._timeout = settings.timeout
+        # Little is passed on: SQUEUE_STATES and its kin would change the answers, and jobs would inherit our secrets.
+        self._env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        if settings.bin:
+            self._env["PATH"] = f"{settings.bin}{os.pathsep}{self._env.get('PATH', os.defpath)}"
+        if settings.conf:
+            if not settings.conf.is_file():
+                raise InputError(f"{settings.conf}: there is no such file. Correct the backend's `conf`.")
+            self._env["SLURM_CONF"] = str(settings.conf)
+        for program in ("squeue", "scontrol", "sbatch", "scancel", "strigger"):
+            if not shutil.which(program, path=self._env.get("PATH")):
+                raise InputError(f"Slurm's {program} is not on PATH. Install it, or give its folder as `bin`.")
+
+    def run(self, *command: str) -> str:
+        return self._run(command[0], command, env=self._env | {"SLURM_TIME_FORMAT": "%s"}, stdin=subprocess.DEVNULL)
+
+    def path_of(self, program: str) -> str:
+        return str(Path(shutil.which(program, path=self._env.get("PATH")) or program).absolute())
+
+    def update(self, jobs: Sequence[str], **values: object) -> None:
+        """Every job is tried, even if one is refused."""
+        refusals, remaining = [], iter(jobs)
+        while some := ",".join(islice(remaining, _JOBS_IN_A_COMMAND)):
+            try:
+                self.run("scontrol", "update", f"JobId={some}", *(f"{key}={value}" for key, value in values.items()))
+            except RefusedError as refusal:
+                refusals.append(refusal)
+        if refusals:
+            raise refusals[0]
+
+    def sbatch(self, batch: SbatchCall, *more: str) -> None:
+        """As the job's user, so that Slurm's own rules say what it may do."""
+        user = batch.user
+        env = self._env | {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
+        identity: dict[str, Any] = {}
+        if user.pw_uid != os.geteuid():
+            groups = os.getgrouplist(user.pw_name, user.pw_gid)
+            identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
+        # The job's variables go in a file, so that they do not act on sbatch itself.
+        variables = "".join(f"{name}={value}\0" for name, value in {**env, **batch.env}.items())
+        with _nameless_file(batch.script, user) as script, _nameless_file(variables, user) as exports:
+            options = (*batch.options, *more, f"--export-file={exports.fileno()}")
+            command = (*_IN_FOLDER, batch.folder, "sbatch", *options, "/dev/stdin", *batch.arguments)
+            files = {"stdin": script, "pass_fds": [exports.fileno()]}
+            self._run("sbatch", command, env=env, cwd="/", umask=0o022, **files, **identity)
+
+    def _run(self, program: str, command: Sequence[str], **how: Any) -> str:
+        try:
+            done = subprocess.run(command, capture_output=True, timeout=self._timeout, start_new_session=True, **how)
+        except subprocess.TimeoutExpired:
+            raise UnreachableError(f"{program} had no answer in {self._timeout:g} s") from None
+        except OSError as error:
+            raise UnreachableError(f"cannot run {program} ({error.strerror})") from None
+        if not done.returncode:
+            return str(done.stdout, errors="replace")
+        lines = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()
+        complaint = "; ".join(line.removeprefix(f"{program}: ").removeprefix("error: ") for line in lines[-3:])
+        failure = UnreachableError if done.returncode < 0 or _NO_ANSWER.search(complaint) else RefusedError
+        raise failure(f"{program}: {complaint[:500] or f'ended with status {done.returncode}'}")
+
+
+@contextmanager
+def _nameless_file(text: str, owner: pwd.struct_passwd) -> Iterator[IO[bytes]]:
+    with TemporaryFile() as file:
+        file.write(text.encode(errors="surrogateescape"))
+        file.seek(0)
+        os.fchown(file.fileno(), owner.pw_uid, -1)
+        yield file
+
+
+def unix_user(name: str) -> pwd.struct_passwd:
+    """The account that sbatch would run under."""
+    try:
+        user = pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        raise ForbiddenError(f"Slurm jobs run as their user, and the service's host has no user '{name}'.") from None
+    if os.geteuid() not in (0, user.pw_uid):
+        raise ForbiddenError(
+            f"The service is not root, so it cannot submit as {name}. Use `sbatch --hold --comment=gpufleet`."
+        )
+    return user

@@ -1,0 +1,100 @@
+"""What is written on a job in Slurm, so that the queue alone is enough to take it over, or to hand it back.
+
+Its user asks for gpufleet in the comment. We answer in the admin comment, which users can read but not write.
+"""
+
+import re
+from typing import NamedTuple, Self
+
+from gpufleet.model.errors import suggest
+from gpufleet.model.job import COLLECTIVES, ISOLATED, ONE_LEAF
+
+_COMMENT_OPTIONS = re.compile(r"gpufleet(?:[,\s](?P<words>.*?))??(?: -- (?P<remark>.*))?", re.DOTALL)
+_WORDS = ("checkpointable", "no-cloud", ONE_LEAF, ISOLATED, *COLLECTIVES)
+_SUBMIT_TAG = re.compile(r"gpufleet-delivery=([a-z0-9-]+) (.*)", re.DOTALL)
+_ADMIN_COMMENT = re.compile(
+    r"(?P<others>.*?) ?gpufleet: managed"
+    r"(?: ranks=(?P<ranks>\S*) run=(?P<run>\d+) asked=(?P<partition>\S*);(?P<counts>\d+-\d+);(?P<nodes>\S*))?"
+    r"(?: deadline=(?P<deadline>\d+);(?P<minutes>\d+))?"
+    r"(?: why=(?P<why>.*))?",
+    re.DOTALL,
+)
+_LONGEST_WHY = 300
+
+
+class CommentOptions(NamedTuple):
+    """A comment such as `gpufleet,checkpointable -- any remark`."""
+
+    words: tuple[str, ...] = ()
+    remark: str = ""
+
+    @classmethod
+    def of(cls, comment: str) -> Self | None:
+        if not (match := _COMMENT_OPTIONS.fullmatch(comment)):
+            return None
+        return cls(tuple((match["words"] or "").replace(",", " ").split()), match["remark"] or "")
+
+    def __str__(self) -> str:
+        return ",".join(("gpufleet", *self.words)) + (f" -- {self.remark}" if self.remark else "")
+
+    @property
+    def error(self) -> str:
+        unknown = next((word for word in self.words if word not in _WORDS), None)
+        return f"its comment has the unknown word '{unknown[:40]}'. {suggest(unknown, _WORDS)}" if unknown else ""
+
+    def choice(self, *among: str) -> str:
+        return next((word for word in reversed(self.words) if word in among), "")
+
+
+class SubmitTag(NamedTuple):
+    """The comment that a job is submitted with. It is replaced by `comment` once the job's id is on our disk."""
+
+    name: str
+    comment: str
+
+    @classmethod
+    def of(cls, comment: str) -> Self | None:
+        return cls(match[1], match[2]) if (match := _SUBMIT_TAG.fullmatch(comment)) else None
+
+    def __str__(self) -> str:
+        return f"gpufleet-delivery={self.name} {self.comment}"
+
+
+class NodePin(NamedTuple):
+    """Where a job was sent, after how many restarts, and what it had asked for before we changed that."""
+
+    ranks: str
+    run: int
+    partition: str
+    counts: str  # of nodes, as LEAST-MOST
+    nodes: str
+    deadline: int = 0  # a Unix time, if it is rented and its time limit has been changed for that
+    minutes: int = 0  # its own time limit then, or 0 for none
+
+
+class AdminComment(NamedTuple):
+    """`others` is what the site had put in the admin comment."""
+
+    others: str = ""
+    pin: NodePin | None = None
+    why: str = ""
+
+    @classmethod
+    def of(cls, admin_comment: str) -> Self | None:
+        if "gpufleet: " not in admin_comment or not (match := _ADMIN_COMMENT.fullmatch(admin_comment)):
+            return None
+        if not match["run"]:
+            return cls(match["others"], None, match["why"] or "")
+        run, deadline, minutes = (int(match[key] or 0) for key in ("run", "deadline", "minutes"))
+        pin = NodePin(match["ranks"], run, match["partition"], match["counts"], match["nodes"], deadline, minutes)
+        return cls(match["others"], pin, match["why"] or "")
+
+    def __str__(self) -> str:
+        parts = [self.others, "gpufleet: managed"]
+        if pin := self.pin:
+            parts.append(f"ranks={pin.ranks} run={pin.run} asked={pin.partition};{pin.counts};{pin.nodes}")
+            if pin.deadline:
+                parts.append(f"deadline={pin.deadline};{pin.minutes}")
+        if self.why:  # which may quote a user, and must not look like one of our keys to a job's script
+            parts.append("why=" + " ".join(self.why.replace("=", " ").split())[:_LONGEST_WHY])
+        return " ".join(filter(None, parts))

@@ -1,0 +1,106 @@
+"""What a job asks for in Slurm's terms, whether a script or the queue says it."""
+
+import re
+from typing import NamedTuple
+
+from gpufleet.backends.slurm.client.squeue import SqueueRow
+from gpufleet.backends.slurm.jobs.comments import NodePin
+from gpufleet.translate.slurm.values import parse_count, parse_gres, parse_memory, parse_tres
+
+ALL_MEMORY = -1
+
+
+class ResourceOptions(NamedTuple):
+    """Counts of cards and cores, and bytes; 0 where nothing is said. `unsupported` names what we cannot honour."""
+
+    partitions: str = ""
+    least_nodes: int = 1
+    most_nodes: int = 0
+    tasks: int = 0
+    gpu_types: tuple[str, ...] = ()
+    gpus: int = 0
+    gpus_per_node: int = 0
+    gpus_per_task: int = 0
+    cpus: int = 0
+    cpus_per_node: int = 0
+    cpus_per_gpu: int = 0
+    memory_per_node: int = 0  # or ALL_MEMORY
+    memory_per_cpu: int = 0
+    memory_per_gpu: int = 0
+    exclusive: bool = False
+    one_leaf: bool = False
+    constraint: str = ""
+    required: str = ""
+    excluded: str = ""
+    unsupported: str = ""
+
+    def all_gpus(self, nodes: int) -> int:
+        return self.gpus or self.gpus_per_node * nodes or self.gpus_per_task * (self.tasks or nodes)
+
+
+def with_gpus(resources: ResourceOptions, per_job: str, per_node: str, per_task: str) -> ResourceOptions:
+    """Each is a list such as `gpu:h100:4,nic:1`, or `cpu=8,gres/gpu=1`."""
+    counts = [parse_gres(text) for text in (per_job, per_node, per_task)]
+    types = tuple(sorted({name for each in counts for name in each if name}))
+    names = {
+        re.split("[:=]", re.sub("^gres[:/]", "", item))[0] for item in f"{per_job},{per_node},{per_task}".split(",")
+    }
+    others = sorted(names - {"", "none", "cpu", "gpu"})
+    mixed = "GPUs of several types" if len(types) > 1 else ""
+    gpus, gpus_per_node, gpus_per_task = (sum(each.values()) for each in counts)
+    return resources._replace(
+        gpu_types=types,
+        gpus=gpus,
+        gpus_per_node=gpus_per_node,
+        gpus_per_task=gpus_per_task,
+        unsupported=resources.unsupported or (f"the generic resource '{others[0]}'" if others else mixed),
+    )
+
+
+def resources_of(row: SqueueRow, excluded: str = "", pin: NodePin | None = None) -> ResourceOptions:
+    """What its user asked for, which for a pinned job is partly in the pin."""
+    tres = parse_tres(row.tres)
+    least, most = map(int, pin.counts.split("-")) if pin else node_counts(row)
+    memory = parse_memory(row.memory) if row.memory else 0
+    per_gpu = parse_memory(_amount(row.memory_per_gpu))
+    # Slurm prints memory for each CPU just as it does that for each node. Only the total tells them apart.
+    per_cpu = abs(memory * tres.cpus - tres.memory) < abs(memory * tres.nodes - tres.memory)
+    refusals = {
+        "a heterogeneous job": row.het_job not in ("", "0"),
+        "--reservation": row.reservation,
+        "--licenses": row.licenses,
+        "--contiguous": row.contiguous == "1",
+        "--gpus-per-socket": row.per_socket,
+        "--switches above 1": row.switches not in ("", "0", "1"),
+        f"--exclusive={row.sharing.lower()}": row.sharing in ("USER", "MCS", "TOPO"),
+        "a burst buffer": row.burst_buffer,
+    }
+    resources = ResourceOptions(
+        partitions=pin.partition if pin else row.partition,
+        least_nodes=least,
+        most_nodes=most if most > 1 else 0,  # squeue prints "no limit" as the least
+        tasks=parse_count(row.tasks or "0"),
+        cpus=tres.cpus,
+        cpus_per_node=parse_count(row.cpus_per_node or "0"),
+        cpus_per_gpu=parse_count(_amount(row.cpus_per_gpu)),
+        memory_per_node=0 if per_gpu or per_cpu else memory or ALL_MEMORY,
+        memory_per_cpu=memory if per_cpu and not per_gpu else 0,
+        memory_per_gpu=per_gpu,
+        exclusive=row.sharing == "NO",
+        one_leaf=row.switches == "1",
+        constraint=row.constraint,
+        required=pin.nodes if pin else row.required_nodes,
+        excluded=excluded,
+        unsupported=next((what for what, asked in refusals.items() if asked), ""),
+    )
+    return with_gpus(resources, row.per_job, row.per_node, row.per_task)
+
+
+def node_counts(row: SqueueRow) -> tuple[int, int]:
+    least = parse_tres(row.tres).nodes or 1
+    return least, max(least, parse_count(row.max_nodes or "0"))
+
+
+def _amount(text: str) -> str:
+    """The number that ends `gres/gpu:8`."""
+    return re.split("[:=]", text)[-1] or "0"

@@ -1,0 +1,134 @@
+"""A submission as sbatch is to be given it: who runs which script, where, and in which account."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from gpufleet.backends.base import JobSpec, Submission
+from gpufleet.backends.errors import ForbiddenError
+from gpufleet.backends.slurm.client.cluster import SlurmCluster
+from gpufleet.backends.slurm.client.commands import SbatchCall, unix_user
+from gpufleet.backends.slurm.deadlines import stop_notice_of
+from gpufleet.backends.slurm.jobs.comments import CommentOptions, SubmitTag
+from gpufleet.backends.slurm.jobs.job_specs import job_spec, partition_for, resolve_request
+from gpufleet.backends.slurm.jobs.script import read_script
+from gpufleet.formats.backends.base import Grants, granted
+from gpufleet.model.errors import InputError
+from gpufleet.model.job import Job
+from gpufleet.model.units import MINUTE
+
+_LONGEST_REMARK = 200  # characters, so that the whole comment stays within Slurm's 1,024 bytes
+
+
+class _Body(BaseModel):
+    """`path` gives the job its default name, `args` are the script's, and `env` is added to the job's."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    script: str
+    path: str = "script"
+    cwd: str = ""
+    args: Sequence[str] = ()
+    account: str = ""
+    env: Mapping[str, str] = {}
+
+
+class PreparedJob(NamedTuple):
+    spec: JobSpec
+    batch: SbatchCall
+    comment_options: CommentOptions
+
+    def comment(self, name: str) -> str:
+        return f"--comment={SubmitTag(name, str(self.comment_options))}"
+
+
+def prepare_job(submission: Submission, cluster: SlurmCluster, accounts: Grants) -> PreparedJob:
+    body = _body_of(submission)
+    script = read_script(body.script, body.path)
+    user = unix_user(submission.user)
+    account = _account(body.account or script.account, submission.user, accounts)
+    comment_options = _comment_options(script.comment, submission.checkpointable)
+    if comment_options.error:
+        raise InputError(f"{body.path}: {comment_options.error}")
+    if "checkpointable" in comment_options.words and not script.requeue:
+        raise InputError(f"{body.path}: a checkpointable job is moved by requeueing it. Remove --no-requeue.")
+    partitions = script.resources.partitions or partition_for(script.resources, cluster)
+    if cluster.config.partitions and not cluster.is_ours(partitions):
+        ours = ", ".join([*cluster.owned, *cluster.clouds.values()])
+        raise InputError(f"{body.path}: gpufleet does not schedule the partition '{partitions}'. Choose from: {ours}.")
+    resolved = resolve_request(script.resources._replace(partitions=partitions), comment_options, cluster)
+    if resolved.unsupported:
+        raise InputError(
+            f"{body.path}: gpufleet does not implement {resolved.unsupported}. Change that, or use sbatch."
+        )
+
+    name = submission.name or script.name or PurePosixPath(body.path).name
+    limit = submission.time_limit and -(-submission.time_limit // MINUTE) * MINUTE
+    folder = body.cwd or user.pw_dir
+    given = {
+        "job-name": name,
+        "partition": partitions,
+        "account": account,
+        "chdir": PurePosixPath(folder, script.chdir),
+        "time": limit and round(limit / MINUTE),
+    }
+    options = ["--hold", "--ignore-pbs", *(f"--{option}={value}" for option, value in given.items() if value)]
+    if script.requeue:  # which a site may have off by default
+        options.append("--requeue")
+    if script.requeue and not script.open_mode and ("checkpointable" in comment_options.words or cluster.clouds):
+        options.append("--open-mode=append")  # or the run after a stop would erase the output of those before
+    priority = min(-script.nice, 0)  # a user can only lower it
+    job = Job(
+        "", 0.0, resolved.request, team=account, name=name, priority=priority, time_limit=limit or script.time_limit
+    )
+    batch = SbatchCall(user, folder, options, body.script, body.args, body.env)
+    return PreparedJob(
+        job_spec(resolved, comment_options, job, cluster, script.requeue, stop_notice_of(body.script)),
+        batch,
+        comment_options,
+    )
+
+
+def _body_of(submission: Submission) -> _Body:
+    try:
+        body = _Body.model_validate(dict(submission.body))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"A Slurm job's '{first['loc'][0]}' is wrong: {first['msg'].lower()}.") from None
+    for text in (
+        submission.name,
+        body.script,
+        body.path,
+        body.cwd,
+        body.account,
+        *body.args,
+        *body.env,
+        *body.env.values(),
+    ):
+        if "\0" in text or text != text.encode(errors="replace").decode():
+            raise InputError(
+                "A Slurm job's script, name, folder and arguments must be text, with no NUL. Correct them."
+            )
+    if body.cwd and not body.cwd.startswith("/"):
+        raise InputError(f"A Slurm job's 'cwd' cannot be '{body.cwd}'. Give a path that begins with /.")
+    return body
+
+
+def _account(asked: str, user: str, accounts: Grants) -> str:
+    if not accounts:
+        return asked
+    allowed = granted(accounts, user)
+    if not allowed:
+        raise ForbiddenError(f"{user} may use no account of this Slurm cluster. Ask the operator for one.")
+    if asked and asked.casefold() not in map(str.casefold, allowed):
+        raise ForbiddenError(f"{user} may not use the account '{asked}'. Choose from: {', '.join(allowed)}.")
+    return asked.casefold() or allowed[0]
+
+
+def _comment_options(comment: str, checkpointable: bool | None) -> CommentOptions:
+    words, remark = CommentOptions.of(comment) or CommentOptions(remark=comment)
+    if checkpointable is not None:
+        words = (*(word for word in words if word != "checkpointable"), *["checkpointable"] * checkpointable)
+    return CommentOptions(tuple(dict.fromkeys(words)), remark[:_LONGEST_REMARK])

@@ -1,0 +1,1 @@
+"""Kubernetes objects, as plain JSON, to the model: pods to task groups, and Node objects to nodes."""

@@ -1,0 +1,194 @@
+"""What a pod requests, and the task groups of a gang of pods."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from gpufleet.model.job import TaskGroup
+from gpufleet.translate.amounts import gpu_amount
+from gpufleet.translate.kubernetes.gpus import GPU_PRODUCT, count_gpus, is_accelerator
+from gpufleet.translate.kubernetes.objects import MILLI, Object, annotations_of, parse_quantity, whole_number
+
+HOST_PORT = "host port "
+"""The prefix under which a host port is counted as a resource."""
+
+OWN_DEADLINE = "gpufleet/own-deadline"
+"""An annotation of a rented pod: the `activeDeadlineSeconds` that it had before gpufleet set its own, or 0."""
+
+SCHEDULER_PLUGINS, VOLCANO, KUEUE = "scheduling.x-k8s.io", "scheduling.volcano.sh", "kueue.x-k8s.io"
+_GANG_NAMES = {
+    KUEUE: f"{KUEUE}/pod-group-name",
+    SCHEDULER_PLUGINS: f"{SCHEDULER_PLUGINS}/pod-group",
+    VOLCANO: "scheduling.k8s.io/group-name",
+}
+
+
+class Gang(NamedTuple):
+    """The pods of a namespace that start together. `convention` is the API group whose label or annotation they use."""
+
+    convention: str
+    name: str
+
+
+class PodRequest:
+    """What a pod, or a Job's pod template, requests. Each property is computed at most once."""
+
+    def __init__(self, raw: Object) -> None:
+        self.raw, self.spec, self.metadata = raw, raw.get("spec") or {}, raw.get("metadata") or {}
+        self.namespace: str = self.metadata.get("namespace") or "default"
+        self.name: str = self.metadata.get("name", "")
+        self.node: str = self.spec.get("nodeName", "")
+        self.finished = (raw.get("status") or {}).get("phase") in ("Succeeded", "Failed")
+
+    @cached_property
+    def annotations(self) -> dict[str, str]:
+        return annotations_of(self.raw)
+
+    @cached_property
+    def order(self) -> list[tuple[str, int]]:
+        """Sorts worker-2 before worker-10."""
+        return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", self.name)]
+
+    @cached_property
+    def resources(self) -> dict[str, Fraction]:
+        """All that the pod holds of each resource, as kube-scheduler counts it. Zeros are left out."""
+        spec = self.spec
+        sidecars: Counter[str] = Counter()
+        starting: Counter[str] = Counter()
+        for container in spec.get("initContainers") or ():
+            starting |= sidecars + _requests(container)
+            if container.get("restartPolicy") == "Always":
+                sidecars += _requests(container)
+        total = starting | sum(map(_requests, spec.get("containers") or ()), sidecars)
+        for name, amount in _amounts((spec.get("resources") or {}).get("requests")).items():
+            total[name] = amount  # only CPU, memory and huge pages can be set for the whole pod
+        return {name: Fraction(amount) for name, amount in (total + _amounts(spec.get("overhead"))).items()}
+
+    @cached_property
+    def requests(self) -> dict[str, int]:
+        """All that it takes from its node, in thousandths: `resources`, host ports, and one of the node's pods."""
+        requests = {name: math.ceil(amount * MILLI) for name, amount in self.resources.items()}
+        for container in (*(self.spec.get("containers") or ()), *(self.spec.get("initContainers") or ())):
+            for port in container.get("ports") or ():
+                if number := port.get("hostPort") or (self.spec.get("hostNetwork") and port.get("containerPort")):
+                    requests[f"{HOST_PORT}{number}/{port.get('protocol', 'TCP')}"] = MILLI
+        return requests | {"pods": MILLI}
+
+    @cached_property
+    def accelerators(self) -> dict[str, int]:
+        """How many of each kind of GPU, replica or slice."""
+        return {name: math.ceil(amount) for name, amount in self.resources.items() if is_accelerator(name)}
+
+    @property
+    def gpu_resource(self) -> str:
+        """The name of its kind of GPU, or blank if it has none."""
+        return next(iter(self.accelerators), "")
+
+    @property
+    def cpus(self) -> int:
+        return self.requests.get("cpu", 0)
+
+    @property
+    def memory(self) -> int:
+        return -(-self.requests.get("memory", 0) // MILLI)
+
+    @cached_property
+    def gpus(self) -> tuple[float, bool]:
+        """How many it uses, and whether that number is exact."""
+        return count_gpus(self.resources, self.annotations, len(self.spec.get("resourceClaims") or ()))
+
+    @cached_property
+    def task(self) -> TaskGroup:
+        """The pod as a group of one task."""
+        gpus = gpu_amount(self.gpus[0])
+        return TaskGroup(1, gpus, self.cpus, self.memory, self.gpu_types if gpus else ())
+
+    @property
+    def gpu_types(self) -> tuple[str, ...]:
+        """The products that its node selector, or else every term of its required affinity, names. None means any."""
+        if product := (self.spec.get("nodeSelector") or {}).get(GPU_PRODUCT):
+            return (product,)
+        products = set[str]()
+        for term in self.node_terms or ():
+            rules = [rule for rule in term.get("matchExpressions") or () if rule.get("key") == GPU_PRODUCT]
+            if not (named := next((rule.get("values") for rule in rules if rule.get("operator") == "In"), None)):
+                return ()
+            products.update(named)
+        return tuple(sorted(products))
+
+    @property
+    def node_terms(self) -> list[Object] | None:
+        """Of its required node affinity."""
+        required = self.required_affinity("nodeAffinity")
+        return required["nodeSelectorTerms"] if required else None
+
+    def required_affinity(self, kind: str) -> Any:
+        return ((self.spec.get("affinity") or {}).get(kind) or {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+
+    @cached_property
+    def constraints(self) -> str:
+        """Equal for two pods that may use the same nodes, if their volumes allow it."""
+        others = {name: amount for name, amount in self.requests.items() if name not in ("cpu", "memory")}
+        rules = self.spec.get("nodeSelector"), self.node_terms, self.spec.get("tolerations"), others
+        return json.dumps(rules, sort_keys=True)
+
+    @property
+    def gang(self) -> Gang | None:
+        """By the convention of Kueue, scheduler-plugins or Volcano. The pods of a plain Job are no gang."""
+        named = (Gang(convention, self.annotations.get(key, "")) for convention, key in _GANG_NAMES.items())
+        return next((gang for gang in named if gang.name), None)
+
+    @property
+    def gang_size(self) -> int | None:
+        """Only Kueue states it on the pod. For the others it is the `minMember` of a PodGroup."""
+        if not self.gang or self.gang.convention != KUEUE:
+            return None
+        if (size := whole_number(self.annotations, f"{KUEUE}/pod-group-total-count")) is None:
+            raise ValueError(f"Add the annotation {KUEUE}/pod-group-total-count, with the number of pods.")
+        return size
+
+    @property
+    def team(self) -> str:
+        """Its Kueue queue, or else its namespace."""
+        return self.annotations.get(f"{KUEUE}/queue-name") or self.namespace
+
+    @property
+    def time_limit(self) -> float | None:
+        """In seconds: Kueue's, or else the pod's own deadline."""
+        limit = whole_number(self.annotations, f"{KUEUE}/max-exec-time-seconds")
+        if not limit and (limit := whole_number(self.annotations, OWN_DEADLINE, allow_zero=True)) is None:
+            limit = self.spec.get("activeDeadlineSeconds")
+        return float(limit) if limit else None
+
+
+PodT = TypeVar("PodT", bound=PodRequest)
+
+
+def task_groups(
+    pods: Iterable[PodT], also_by: Callable[[PodT], Hashable] = lambda pod: None
+) -> list[tuple[TaskGroup, list[PodT]]]:
+    """A gang's task groups, each with its pods. Pods of one group have the same requests and node constraints.
+
+    Pods are in the order of their names, and groups in the order of their first pods. `also_by` tells pods apart by
+    what the pod alone does not say, such as where its volumes are.
+    """
+    alike: dict[Hashable, list[PodT]] = {}
+    for pod in sorted(pods, key=lambda pod: pod.order):
+        alike.setdefault((pod.task, pod.constraints, also_by(pod)), []).append(pod)
+    return [(members[0].task._replace(count=len(members)), members) for members in alike.values()]
+
+
+def _requests(container: Object) -> Counter[str]:
+    """A limit with no request is the request. The API server fills that in for pods, but not for templates."""
+    resources = container.get("resources") or {}
+    return _amounts((resources.get("limits") or {}) | (resources.get("requests") or {}))
+
+
+def _amounts(quantities: Object | None) -> Counter[str]:
+    amounts: dict[str, Any] = {name: parse_quantity(value) for name, value in (quantities or {}).items()}
+    return Counter(amounts)

@@ -1,0 +1,30 @@
+"""What a Slurm node offers to jobs."""
+
+from collections.abc import Mapping
+
+from gpufleet.model.fleet import Node
+from gpufleet.model.units import CPU, UNLIMITED
+from gpufleet.translate.amounts import devices_of
+from gpufleet.translate.slurm.values import is_absent, parse_count, parse_gres, parse_memory
+
+SHARDS = "slurm/shards-per-gpu"
+"""A label of a node whose GPUs are divided into shards."""
+
+_MIB = 2**20
+
+
+def node_from_record(record: Mapping[str, str]) -> Node:
+    """From the keys of `scontrol show node`."""
+    devices = devices_of(parse_gres(record.get("Gres", "")))
+    shards = devices and sum(parse_gres(record.get("Gres", ""), "shard").values()) // len(devices)
+    cpus = parse_count(record.get("CPUEfctv") or record.get("CPUTot") or "0")
+    memory = parse_memory(record.get("RealMemory") or "0")
+    if not is_absent(reserved := record.get("MemSpecLimit", "")):
+        memory -= parse_memory(reserved)
+    return Node(
+        record["NodeName"],
+        devices,
+        cpus=cpus * CPU or UNLIMITED,
+        memory=memory if memory > _MIB else UNLIMITED,  # 1 is Slurm's default, where memory is not scheduled
+        labels=((SHARDS, str(shards)),) if shards else (),
+    )
