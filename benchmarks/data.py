@@ -9,7 +9,7 @@ from statistics import median
 import joblib
 
 import gpufleet
-from gpufleet.formats.output import staged
+from gpufleet.formats.atomic import staged
 from gpufleet.model.fleet import Fleet
 from gpufleet.replay.replay import FIGURES
 from gpufleet.study.repeats import REPEAT_JITTER

@@ -11,8 +11,8 @@ import pytest
 from gpufleet import InputError
 from gpufleet.backends.base import Phase
 from gpufleet.controller.fleet_check import StoredState, check_fleet, describe_backends
-from gpufleet.controller.recovery import recover
-from gpufleet.controller.store import Store
+from gpufleet.controller.storage.database import Database
+from gpufleet.controller.storage.recovery import recover
 from gpufleet.formats.backends.base import PoolSection
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.formats.backends.reach import LiveFleet, Reach
@@ -29,14 +29,14 @@ def bench_of(cluster, **options):
 
 
 def restart(bench, backup=None, keep_folder=True):
-    bench.store.close()
+    bench.database.close()
     if not keep_folder:
         shutil.rmtree("state")
         Path("state").mkdir()
     if backup:
         shutil.copy(backup, "state/gpufleet.db")
-    bench.store = Store(Path("state"))
-    recover(bench.store, bench.now)
+    bench.database = Database(Path("state"))
+    recover(bench.database, bench.now)
     bench.restart()
     return bench.settle()
 
@@ -46,7 +46,7 @@ def spent():
     """80 of a cap of 100 is spent after the backup."""
     cluster = Memory("c", [], clouds=["sky"])
     bench = restart(bench_of(cluster, now=10.0 * DAY))
-    bench.store.backup(Path("backup.db"))
+    bench.database.backup(Path("backup.db"))
     job = bench.submit(8, time_limit=10 * HOUR, checkpointable=True)
     bench.settle().now += 10 * HOUR
     cluster.finish(bench.view(job).local_name)
@@ -63,7 +63,7 @@ def test_where_spending_is_not_known_nothing_is_rented_until_it_is_released(spen
     bench = restart(spent, "backup.db", keep_folder=False)
     job = bench.submit(1, time_limit=HOUR, checkpointable=True)
     assert bench.settle(100).view(job).cluster == ""
-    bench.driver.release([], renting=True)
+    bench.loop.release([], renting=True)
     assert bench.settle().view(job).cluster == "sky"
 
 
@@ -82,21 +82,21 @@ def first_release():
 
 def test_the_first_releases_state_is_upgraded_with_nothing_held_and_its_backups_roll_forward(first_release):
     bench = restart(first_release)
-    assert not any(record.held for record in bench.desk.records.values())
-    tokens = Access(bench.store, Path("state")).tokens
+    assert not any(record.held for record in bench.controller.records.values())
+    tokens = Access(bench.database, Path("state")).tokens
     assert tokens.all()[0].works_at(0)
     tokens.revoke(tokens.all()[0].id)
     assert bench.submit(1) == "5"
     restart(bench, "backup.db")
-    assert Access(bench.store, Path("state")).tokens.all()[0].revoked
+    assert Access(bench.database, Path("state")).tokens.all()[0].revoked
     assert bench.submit(1) == "6"
 
 
 def test_a_backup_of_the_first_release_is_noticed_where_there_is_no_copy(first_release):
     bench = restart(first_release, "backup.db", keep_folder=False)
-    assert [job for job, record in bench.desk.records.items() if record.held] == ["1", "3", "4"]
+    assert [job for job, record in bench.controller.records.items() if record.held] == ["1", "3", "4"]
     assert bench.view("2").phase is Phase.SUCCEEDED
-    assert Access(bench.store, Path("state")).tokens.all()[0].held
+    assert Access(bench.database, Path("state")).tokens.all()[0].held
     assert int(bench.submit(1)) > 1000
 
 
@@ -118,7 +118,7 @@ def fleet_of(name="c", clouds=("sky",), pool="rented", **settings):
 def test_edits_that_put_a_rented_job_out_of_reach_are_refused_until_it_ends(edited, message):
     bench = bench_of(Memory("c", [], clouds=["sky"])).settle()
     bench.submit(1, time_limit=HOUR, checkpointable=True)
-    state = StoredState(Path("state"), bench.settle().desk.journal.records({}), describe_backends(fleet_of()))
+    state = StoredState(Path("state"), bench.settle().controller.store.records({}), describe_backends(fleet_of()))
     check_fleet(state, fleet_of(clouds=("sky", "more"), resync=5))
     with pytest.raises(InputError, match=message):
         check_fleet(state, edited)

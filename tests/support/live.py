@@ -1,4 +1,4 @@
-"""The live driver on clusters in memory, with no threads and a clock that the test moves."""
+"""The control loop on clusters in memory, with no threads and a clock that the test moves."""
 
 import math
 import threading
@@ -7,13 +7,14 @@ from pathlib import Path
 
 from gpufleet.backends.base import Backend, JobReport, JobSpec, NodeReport, Phase, PlacedTask, Report, Setup, Submission
 from gpufleet.backends.errors import RefusedError, UnreachableError
-from gpufleet.controller.admission import asks_of
-from gpufleet.controller.describe import job_view
-from gpufleet.controller.desk import Settings
-from gpufleet.controller.driver import Driver
-from gpufleet.controller.journal import Journal
-from gpufleet.controller.site import Site
-from gpufleet.controller.store import Store
+from gpufleet.controller.clusters.admission import specs_of
+from gpufleet.controller.clusters.shadow import ShadowBackend
+from gpufleet.controller.clusters.worker import BackendWorker
+from gpufleet.controller.loop import ControlLoop
+from gpufleet.controller.settings import Settings
+from gpufleet.controller.status.jobs import job_view
+from gpufleet.controller.storage.database import Database
+from gpufleet.controller.storage.job_store import JobStore
 from gpufleet.formats.backends.base import BackendSection, PoolSection
 from gpufleet.formats.backends.reach import LiveFleet, Reach
 from gpufleet.model.fleet import Cluster, Fleet, Node
@@ -39,7 +40,7 @@ class Thing:
 
 
 class Memory(Backend):
-    """A cluster that outlives its drivers. A stopped job keeps its tasks until `let_go`, unless `prompt`."""
+    """A cluster that outlives its controllers. A stopped job keeps its tasks until `let_go`, unless `prompt`."""
 
     def __init__(self, name, sizes, clouds=(), leaves=(), **settings):
         pools = {cloud: PoolSection() for cloud in clouds}
@@ -121,49 +122,61 @@ class Memory(Backend):
             raise RefusedError(f"no {verb}", self.refuses[verb, job])
 
 
+def live_fleet(clusters, clouds=(), cap=None, teams=()):
+    owned = tuple(Cluster(each.setup.name, ()) for each in clusters if each.setup.name not in each.setup.clouds)
+    reaches = {each.setup.name: Reach(each.setup.settings, dict(each.setup.clouds)) for each in clusters}
+    return LiveFleet(Fleet(owned, teams, clouds, cap), reaches)
+
+
 class Bench:
+    """`controller` is the controller's state, and `state` the scheduler's."""
+
     def __init__(self, *clusters, policy="auto", clouds=(), cap=None, teams=(), now=1_000_000.0, **settings):
-        self.clusters = {each.setup.name: each for each in clusters}
-        owned = tuple(Cluster(name, ()) for name, each in self.clusters.items() if name not in each.setup.clouds)
-        reaches = {name: Reach(each.setup.settings, dict(each.setup.clouds)) for name, each in self.clusters.items()}
-        fleet = LiveFleet(Fleet(owned, teams, clouds, cap), reaches)
-        self.settings = Settings(fleet, preset(policy) if isinstance(policy, str) else policy, **settings)
-        self.now, self.store = now, Store(Path("state"))
+        self.clusters = clusters
+        recipe = preset(policy) if isinstance(policy, str) else policy
+        self.settings = Settings(live_fleet(clusters, clouds, cap, teams), recipe, **settings)
+        self.now, self.database = now, Database(Path("state"))
         self.restart()
 
     def restart(self):
         """As after kill -9: only the disk and the clusters are left."""
-        journal = Journal(self.store)
-        journal.take_charge()
-        self.sites = {name: Site(each, threading.Event(), lambda: None) for name, each in self.clusters.items()}
-        self.driver = Driver(self.settings, journal, self.sites)
-        self.desk = self.driver.desk
+        store = JobStore(self.database)
+        store.become_only_writer()
+        self.workers = {each.setup.name: self._worker(each) for each in self.clusters}
+        self.loop = ControlLoop(self.settings, store, self.workers)
+        self.controller, self.wake_at = self.loop.state, math.inf
+        return self
+
+    def _worker(self, backend):
+        return BackendWorker(ShadowBackend(backend) if self.settings.shadow else backend, threading.Event(), lambda: 0)
+
+    def edit(self, *clusters, **fleet):
+        """As if the fleet file now had these."""
+        self.clusters, self.settings = clusters, replace(self.settings, fleet=live_fleet(clusters, **fleet))
+        self.workers = {each.setup.name: self.workers.get(each.setup.name) or self._worker(each) for each in clusters}
+        self.loop.reconfigure(self.settings, self.workers)
+        self.loop.run_once(self.now)
+        return self.settle()
 
     def settle(self, seconds=0.0, rounds=8):
         self.now += seconds
         for _ in range(rounds):
-            for site in self.sites.values():
-                site.cycle()
-            self.driver.turn(self.now)
+            for worker in self.workers.values():
+                worker.cycle()
+            self.wake_at = self.loop.run_once(self.now)
         return self
 
     def submit(self, gpus, **fields):
         submission = Submission("ada", "memory", {"gpus": gpus}, **fields)
-        self.desk.now = self.now
-        job = self.driver.accept(self.driver.draft(submission, asks_of(submission, self.sites)))
-        self.driver.turn(self.now)
-        return job
+        self.controller.now = self.now
+        self.loop.accept(record := self.loop.new_record(submission, specs_of(submission, self.workers)))
+        self.loop.run_once(self.now)
+        return record.id
 
     def view(self, job):
-        record = self.desk.records.get(job)
-        return job_view(self.desk, record) if record else self.desk.journal.ended_job(job)
+        record = self.controller.records.get(job)
+        return job_view(self.controller, record) if record else self.controller.store.ended_job(job)
 
     @property
     def state(self):
-        return self.desk.scheduler.state
-
-    def holdings(self):
-        return {
-            node: sorted((s.job, s.devices) for s in each.tasks)
-            for node, each in zip(self.desk.atlas.places, self.state.ledger.nodes, strict=True)
-        }
+        return self.controller.scheduler.state

@@ -1,10 +1,10 @@
 """Who may act on a state folder."""
 
-import fcntl
 import threading
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import IO
+
+from filelock import FileLock, Timeout
 
 from gpufleet.model.errors import InputError
 
@@ -32,30 +32,21 @@ class FolderLock(Election):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._file: IO[str] | None = None
+        self._lock = FileLock(folder / "lock", timeout=0, mode=0o600, thread_local=False)
 
     def win(self, closing: threading.Event) -> bool:
+        advice = "choose another --state folder."
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = (self._folder / "lock").open("a")
+            self._lock.acquire()
+        except Timeout:
+            raise InputError(f"Another service is using {self._folder}. Stop it, or {advice}") from None
         except OSError as error:
-            raise InputError(
-                f"{self._folder} cannot be used: {error.strerror}. Choose another --state folder."
-            ) from None
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            file.close()
-            raise InputError(
-                f"Another service is using {self._folder}. Stop it, or choose another --state folder."
-            ) from None
-        self._file = file
+            raise InputError(f"{self._folder} cannot be used: {error.strerror}. {advice.capitalize()}") from None
         return True
 
     def leading(self) -> bool:
-        return self._file is not None
+        return self._lock.is_locked
 
     def resign(self) -> None:
-        if self._file:
-            self._file.close()
-            self._file = None
+        self._lock.release()

@@ -43,11 +43,14 @@ def serve(
 ) -> None:
     """Schedule real jobs on this machine, Kubernetes or Slurm."""
     from gpufleet.cli.terminal import printable
-    from gpufleet.service import logs
+    from gpufleet.service.serve import require_extra
     from gpufleet.service.serve import serve as start
 
+    require_extra()
+    from gpufleet.service import logs
+
     logs.configure(not sys.stderr.isatty() if json_logs is None else json_logs, verbose)
-    signals: list[int] = []
+    signals, hangups = list[int](), list[int]()
 
     def note(number: int, _: object) -> None:
         signals.append(number)
@@ -55,6 +58,7 @@ def serve(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, note)
+    signal.signal(signal.SIGHUP, lambda number, _: hangups.append(number))
     service = start(
         fleet,
         policy,
@@ -76,7 +80,9 @@ def serve(
         forget_clusters=forget_cluster or (),
     )
     while not signals and not service.wait(0.2):
-        pass
+        if hangups:
+            hangups.clear()
+            service.reload()
     service.close()
     if service.failure:
         print(f"Error: {printable(service.failure)}", file=sys.stderr)

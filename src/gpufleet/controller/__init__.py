@@ -1,1 +1,1 @@
-"""The live driver: the same pass as the replay's, on real clusters and the real clock."""
+"""Runs the same scheduler as a replay does, on real clusters and the real clock."""

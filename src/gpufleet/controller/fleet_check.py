@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 from gpufleet.backends.local.machine import Card, find_machine
 from gpufleet.backends.local.run import Run, detached_keepers
-from gpufleet.controller.describe import listed
-from gpufleet.controller.record import Record
+from gpufleet.controller.records import JobRecord
+from gpufleet.controller.wording import listed
 from gpufleet.formats.backends.local import LocalSection
 from gpufleet.formats.backends.reach import LiveFleet, Reach
 from gpufleet.model.errors import InputError
@@ -24,7 +24,7 @@ class StoredState:
     """`backends` is `describe_backends` of the last fleet that was accepted, or empty if that was not recorded."""
 
     folder: Path
-    jobs: Sequence[Record]
+    jobs: Sequence[JobRecord]
     backends: Mapping[str, Any]
 
 
@@ -102,22 +102,22 @@ def _lost_commands(folder: Path, cards: Mapping[str, Sequence[Card]]) -> Iterato
 def _lost_jobs(state: StoredState, backends: Mapping[str, Any], forget: Collection[str]) -> Iterator[str]:
     jobs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for job in state.jobs:
-        if job.site and job.site not in forget and (change := _change_for(job, state.backends, backends)):
-            gone_for_good = f", or if it is gone for good, give --forget-cluster {job.site}"
-            jobs[change, gone_for_good if job.site not in backends else ""].append(job.id)
+        if job.cluster and job.cluster not in forget and (change := _change_for(job, state.backends, backends)):
+            gone_for_good = f", or if it is gone for good, give --forget-cluster {job.cluster}"
+            jobs[change, gone_for_good if job.cluster not in backends else ""].append(job.id)
     for (change, other_way), ids in jobs.items():
         yield f"{change}, and it has unfinished jobs ({listed(ids)}). Undo that until they have ended{other_way}."
 
 
-def _change_for(job: Record, before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+def _change_for(job: JobRecord, before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
     """The edit that puts this job out of reach, if any does."""
-    old, new = before.get(job.site), after.get(job.site)
+    old, new = before.get(job.cluster), after.get(job.cluster)
     if new is None:
-        return f"The cluster {job.site} was removed or renamed"
+        return f"The cluster {job.cluster} was removed or renamed"
     address = old["address"] if old else {"kind": job.submission.kind} if job.submission else {}
     for key, value in address.items():
         if new["address"].get(key) != value:
-            return f"The {key} of {job.site} was changed from '{value}'"
+            return f"The {key} of {job.cluster} was changed from '{value}'"
     if job.run and job.run.rental:
         cloud = job.run.rental.quote.cloud.name
         if cloud not in new["clouds"] or (old and old["clouds"].get(cloud) != new["clouds"][cloud]):

@@ -1,4 +1,4 @@
-"""What the live driver tells those who ask. Plain values, which `dataclasses.asdict` turns into JSON.
+"""The controller's answers, whose fields are the keys of the HTTP API.
 
 Amounts are in whole GPUs and CPUs, and times are Unix times.
 """
@@ -9,7 +9,7 @@ from gpufleet.backends.base import Phase
 
 
 @dataclass(frozen=True)
-class SeatView:
+class TaskView:
     node: str
     gpus: float
     devices: tuple[int, ...]  # none where the cluster chooses them
@@ -31,7 +31,7 @@ class JobView:
     submitted: bool  # whether it came through `submit`
     cluster: str  # or cloud; blank until one is chosen
     local_name: str  # what its backend calls it
-    seats: tuple[SeatView, ...]  # in order of ranks
+    seats: tuple[TaskView, ...]  # in order of ranks
     cause: str  # of its wait, as a word that suits a metric's label
     reason: str  # why it waits, or how it ended
     submit_time: float
@@ -43,16 +43,16 @@ class JobView:
 
 
 @dataclass(frozen=True)
-class Why:
+class JobExplanation:
     """`job.reason` is the main reason and `job.expected_start` the estimate. `story` is the oldest first."""
 
     job: JobView
     ahead: tuple[str, ...]
-    story: tuple["Happening", ...] = ()
+    story: tuple["JobEvent", ...] = ()
 
 
 @dataclass(frozen=True)
-class Happening:
+class JobEvent:
     """`kind` is submitted, sent, start, burst, preempt, move, stopped, failed-start, refused-stop, or how it ended."""
 
     time: float
@@ -62,7 +62,7 @@ class Happening:
 
 
 @dataclass(frozen=True)
-class Difference:
+class ShadowDecision:
     """In shadow mode: what gpufleet would have done, and what the present scheduler did or has yet to do."""
 
     time: float
@@ -116,7 +116,7 @@ class TeamView:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class FleetStatus:
     """`jobs` are those that have not ended: the queue in order, and then the rest. The logs are the newest first."""
 
     time: float
@@ -127,17 +127,17 @@ class Snapshot:
     cap: CapView | None
     teams: tuple[TeamView, ...]
     jobs: tuple[JobView, ...]
-    happenings: tuple[Happening, ...]
-    differences: tuple[Difference, ...]
-    counts: dict[str, int]  # of each kind of happening, and of `passes`, since this process began
+    happenings: tuple[JobEvent, ...]
+    differences: tuple[ShadowDecision, ...]
+    counts: dict[str, int]  # of each kind of event, and of `passes`, since this process began
     pass_seconds: float  # spent in those passes
+    reload_error: str = ""  # why the fleet file, as it is now, is not in force
 
 
 @dataclass(frozen=True)
 class Health:
-    """A standby is `alive` and not `leading`. `trouble` has the clusters that do not answer."""
+    """A standby is `alive` and not `leading`."""
 
     alive: bool
     leading: bool
     ready: bool  # leading, and able to answer
-    trouble: dict[str, str]

@@ -13,7 +13,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from gpufleet.model.errors import InputError
-from gpufleet.service.beacon import Beacon, is_loopback
+from gpufleet.service.address import ServerAddress, is_loopback
 
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _MOST_CONNECTIONS = 256
@@ -63,7 +63,7 @@ class Listener:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         near = _LOOPBACK_OF.get(bound := self.socket.getsockname()[0], bound)
         place = f"{f'[{near}]' if ':' in near else near}:{self.socket.getsockname()[1]}"
-        self.beacon = Beacon(f"{'https' if certificate else 'http'}://{place}", own_certificate)
+        self.address = ServerAddress(f"{'https' if certificate else 'http'}://{place}", own_certificate)
 
     @contextmanager
     def serving(self, app: ASGIApp) -> Iterator[None]:

@@ -3,7 +3,6 @@
 import os
 import stat
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from gpufleet.formats.files import PathLike
 from gpufleet.model.errors import InputError
@@ -32,14 +31,6 @@ def make_private_folder(folder: Path) -> None:
             raise InputError(f"{folder} belongs to another account. Give --state a folder of your own.")
     except OSError as error:
         raise InputError(f"{folder}: cannot keep the state there ({error.strerror}). Choose another --state.") from None
-
-
-def write_private(path: Path, text: str) -> None:
-    with NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, prefix=".partial-", delete=False) as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    Path(file.name).replace(path)
 
 
 def read_token(path: Path) -> str:

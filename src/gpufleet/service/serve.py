@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpufleet.formats.files import PathLike
-from gpufleet.formats.fleet import read_live_fleet
 from gpufleet.formats.limits import MOST_GPUS_IN_A_NODE
 from gpufleet.formats.quantities import parse_seconds
 from gpufleet.model.errors import InputError
@@ -18,7 +17,7 @@ from gpufleet.study.inputs import Settings, as_recipes
 if TYPE_CHECKING:
     from gpufleet.service.server import Service
 
-_EXTRA = ("fastapi", "uvicorn", "prometheus_client", "psutil", "pynvml")
+_EXTRA = ("fastapi", "uvicorn", "prometheus_client", "psutil", "pynvml", "limits", "structlog", "watchfiles")
 
 
 def serve(
@@ -43,13 +42,12 @@ def serve(
     forget_clusters: Sequence[str] = (),
 ) -> "Service":
     """Start the service and return at once. With no fleet it runs commands on this machine. Port 0 is any free one."""
-    if os.name != "posix":
-        raise InputError("The service needs Linux or another Unix. The commands that call it work anywhere.")
-    if absent := [name for name in _EXTRA if not find_spec(name)]:
-        raise InputError(f'The service needs {absent[0]}. In the project\'s folder, run: pip install ".[serve]"')
-    from gpufleet.controller.live import Live
-    from gpufleet.service.api.gate import Limits
+    require_extra()
+    from gpufleet.controller.manager import ControllerManager
+    from gpufleet.controller.settings import Settings as ControllerSettings
+    from gpufleet.service.api.middleware import Limits
     from gpufleet.service.listener import Listener
+    from gpufleet.service.reload import FleetFileWatcher
     from gpufleet.service.server import Service, this_machine
 
     if fleet and gpus is not None:
@@ -66,26 +64,33 @@ def serve(
     except ValueError as error:
         raise InputError(f"--keep-history cannot be '{keep_history}'. {error}") from None
     _check_range("--keep-history", keep_seconds, 0)
-    folder = state_folder(state)
-    live = Live(
-        read_live_fleet(fleet) if fleet else this_machine(gpus, gpu_type),
+    folder, watcher = state_folder(state), FleetFileWatcher(Path(fleet)) if fleet else None
+    controller_settings = ControllerSettings(
+        watcher.read() if watcher else this_machine(gpus, gpu_type),
         as_recipes([policy], settings)[0],
-        folder,
         shadow=shadow,
         restart_cost=restart_cost,
         delay_budget=delay_budget,
         seed=seed,
         max_stops=max_stops,
         keep_history=keep_seconds,
-        forget_clusters=[forget_clusters] if isinstance(forget_clusters, str) else forget_clusters,
+        forget_clusters=(forget_clusters,) if isinstance(forget_clusters, str) else tuple(forget_clusters),
     )
+    manager = ControllerManager(controller_settings, folder)
     listener = Listener(host, port, Path(tls_cert) if tls_cert else None, Path(tls_key) if tls_key else None)
     try:
         make_private_folder(folder)
     except InputError:
         listener.socket.close()
         raise
-    return Service(live, listener, folder, Limits(rate_limit))
+    return Service(manager, listener, Limits(rate_limit), watcher)
+
+
+def require_extra() -> None:
+    if os.name != "posix":
+        raise InputError("The service needs Linux or another Unix. The commands that call it work anywhere.")
+    if absent := [name for name in _EXTRA if not find_spec(name)]:
+        raise InputError(f'The service needs {absent[0]}. In the project\'s folder, run: pip install ".[serve]"')
 
 
 def _check_range(option: str, value: float, least: float, most: float = math.inf) -> None:

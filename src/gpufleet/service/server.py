@@ -1,24 +1,25 @@
-"""One running service: the live driver, and the API in front of it."""
+"""One running service: the controller, and the API in front of it."""
 
 import logging
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Self
 
 from gpufleet.backends.errors import UnavailableError
 from gpufleet.backends.local.machine import bare_node
-from gpufleet.controller.live import Live
+from gpufleet.controller.controller import Controller
+from gpufleet.controller.manager import ControllerManager
 from gpufleet.formats.backends.reach import LiveFleet, local_fleet
 from gpufleet.model.errors import InputError
 from gpufleet.service.access import Access
+from gpufleet.service.address import published
 from gpufleet.service.api.app import build_app
-from gpufleet.service.api.gate import Limits
-from gpufleet.service.api.reception import Reception
-from gpufleet.service.beacon import lit
+from gpufleet.service.api.context import ApiContext
+from gpufleet.service.api.middleware import Limits
 from gpufleet.service.listener import Listener
 from gpufleet.service.private import TOKEN_FILE
+from gpufleet.service.reload import FleetFileWatcher
 
 log = logging.getLogger("gpufleet.service")
 _POLL = 0.2
@@ -36,19 +37,24 @@ def this_machine(gpus: int | None, gpu_type: str) -> LiveFleet:
 class Service:
     """It runs in threads of its own until it is closed. Entering it waits until it leads and can answer."""
 
-    def __init__(self, live: Live, listener: Listener, folder: Path, limits: Limits) -> None:
-        self.address = listener.beacon.address
-        self._reception, self._listener, self._folder = Reception(live), listener, folder
+    def __init__(
+        self, manager: ControllerManager, listener: Listener, limits: Limits, watcher: FleetFileWatcher | None
+    ) -> None:
+        self.address = listener.address.url
+        self._manager, self._listener, self._watcher = manager, listener, watcher
+        self._context = ApiContext(Controller(manager), lambda: watcher.error if watcher else "")
         self._open, self._closing, self._over = threading.Event(), threading.Event(), threading.Event()
         self._failure = ""
         with ExitStack() as stack:
             stack.callback(listener.socket.close)
-            stack.callback(live.close)
-            live.start()
-            stack.enter_context(listener.serving(build_app(self._reception, limits)))
+            stack.callback(manager.close)
+            manager.start()
+            if watcher:
+                stack.enter_context(watcher.watching(self._apply))
+            stack.enter_context(listener.serving(build_app(self._context, limits)))
             self._parts = stack.pop_all()
         log.info("listening", extra={"address": self.address})
-        threading.Thread(target=self._attend, name="gpufleet-service", daemon=True).start()
+        threading.Thread(target=self._supervise, name="gpufleet-service", daemon=True).start()
 
     @property
     def failure(self) -> str:
@@ -58,6 +64,17 @@ class Service:
     def wait(self, timeout: float | None = None) -> bool:
         """Whether it has ended."""
         return self._over.wait(timeout)
+
+    def reload(self) -> None:
+        """Read the fleet file again now. If it is refused, the old settings stay, and the log and `status` say why."""
+        if self._watcher:
+            self._watcher.reload(self._apply)
+        else:
+            log.info("there is no fleet file to reload")
+
+    def _apply(self, fleet: LiveFleet) -> None:
+        self._manager.reload(fleet)
+        self._context.changed()
 
     def close(self) -> None:
         """Jobs go on running, and the next service on this state finds them."""
@@ -73,17 +90,17 @@ class Service:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _attend(self) -> None:
-        live = self._reception.live
+    def _supervise(self) -> None:
+        manager = self._manager
         try:
             with self._parts:
-                while not self._closing.is_set() and not live.wait(0):
+                while not self._closing.is_set() and not manager.has_ended():
                     if self._open.is_set():
                         self._closing.wait(_POLL)
-                    elif live.wait_ready(_POLL):
+                    elif manager.wait_ready(_POLL):
                         with suppress(UnavailableError):
-                            self._take_office()
-                self._failure = live.failure or ""
+                            self._open_api()
+                self._failure = manager.failure
         except Exception as error:
             self._failure = str(error)
             if not isinstance(error, InputError):
@@ -91,10 +108,10 @@ class Service:
         finally:
             self._over.set()
 
-    def _take_office(self) -> None:
+    def _open_api(self) -> None:
         """Only the leader touches the state."""
-        access = Access(self._reception.live.store, self._folder)
-        self._parts.enter_context(lit(self._folder, self._listener.beacon))
-        self._reception.open(access)
+        access = Access(self._manager.database, self._manager.folder)
+        self._parts.enter_context(published(self._manager.folder, self._listener.address))
+        self._context.open(access)
         self._open.set()
-        log.info("ready", extra={"dashboard": self.address, "token_file": str(self._folder / TOKEN_FILE)})
+        log.info("ready", extra={"dashboard": self.address, "token_file": str(self._manager.folder / TOKEN_FILE)})

@@ -53,10 +53,10 @@ def submit(
     json: o.Json = False,
 ) -> None:
     """Queue a command, a Kubernetes Job or an sbatch script."""
-    from gpufleet.cli.client.wording import prospects, summary
+    from gpufleet.cli.client.wording import after_submit, summary
     from gpufleet.cli.terminal import print_json, say
 
-    told = client.submit(
+    answer = client.submit(
         words,
         kind=kind,
         gpus=gpus,
@@ -76,14 +76,17 @@ def submit(
         dry_run=dry_run,
     )
     if not json:
-        say("Nothing was submitted." if dry_run else f"Submitted job {told['job']['id']}.", *prospects(told, dry_run))
+        say(
+            "Nothing was submitted." if dry_run else f"Submitted job {answer['job']['id']}.",
+            *after_submit(answer, dry_run),
+        )
     if waited := wait and not dry_run:
-        told = client.why(client.wait(told["job"]["id"])["id"])
+        answer = client.why(client.wait(answer["job"]["id"])["id"])
     if json:
-        print_json(told)
+        print_json(answer)
     elif waited:
-        say(summary(told["job"]))
-    if waited and told["job"]["phase"] != "succeeded":
+        say(summary(answer["job"]))
+    if waited and answer["job"]["phase"] != "succeeded":
         raise Exit(1)
 
 

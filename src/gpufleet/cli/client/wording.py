@@ -31,10 +31,10 @@ def some_of(names: list[str]) -> str:
 
 
 def place(job: Json) -> str:
-    seats = job["seats"]
-    nodes = list(dict.fromkeys(seat["node"] for seat in seats))
+    tasks = job["seats"]
+    nodes = list(dict.fromkeys(task["node"] for task in tasks))
     listed = hostlist.collect_hostlist(nodes, silently_discard_bad=True) or ", ".join(nodes)
-    if len(seats) == 1 and (devices := seats[0]["devices"]):
+    if len(tasks) == 1 and (devices := tasks[0]["devices"]):
         listed += f" (GPU{'s' * (len(devices) > 1)} {' '.join(map(str, devices))})"
     return f"on {listed} " * bool(nodes) + f"in {job['cluster']}"
 
@@ -53,9 +53,9 @@ def summary(job: Json) -> str:
     return f"{head} is {job['phase']} {place(job)}."
 
 
-def prospects(told: Json, dry_run: bool = False) -> list[str]:
+def after_submit(answer: Json, dry_run: bool = False) -> list[str]:
     """What has become of a job that was submitted just now, or what would."""
-    job, ahead = told["job"], told["ahead"]
+    job, ahead = answer["job"], answer["ahead"]
     if job["end_time"] is not None:
         return [summary(job)]
     if job["phase"] not in ("waiting", "held"):
@@ -104,6 +104,8 @@ def overview(fleet: Json) -> Iterator[str]:
     phases = Counter(job["phase"] for job in fleet["jobs"])
     gpus = f"{sum(map(_held, nodes)):,g} of {counted(sum(len(node['used']) for node in nodes), 'GPU')} held"
     yield f"{gpus}; {phases['running']:,} running and {phases['waiting']:,} waiting, under {fleet['policy']}."
+    if error := fleet.get("reload_error"):
+        yield f"The fleet file is not in force, and the old settings stay: {error}"
     if fleet["shadow"]:
         same = sum(difference["same"] for difference in fleet["differences"])
         yield f"Shadow mode: nothing is changed. {same:,} of the last {len(fleet['differences']):,} decisions agree."

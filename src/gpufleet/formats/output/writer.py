@@ -12,9 +12,9 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NoReturn
 
+from gpufleet.formats.atomic import files_in, staged
 from gpufleet.formats.files import PathLike
 from gpufleet.model.errors import InputError
 
@@ -55,7 +55,7 @@ class Output:
         with _write_errors(self.folder):
             with staged(self.folder) as scratch:
                 yield scratch
-                written = {self.folder / file.relative_to(scratch): _checksum(file) for file in _files_in(scratch)}
+                written = {self.folder / file.relative_to(scratch): _checksum(file) for file in files_in(scratch)}
                 for target, checksum in written.items():  # again, since the work may have taken hours
                     self._check(target, checksum)
                 stale = [path for path in self._stale if path not in written and self._is_replaceable(path)]
@@ -96,24 +96,6 @@ class Output:
         if not self._kind and is_earlier_output(path):
             return None
         return f"gpufleet does not recognise this file as its own unchanged output, so it is kept. {_ADVICE}"
-
-
-@contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """Yields a scratch folder whose files move into `folder`, each whole and on disk, once the block has succeeded.
-
-    It replaces whatever is there, so it is for gpufleet's private folders. Users' folders go through `Output`.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
-        yield Path(scratch)
-        moves = {file: folder / file.relative_to(scratch) for file in _files_in(Path(scratch))}
-        for file, target in moves.items():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with file.open("rb+") as opened:
-                os.fsync(opened.fileno())
-        for file, target in moves.items():
-            file.replace(target)
 
 
 def write_json(content: object, path: Path) -> None:
@@ -167,10 +149,6 @@ def _listed_versions(path: Path) -> dict[str, str]:
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _files_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
 @contextmanager

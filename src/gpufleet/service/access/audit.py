@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from gpufleet.controller.store import Store
+from gpufleet.controller.storage.database import Database
 from gpufleet.service.access.tokens import Token
 
 log = logging.getLogger(__name__)
@@ -34,20 +34,20 @@ class AuditEntry:
 
 
 class Audit:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        store.migrate("audit", _SCHEMA)
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        database.migrate("audit", _SCHEMA)
 
     def record(self, action: str, token: Token | None, address: str, **details: object) -> None:
         user, token_id = (token.user, token.id) if token else ("", "")
         row = (time.time(), action, user, token_id, address, json.dumps(details))
-        if len(self._store.deferred) < _MOST_DEFERRED:
-            self._store.write_or_defer("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        if len(self._database.deferred) < _MOST_DEFERRED:
+            self._database.write_or_defer("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
         log.info(action, extra={"user": user, "token": token_id, "address": address, "details": details})
 
     def latest(self, limit: int, before: int | None = None) -> list[AuditEntry]:
         """The oldest first."""
         query = "SELECT * FROM audit WHERE ?1 IS NULL OR number < ?1 ORDER BY number DESC LIMIT ?2"
-        with self._store.transaction() as db:
+        with self._database.transaction() as db:
             rows = db.execute(query, (before, limit)).fetchall()
         return [AuditEntry(*(*row[:-1], json.loads(row[-1]))) for row in reversed(rows)]

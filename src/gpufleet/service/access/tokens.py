@@ -8,7 +8,7 @@ import time
 from dataclasses import asdict, dataclass, field, replace
 
 from gpufleet.backends.errors import DiskFullError, NoSuchError
-from gpufleet.controller.store import Store
+from gpufleet.controller.storage.database import Database
 
 _PREFIX = "gpufleet_"  # lets secret scanners recognise one
 _SCHEMA = [["CREATE TABLE tokens (hash TEXT PRIMARY KEY, token TEXT NOT NULL)"]]
@@ -37,10 +37,10 @@ class Token:
 class Tokens:
     """Kept in memory too, so that checking a request never waits for the disk."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._lock = store, threading.RLock()
-        store.migrate("tokens", _SCHEMA)
-        with store.transaction() as db:
+    def __init__(self, database: Database) -> None:
+        self._database, self._lock = database, threading.RLock()
+        database.migrate("tokens", _SCHEMA)
+        with database.transaction() as db:
             rows = [(digest, json.loads(text)) for digest, text in db.execute("SELECT hash, token FROM tokens")]
         self._by_hash = {digest: Token(**fields | {"teams": tuple(fields["teams"])}) for digest, fields in rows}
 
@@ -60,7 +60,7 @@ class Tokens:
         revoked = replace(token, revoked=token.revoked or time.time())
         with self._lock:
             self._by_hash = self._by_hash | {digest: revoked}
-            if not self._store.write_or_defer(_SAVE, (digest, json.dumps(asdict(revoked)))):
+            if not self._database.write_or_defer(_SAVE, (digest, json.dumps(asdict(revoked)))):
                 raise DiskFullError(
                     "The service's disk is full, so the token is revoked but that is not yet recorded. "
                     "Revoke it again if the service restarts before space is freed."
@@ -84,7 +84,7 @@ class Tokens:
 
     def _save(self, digest: str, token: Token) -> None:
         with self._lock:
-            with self._store.transaction() as db:
+            with self._database.transaction() as db:
                 db.execute(_SAVE, (digest, json.dumps(asdict(token))))
             self._by_hash = self._by_hash | {digest: token}  # a new one, since readers take no lock
 

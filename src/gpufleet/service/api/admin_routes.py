@@ -12,14 +12,14 @@ from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
 from gpufleet.backends.errors import NoSuchError
-from gpufleet.controller.history import export_history
-from gpufleet.controller.views import JobView, Snapshot
+from gpufleet.controller.storage.export import export_history
+from gpufleet.controller.views import FleetStatus, JobView
 from gpufleet.formats.hosts import expand_hosts
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.audit import AuditEntry
 from gpufleet.service.access.tokens import Token
 from gpufleet.service.api.bodies import DrainBody, ReleaseBody, TokenBody
-from gpufleet.service.api.reception import Administrator
+from gpufleet.service.api.context import Administrator
 
 router = APIRouter(prefix="/v1")
 
@@ -62,16 +62,16 @@ class AuditLog:
 @router.post("/drain")
 def drain(call: Administrator, body: DrainBody) -> Drained:
     """The nodes get no new jobs. Checkpointable jobs on them are stopped and placed again, and others finish."""
-    nodes = _nodes_named(body, call.live.snapshot())
+    nodes = _nodes_named(body, call.controller.status())
     for each in nodes:
-        call.live.drain(each.cluster, each.node, not body.undo)
+        call.controller.drain(each.cluster, each.node, not body.undo)
         call.record("undrain" if body.undo else "drain", cluster=each.cluster, node=each.node)
     return Drained(nodes)
 
 
-def _nodes_named(body: DrainBody, snapshot: Snapshot) -> list[DrainedNode]:
+def _nodes_named(body: DrainBody, status: FleetStatus) -> list[DrainedNode]:
     known: dict[str, list[DrainedNode]] = {}
-    for cluster in snapshot.clusters:
+    for cluster in status.clusters:
         for node in cluster.nodes if body.cluster in ("", cluster.name) else ():
             jobs = list(dict.fromkeys(job for on_gpu in node.jobs for job in on_gpu))
             known.setdefault(node.name, []).append(DrainedNode(cluster.name, node.name, jobs))
@@ -98,8 +98,8 @@ def release(call: Administrator, body: ReleaseBody) -> Released:
     if not (body.jobs or body.all_jobs or body.tokens or body.renting):
         raise InputError("Say what to release: jobs by their ids, --all-jobs, --token ID or --renting.")
     call.record("release", **body.model_dump())
-    jobs = call.live.release(None if body.all_jobs else body.jobs, body.renting)
-    call.reception.changed()
+    jobs = call.controller.release(None if body.all_jobs else body.jobs, body.renting)
+    call.context.changed()
     return Released(jobs, [call.access.tokens.release(token_id) for token_id in body.tokens], body.renting)
 
 
@@ -123,7 +123,7 @@ def revoke_token(call: Administrator, token_id: str) -> Token:
     """Its holder's jobs go on. If it was the owner's, a new one takes its place in the state folder."""
     token = call.access.tokens.revoke(token_id)
     call.record("revoke-token", id=token.id, user=token.user)
-    call.access.provide_for_owner()
+    call.access.ensure_owner_token()
     return token
 
 
@@ -141,20 +141,22 @@ def audit(
 def backup(call: Administrator) -> FileResponse:
     """A consistent copy of the database."""
     call.record("backup")
-    return _file("gpufleet.db", call.live.store.backup)
+    return _file("gpufleet.db", call.controller.manager.database.backup)
 
 
 @router.get("/history/trace", response_class=FileResponse)
 def trace(call: Administrator) -> FileResponse:
     """The jobs that have ended, as a trace that `simulate` replays."""
     call.record("export")
-    return _file("trace.csv", lambda path: export_history(call.live.store, path))
+    return _file("trace.csv", lambda path: export_history(call.controller.manager.database, path))
 
 
 @router.get("/history/fleet", response_class=FileResponse)
 def fleet(call: Administrator) -> FileResponse:
     """The fleet as it was discovered, to replay the trace on."""
-    return _file("fleet.yaml", lambda path: export_history(call.live.store, path.with_suffix(".csv"), path))
+    return _file(
+        "fleet.yaml", lambda path: export_history(call.controller.manager.database, path.with_suffix(".csv"), path)
+    )
 
 
 def _file(name: str, write: Callable[[Path], object]) -> FileResponse:

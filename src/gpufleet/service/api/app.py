@@ -1,4 +1,4 @@
-"""The web application: the API, the dashboard's files, health checks and metrics, all behind one gate."""
+"""The web application: the API, the dashboard's files, health checks and metrics, all behind one middleware."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -14,17 +14,17 @@ from starlette.types import ASGIApp
 from gpufleet.backends.errors import DiskFullError, ForbiddenError, NoSuchError, UnavailableError, UnreachableError
 from gpufleet.model.errors import InputError
 from gpufleet.service.api import admin_routes, metrics, user_routes
-from gpufleet.service.api.gate import Gate, Limits, refusal_response
-from gpufleet.service.api.reception import Reception, User
+from gpufleet.service.api.context import ApiContext, User
+from gpufleet.service.api.middleware import AdmissionMiddleware, Limits, refusal_response
 from gpufleet.service.errors import ServiceError
 
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
 
-def build_app(reception: Reception, limits: Limits) -> ASGIApp:
+def build_app(context: ApiContext, limits: Limits) -> ASGIApp:
     app = FastAPI(title="gpufleet", version="1", openapi_url="/v1/openapi.json", docs_url=None, redoc_url=None)
     app.router.redirect_slashes = False
-    app.state.reception = reception
+    app.state.context = context
     app.include_router(user_routes.router)
     app.include_router(admin_routes.router)
     app.add_middleware(GZipMiddleware, minimum_size=2**14, compresslevel=1)
@@ -34,21 +34,21 @@ def build_app(reception: Reception, limits: Limits) -> ASGIApp:
 
     @app.get("/metrics", include_in_schema=False)
     def scrape(call: User) -> Response:
-        return Response(metrics.exposition(reception.snapshot(), dict(answers)), media_type=metrics.CONTENT_TYPE)
+        return Response(metrics.exposition(context.status(), dict(answers)), media_type=metrics.CONTENT_TYPE)
 
     # The probes are async, so that they do not queue behind requests for a thread.
     async def alive() -> Response:
-        health = reception.live.health()
+        health = context.controller.manager.health()
         return JSONResponse({"alive": health.alive, "leading": health.leading}, 200 if health.alive else 503)
 
     async def ready() -> Response:
-        is_ready = reception.access() is not None
+        is_ready = context.access() is not None
         return JSONResponse({"ready": is_ready}, 200 if is_ready else 503)
 
     public = {"/healthz": alive, "/readyz": ready} | _dashboard()
     for path, endpoint in public.items():
         app.add_api_route(path, endpoint, methods=["GET", "HEAD"], include_in_schema=False)
-    return Gate(app, reception.access, public, limits, lambda status: answers.update([status]))
+    return AdmissionMiddleware(app, context.access, public, limits, lambda status: answers.update([status]))
 
 
 def _dashboard() -> dict[str, Callable[[], Awaitable[Response]]]:

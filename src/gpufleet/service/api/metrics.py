@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, genera
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gpufleet.backends.base import Phase
-from gpufleet.controller.views import NodeView, Snapshot
+from gpufleet.controller.views import FleetStatus, NodeView
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 _MOST_TEAMS = 200  # users choose their teams' names
@@ -21,25 +21,27 @@ _OF_NODES: dict[str, tuple[str, Callable[[NodeView], float]]] = {
 }
 
 
-def exposition(snapshot: Snapshot, answers: Mapping[int, int]) -> bytes:
-    return generate_latest(_Collector(snapshot, answers))
+def exposition(status: FleetStatus, answers: Mapping[int, int]) -> bytes:
+    return generate_latest(_Collector(status, answers))
 
 
 @dataclass
 class _Collector:
-    snapshot: Snapshot
+    status: FleetStatus
     answers: Mapping[int, int]
 
     def collect(self) -> Iterator[Metric]:
-        yield from _clusters(self.snapshot)
-        yield from _queue(self.snapshot)
-        yield from _money(self.snapshot)
-        counts = dict(self.snapshot.counts)
+        yield from _clusters(self.status)
+        yield from _queue(self.status)
+        yield from _money(self.status)
+        counts = dict(self.status.counts)
         yield CounterMetricFamily("gpufleet_passes", "Scheduling passes.", counts.pop("passes", 0))
-        yield CounterMetricFamily("gpufleet_pass_seconds", "Time spent in passes.", self.snapshot.pass_seconds)
+        yield CounterMetricFamily("gpufleet_pass_seconds", "Time spent in passes.", self.status.pass_seconds)
         yield _family("events", "Starts, stops and ends of jobs.", "kind", counts, CounterMetricFamily)
-        statuses = {str(status): count for status, count in self.answers.items()}
+        statuses = {str(code): count for code, count in self.answers.items()}
         yield _family("http_answers", "Answers of the API.", "status", statuses, CounterMetricFamily)
+        refused = bool(self.status.reload_error)
+        yield GaugeMetricFamily("gpufleet_reload_failed", "Whether the fleet file was refused.", refused)
         yield from ProcessCollector(registry=None).collect()
 
 
@@ -56,32 +58,32 @@ def _family(
     return family
 
 
-def _clusters(snapshot: Snapshot) -> Iterator[Metric]:
-    up = {cluster.name: not cluster.trouble for cluster in snapshot.clusters}
-    up |= {cloud.name: not cloud.trouble for cloud in snapshot.clouds}
+def _clusters(status: FleetStatus) -> Iterator[Metric]:
+    up = {cluster.name: not cluster.trouble for cluster in status.clusters}
+    up |= {cloud.name: not cloud.trouble for cloud in status.clouds}
     yield _family("cluster_up", "Whether the cluster or cloud answers.", "cluster", up)
     for name, (meaning, of_node) in _OF_NODES.items():
-        sums = {cluster.name: sum(map(of_node, cluster.nodes)) for cluster in snapshot.clusters}
+        sums = {cluster.name: sum(map(of_node, cluster.nodes)) for cluster in status.clusters}
         yield _family(name, meaning, "cluster", sums)
 
 
-def _queue(snapshot: Snapshot) -> Iterator[Metric]:
-    jobs = [job for job in snapshot.jobs if job.managed]
+def _queue(status: FleetStatus) -> Iterator[Metric]:
+    jobs = [job for job in status.jobs if job.managed]
     waiting = [job for job in jobs if job.phase is Phase.WAITING]
     phases = {phase.value: sum(job.phase is phase for job in jobs) for phase in Phase if not phase.ended}
     yield _family("jobs", "Jobs that have not ended.", "phase", phases)
     yield _family("jobs_waiting", "Waiting jobs.", "cause", Counter(job.cause for job in waiting))
     yield GaugeMetricFamily("gpufleet_gpus_wanted", "GPUs that waiting jobs ask for.", sum(job.gpus for job in waiting))
-    longest = max((snapshot.time - job.submit_time for job in waiting), default=0.0)
+    longest = max((status.time - job.submit_time for job in waiting), default=0.0)
     yield GaugeMetricFamily("gpufleet_oldest_waiting_seconds", "The age of the oldest waiting job.", longest)
-    teams = sorted(snapshot.teams, key=lambda team: (team.quota, team.gpus), reverse=True)[:_MOST_TEAMS]
+    teams = sorted(status.teams, key=lambda team: (team.quota, team.gpus), reverse=True)[:_MOST_TEAMS]
     yield _family("team_gpus_held", "GPUs that the team holds.", "team", {team.name: team.gpus for team in teams})
     yield _family("team_quota", "GPUs that the team is guaranteed.", "team", {team.name: team.quota for team in teams})
 
 
-def _money(snapshot: Snapshot) -> Iterator[Metric]:
-    yield _family("cloud_gpus", "GPUs rented now.", "cloud", {cloud.name: cloud.gpus for cloud in snapshot.clouds})
-    yield _family("cloud_spent", "Money spent, ever.", "cloud", {cloud.name: cloud.spent for cloud in snapshot.clouds})
-    if cap := snapshot.cap:
+def _money(status: FleetStatus) -> Iterator[Metric]:
+    yield _family("cloud_gpus", "GPUs rented now.", "cloud", {cloud.name: cloud.gpus for cloud in status.clouds})
+    yield _family("cloud_spent", "Money spent, ever.", "cloud", {cloud.name: cloud.spent for cloud in status.clouds})
+    if cap := status.cap:
         yield GaugeMetricFamily("gpufleet_cap", "The spending cap of one period.", cap.amount)
         yield GaugeMetricFamily("gpufleet_cap_charged", "Money spent and committed in this period.", cap.charged)

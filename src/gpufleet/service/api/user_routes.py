@@ -8,13 +8,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from gpufleet.backends.local import LocalBackend
-from gpufleet.controller.live import Live
-from gpufleet.controller.views import JobView, Snapshot, Why
+from gpufleet.controller.controller import Controller
+from gpufleet.controller.views import FleetStatus, JobExplanation, JobView
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.rights import check_job, check_priority, team_for
 from gpufleet.service.access.tokens import Token
 from gpufleet.service.api.bodies import JobBody
-from gpufleet.service.api.reception import User
+from gpufleet.service.api.context import User
 
 _LOG_PIECE = 2**20
 _AUDITED_CHARACTERS = 500
@@ -28,7 +28,7 @@ class Jobs:
 
 
 @router.post("/jobs")
-def submit(call: User, body: JobBody) -> Why:
+def submit(call: User, body: JobBody) -> JobExplanation:
     """Accept a job, which is on the disk by the time of the answer; or with `dry_run` only say what would happen."""
     token = call.token
     submission = body.submission(token.user, team_for(token, body.team))
@@ -36,7 +36,7 @@ def submit(call: User, body: JobBody) -> Why:
         submission = replace(submission, priority=token.max_priority)
     if submission.priority is not None:
         check_priority(token, submission.priority)
-    answer = call.live.submit(submission, body.dry_run, partial(check_job, token))
+    answer = call.controller.submit(submission, body.dry_run, partial(check_job, token))
     if not body.dry_run:
         # The program alone: arguments and variables often hold secrets.
         what = body.command[0] if body.command else body.path
@@ -47,57 +47,57 @@ def submit(call: User, body: JobBody) -> Why:
 @router.get("/jobs")
 def jobs(call: User, everyone: bool = False, ended: Annotated[int, Query(ge=0, le=10_000)] = 10) -> Jobs:
     """The queue in order, the jobs that hold GPUs, and the last `ended` jobs that have ended."""
-    present = [job for job in call.reception.snapshot(estimates=True).jobs if everyone or job.user == call.token.user]
-    past = call.live.ended(ended, None if everyone else call.token.user)
-    by_id = {job.id: job for job in (*present, *past)}  # one may have ended since the snapshot
+    present = [job for job in call.context.status(estimates=True).jobs if everyone or job.user == call.token.user]
+    past = call.controller.ended(ended, None if everyone else call.token.user)
+    by_id = {job.id: job for job in (*present, *past)}  # one may have ended since the status
     return Jobs([call.listed(job) for job in by_id.values()])
 
 
 @router.get("/jobs/{job:path}")
 def job(call: User, job: str) -> JobView:
-    return call.own(call.live.job(job))
+    return call.own(call.controller.job(job))
 
 
 @router.delete("/jobs/{job:path}")
 def cancel(call: User, job: str) -> JobView:
     """A running job has its grace time, so it may not have ended yet."""
-    found = call.live.job(job)
+    found = call.controller.job(job)
     is_own = found.submitted and found.user == call.token.user
-    cancelled = call.live.cancel(job, None if call.token.admin and not is_own else call.token.user)
+    cancelled = call.controller.cancel(job, None if call.token.admin and not is_own else call.token.user)
     call.record("cancel", job=cancelled.id, owner=cancelled.user)
     return cancelled
 
 
 @router.get("/why/{job:path}")
-def why(call: User, job: str) -> Why:
+def why(call: User, job: str) -> JobExplanation:
     """Why it waits, who is ahead of it, when it should start, and what has happened to it."""
-    call.own(call.live.job(job))
-    return call.live.why(job)
+    call.own(call.controller.job(job))
+    return call.controller.why(job)
 
 
 @router.get("/logs/{job:path}", response_class=Response)
 def logs(call: User, job: str, offset: Annotated[int, Query(ge=0, lt=2**62)] = 0) -> Response:
     """Up to a MiB of its output. Gpufleet-Offset is the next offset, and Gpufleet-Ended says if more can come."""
-    found = call.own(call.live.job(job))
+    found = call.own(call.controller.job(job))
     piece = b""
     if found.cluster:
-        piece, offset = _keeper_of_log(call.live, found).log(found.local_name, offset, _LOG_PIECE)
+        piece, offset = _backend_with_log(call.controller, found).log(found.local_name, offset, _LOG_PIECE)
     headers = {"Gpufleet-Ended": str(found.phase.ended).lower(), "Gpufleet-Offset": str(offset)}
     return Response(piece, headers=headers, media_type="application/octet-stream")
 
 
-def _keeper_of_log(live: Live, job: JobView) -> LocalBackend:
+def _backend_with_log(controller: Controller, job: JobView) -> LocalBackend:
     with suppress(KeyError):  # a cloud that is part of a cluster has no backend of its own
-        if isinstance(backend := live.backend(job.cluster), LocalBackend):
+        if isinstance(backend := controller.manager.pool.workers[job.cluster].backend, LocalBackend):
             return backend
     raise InputError(f"{job.cluster} keeps this job's output, under the name {job.local_name}.")
 
 
 @router.get("/fleet")
-def fleet(call: User, estimates: bool = False) -> Snapshot:
+def fleet(call: User, estimates: bool = False) -> FleetStatus:
     """All that the dashboard shows. `estimates` adds the expected starts."""
-    snapshot = call.reception.snapshot(estimates)
-    return replace(snapshot, jobs=tuple(map(call.listed, snapshot.jobs)))
+    status = call.context.status(estimates)
+    return replace(status, jobs=tuple(map(call.listed, status.jobs)))
 
 
 @router.get("/me")

@@ -14,7 +14,7 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
-from gpufleet.controller.store import FILE, Store
+from gpufleet.controller.storage.database import FILE, Database
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.output import Output
 from gpufleet.formats.quantities import parse_bytes, parse_seconds
@@ -180,8 +180,8 @@ class Client:
             try:
                 self._download("/backup", scratch / path.name)
             except NotRunningError:
-                with closing(Store(state_folder(self._state), create=False)) as store:
-                    store.backup(scratch / path.name)
+                with closing(Database(state_folder(self._state), create=False)) as database:
+                    database.backup(scratch / path.name)
 
     def export(self, out: PathLike) -> tuple[Path, Path]:
         """Write the history as a trace, and the fleet to replay it on. It too works with no service running."""
@@ -193,10 +193,10 @@ class Client:
                 self._download("/history/trace", scratch / trace.name)
                 self._download("/history/fleet", scratch / fleet.name)
             except NotRunningError:
-                from gpufleet.controller.history import export_history
+                from gpufleet.controller.storage.export import export_history
 
-                with closing(Store(state_folder(self._state), create=False)) as store:
-                    export_history(store, scratch / trace.name, scratch / fleet.name)
+                with closing(Database(state_folder(self._state), create=False)) as database:
+                    export_history(database, scratch / trace.name, scratch / fleet.name)
         return trace, fleet
 
     def _log(self, job: str, offset: int) -> tuple[bytes, int, bool]:

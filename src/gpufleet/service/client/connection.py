@@ -18,7 +18,7 @@ import httpx
 
 from gpufleet.formats.files import PathLike
 from gpufleet.model.errors import InputError
-from gpufleet.service.beacon import is_loopback, seen_in
+from gpufleet.service.address import is_loopback, published_in
 from gpufleet.service.errors import NotRunningError, ServiceError
 from gpufleet.service.private import TOKEN_FILE, read_token, state_folder
 
@@ -64,13 +64,13 @@ def find_endpoint(
     """What is given outranks the environment, and that outranks the service that runs on the state folder."""
     # With a state folder given, the environment's token goes with its server: it is for that one.
     folder, environment = state_folder(state), {} if state and os.environ.get("GPUFLEET_SERVER") else os.environ
-    beacon = seen_in(folder)
-    if not (address := server or environment.get("GPUFLEET_SERVER") or (beacon and beacon.address)):
+    local = published_in(folder)
+    if not (address := server or environment.get("GPUFLEET_SERVER") or (local and local.url)):
         raise NotRunningError(
             f"No service is running with its state in {folder}. Start `gpufleet serve`, or give --state or --server."
         )
     url = _checked(address.rstrip("/"))
-    own = beacon if beacon and beacon.address == url else None
+    own = local if local and local.url == url else None
     if not token and not token_file:
         token, token_file = environment.get("GPUFLEET_TOKEN"), environment.get("GPUFLEET_TOKEN_FILE")
     if not (token or token_file or own):  # the owner's token is for the owner's service only

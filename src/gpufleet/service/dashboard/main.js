@@ -82,6 +82,7 @@ function draw() {
 function warnings() {
   const silent = [...fleet.clusters, ...fleet.clouds].filter((each) => each.trouble);
   return [
+    ...(fleet.reload_error ? [`The fleet file is not in force, and the old settings stay: ${fleet.reload_error}`] : []),
     ...(fleet.shadow ? ["Shadow mode: gpufleet decides beside the present scheduler, and changes nothing."] : []),
     ...silent.map((each) => `${each.name} does not answer, and gets nothing new: ${each.trouble}`),
   ];

@@ -1,0 +1,195 @@
+"""What users and administrators can ask of a running scheduler."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from gpufleet.backends.base import Phase, Submission
+from gpufleet.backends.errors import DiskFullError, ForbiddenError, NoSuchError
+from gpufleet.controller.clusters.admission import job_from, specs_of
+from gpufleet.controller.loop import ControlLoop
+from gpufleet.controller.manager import ControllerManager
+from gpufleet.controller.records import JobRecord
+from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.status.dry_run import DryRun
+from gpufleet.controller.status.fleet import fleet_status
+from gpufleet.controller.status.jobs import explain, job_view
+from gpufleet.controller.storage import disk
+from gpufleet.controller.storage.job_store import job_events
+from gpufleet.controller.views import FleetStatus, JobExplanation, JobView
+from gpufleet.model.errors import InputError, suggest
+from gpufleet.model.job import Job
+from gpufleet.scheduler import forecast
+
+DRY_RUN = "dry-run"
+_ESTIMATES_KEPT = 5.0  # seconds at least, and ten times what they took
+_EVENTS_SHOWN = 100
+
+
+class Controller:
+    """Every method blocks, is for any thread, and raises `UnavailableError` unless this replica is ready.
+
+    Forecasts run on a snapshot of the scheduler, without the lock, so they do not hold up scheduling.
+    """
+
+    def __init__(self, manager: ControllerManager) -> None:
+        self.manager, self._locked = manager, manager.locked
+        self._estimating = threading.Lock()
+        self._estimates: tuple[float, dict[str, float]] = -math.inf, {}
+
+    # Actions.
+
+    def submit(
+        self, submission: Submission, dry_run: bool = False, check: Callable[[Job, set[str]], None] | None = None
+    ) -> JobExplanation:
+        """The job is on disk when this returns. Only a dry run has an expected start; for a real job, ask `why`.
+
+        `check` may refuse the job as each cluster reads it. It is also given the fleet's teams that the cluster
+        does not grant to this user as a namespace or an account.
+        """
+        if self.manager.settings.shadow and not dry_run:
+            raise InputError(
+                "This service runs in shadow mode, and starts nothing. Use --dry-run, or submit as before."
+            )
+        with self._locked() as loop:
+            fleet, workers = loop.state.settings.fleet, loop.state.workers
+            first = None if dry_run else _submitted_before(loop.state, submission)
+        if first:
+            return self._with_events(first)
+        specs = specs_of(submission, workers, ask_clusters=True)
+        if check:
+            teams = {team.name for team in fleet.fleet.queues}
+            for cluster, spec in specs.items():
+                granted = fleet.backends[cluster].settings.teams_granted(submission.user)
+                check(job_from(spec, "", 0.0, submission), teams.difference(granted))
+        if dry_run:
+            with self._locked() as loop:
+                trial = DryRun(loop.state, _admissible(loop.state, loop.new_record(submission, specs, DRY_RUN)))
+            return trial.explain()
+        with self._locked() as loop:
+            if not (answer := _submitted_before(loop.state, submission)):
+                record = _admissible(loop.state, loop.new_record(submission, specs))
+                disk.check_room(self.manager.folder)
+                loop.accept(record)
+                self.manager.run_once(loop)
+                answer = _explain(loop.state, record.id)
+        return self._with_events(answer)
+
+    def cancel(self, id: str, user: str | None) -> JobView:
+        """No `user` means an administrator. A user may cancel only what they submitted."""
+        with self._locked() as loop:
+            view = _view(loop.state, id)
+            if user is not None and not (view.submitted and view.user == user):
+                raise ForbiddenError(f"Job {id} was not submitted by you. Ask an administrator to cancel it.")
+            if record := loop.state.records.get(id):
+                if self.manager.settings.shadow or not record.managed:
+                    raise InputError(f"Job {id} belongs to another scheduler. Cancel it in {record.cluster}.")
+                loop.cancel(record, user or "an administrator")
+                self.manager.run_once(loop)
+                if not record.report:  # or its cluster keeps the cancellation
+                    _check_recorded(loop, "cancellation")
+            return _view(loop.state, id)
+
+    def release(self, ids: Sequence[str] | None, renting: bool = False) -> list[JobView]:
+        """Let jobs run that a restore has held. None means all of them."""
+        with self._locked() as loop:
+            held = {id: record for id, record in loop.state.records.items() if record.held}
+            for id in ids or ():
+                if id not in held:
+                    raise InputError(f"Job {_view(loop.state, id).id} is not held because of a restore.")
+            chosen = list(held if ids is None else dict.fromkeys(ids))
+            loop.release([held[id] for id in chosen], renting)
+            self.manager.run_once(loop)
+            _check_recorded(loop, "release")
+            return [_view(loop.state, id) for id in chosen]
+
+    def drain(self, cluster: str, node: str, drained: bool = True) -> None:
+        """A drained node takes no new jobs. Checkpointable ones are stopped and wait again, and the rest finish."""
+        with self._locked() as loop:
+            nodes = loop.state.nodes
+            if cluster not in (clusters := [each.name for each in nodes.fleet.clusters]):
+                raise NoSuchError(f"There is no cluster '{cluster}'. {suggest(cluster, clusters)}")
+            if (cluster, node) not in nodes and (cluster, node) not in loop.state.drained:
+                raise NoSuchError(f"{cluster} has no node '{node}'. {suggest(node, nodes.names(cluster)[:50])}")
+            loop.drain(cluster, node, drained)
+            self.manager.run_once(loop)
+            _check_recorded(loop, "change")
+
+    # Questions.
+
+    def job(self, id: str) -> JobView:
+        with self._locked() as loop:
+            return _view(loop.state, id)
+
+    def why(self, id: str) -> JobExplanation:
+        with self._locked() as loop:
+            answer, state = _explain(loop.state, id), loop.state
+            waits = answer.job.phase is Phase.WAITING and id in state.entries
+            snapshot = forecast.Snapshot(state.scheduler, state.now) if waits else None
+        if snapshot:
+            start = forecast.expected_starts(snapshot, {id}).get(id)
+            answer = replace(answer, job=replace(answer.job, expected_start=start))
+        return self._with_events(answer)
+
+    def ended(self, limit: int = 100, user: str | None = None) -> list[JobView]:
+        """The newest first."""
+        with self._locked() as loop:
+            return loop.state.store.ended(limit, user)
+
+    def status(self, estimates: bool = False) -> FleetStatus:
+        """With `estimates`, waiting jobs have expected starts, which may be some seconds old."""
+        starts = self._expected_starts() if estimates else {}
+        with self._locked() as loop:
+            status = fleet_status(loop.state)
+        jobs = (
+            replace(job, expected_start=starts[job.id]) if job.phase is Phase.WAITING and job.id in starts else job
+            for job in status.jobs
+        )
+        return replace(status, jobs=tuple(jobs), happenings=tuple(job_events(self.manager.database, _EVENTS_SHOWN)))
+
+    def _expected_starts(self) -> dict[str, float]:
+        with self._estimating:
+            if (began := time.monotonic()) >= self._estimates[0]:
+                with self._locked() as loop:
+                    snapshot = forecast.Snapshot(loop.state.scheduler, loop.state.now)
+                starts = forecast.expected_starts(snapshot)
+                self._estimates = began + max(_ESTIMATES_KEPT, 10 * (time.monotonic() - began)), starts
+            return self._estimates[1]
+
+    def _with_events(self, answer: JobExplanation) -> JobExplanation:
+        """Without those of an earlier job of the same name."""
+        events = job_events(self.manager.database, _EVENTS_SHOWN, answer.job.id)[::-1]
+        return replace(answer, story=tuple(each for each in events if each.time >= answer.job.submit_time))
+
+
+def _view(state: ControllerState, id: str) -> JobView:
+    if view := job_view(state, state.records[id]) if id in state.records else state.store.ended_job(id):
+        return view
+    raise NoSuchError(f"There is no job '{id}'. `gpufleet status` lists them, and `export` has archived ones.")
+
+
+def _explain(state: ControllerState, id: str) -> JobExplanation:
+    return explain(state, state.records[id]) if id in state.records else JobExplanation(_view(state, id), ())
+
+
+def _submitted_before(state: ControllerState, submission: Submission) -> JobExplanation | None:
+    first = submission.key and state.store.job_with_key(submission.user, submission.key)
+    return _explain(state, first) if first else None
+
+
+def _admissible(state: ControllerState, record: JobRecord) -> JobRecord:
+    """Refuses a job that can never run. A cluster that has never answered may yet turn out to have room."""
+    all_known = all(state.workers[name].report for name in record.specs if name in state.workers)
+    if all_known and (refusal := state.scheduler.refusal(state.constrained(record))):
+        raise InputError(f"The job {refusal}.")
+    return record
+
+
+def _check_recorded(loop: ControlLoop, what: str) -> None:
+    if loop.state.disk_full:
+        raise DiskFullError(
+            f"The service's disk is full, so this {what} is in force but not yet recorded. "
+            "Repeat it if the service restarts before space is freed."
+        )

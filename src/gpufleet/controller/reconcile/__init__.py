@@ -1,0 +1,1 @@
+"""Brings job records, the clusters and the scheduler into agreement."""

@@ -1,0 +1,81 @@
+"""Carries the scheduler's decisions over to job records, and shows in each cluster why its jobs wait."""
+
+import math
+from collections import defaultdict
+
+from gpufleet.backends.base import Phase
+from gpufleet.controller.reconcile.transitions import JobTransitions
+from gpufleet.controller.records import Eviction, JobRecord
+from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.status.jobs import reason_of
+from gpufleet.controller.wording import listed
+from gpufleet.model.decisions import Blocked, Burst, Decision, Move, Preempt, Queued, Reject, Renew, Start, WakeAt
+
+
+class DecisionHandler:
+    def __init__(self, state: ControllerState, jobs: JobTransitions) -> None:
+        self.wake_at = math.inf  # when the scheduler wants its next pass
+        self._state, self._jobs = state, jobs
+        self._class_of: dict[JobRecord, int] = {}
+        self._waiting: defaultdict[int, dict[JobRecord, None]] = defaultdict(dict)  # by request class
+        self._to_publish: dict[JobRecord, None] = {}
+
+    def handle(self, decision: Decision) -> None:
+        state, records = self._state, self._state.records
+        match decision:
+            case Start() | Burst():
+                self._jobs.begin(records[decision.job])
+            case Renew():
+                state.store.save(records[decision.job])
+                state.queue.add(records[decision.job])
+            case Preempt() | Move():
+                self._evict(records[decision.job], decision)
+            case Reject():
+                # It may come from a change of the fleet, and the job may have ended or been submitted again since.
+                if (record := records.get(decision.job)) and record.scheduled_as and record.id not in state.entries:
+                    record.rejected, record.scheduled_as = (record.scheduled_as, decision.reason), None
+                    self.review_reason(record)
+            case Queued():
+                self._leave_class(record := records[decision.job])
+                self._class_of[record] = decision.request_class
+                self._waiting[decision.request_class][record] = self._to_publish[record] = None
+            case Blocked():
+                self._to_publish |= self._waiting.get(decision.request_class, {})
+            case WakeAt():
+                self.wake_at = decision.time
+
+    def review_reason(self, record: JobRecord) -> None:
+        self._to_publish[record] = None
+        if record.run or not record.scheduled_as:
+            self._leave_class(record)
+
+    def publish_reasons(self) -> None:
+        records, self._to_publish = self._to_publish, {}
+        for record in filter(self._state.is_current, records):
+            waits = record.phase in (Phase.WAITING, Phase.HELD) and not record.run
+            if waits and record.report and record.managed and not record.pending_operations:
+                cause, sentence = reason_of(self._state, record)
+                # The numbers in the scheduler's reasons change with every start, so only a new cause is published.
+                if (key := cause if record.scheduled_as else sentence) != record.published_reason:
+                    record.published_reason = key
+                    self._state.outbox.set_pending_reason(record, sentence)
+
+    def _leave_class(self, record: JobRecord) -> None:
+        if (number := self._class_of.pop(record, None)) is not None:
+            del self._waiting[number][record]
+            if not self._waiting[number]:
+                del self._waiting[number]
+
+    def _evict(self, record: JobRecord, decision: Preempt | Move) -> None:
+        state, run = self._state, record.run
+        assert run
+        kind, reason = "preempt", str(decision.reason)
+        text = f"is to stop: {reason}"
+        if isinstance(decision, Move):
+            nodes = listed(state.ledger.nodes[task.node].spec.name for task in decision.to.tasks)
+            kind, text, reason = "move", f"is to move to {nodes}: {reason}", f"{reason}; it moves to {nodes}"
+        plan = next(plan for plan in state.scheduler.state.plans if state.entries[record.id] in plan.leaving)
+        if not run.stop_was_sent:
+            run.eviction = Eviction(reason, [state.records[entry.job.id] for entry in plan.leaving])
+        state.queue.add(record)
+        state.store.add_event(state.now, record, kind, text)

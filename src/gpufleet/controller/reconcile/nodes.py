@@ -1,0 +1,47 @@
+"""Gives the running scheduler every change of nodes, fabrics, teams, clouds and the cap."""
+
+from collections.abc import Collection
+
+from gpufleet.controller.reconcile.evictions import Evictor
+from gpufleet.controller.state.constraints import PlacementConstraints
+from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.model.events import FleetChanged, NodeAdded, NodeRemoved
+from gpufleet.model.job import NodeName
+
+
+class NodeReconciler:
+    def __init__(self, state: ControllerState, evictor: Evictor) -> None:
+        self._state, self._evictor = state, evictor
+
+    def reconcile(self, outdated: Collection[str]) -> None:
+        """`outdated` are the clusters whose nodes may have changed."""
+        state, declared = self._state, self._state.settings.fleet
+        changes = state.nodes.discover(declared, state.workers, outdated)
+        if changes:
+            state.events.add(FleetChanged(changes))
+            state.constraints = PlacementConstraints(declared, state.nodes)
+            added = {(each.cluster, each.node.name) for each in changes if isinstance(each, NodeAdded)}
+            self._update_jobs(added | {(each.cluster, each.node) for each in changes if isinstance(each, NodeRemoved)})
+        if state.events:
+            state.events.apply(state.now)  # new nodes have no numbers until then
+        for name in outdated:
+            clouds = declared.backends[name].clouds
+            for event in state.nodes.availability_events(state.workers[name], clouds, state.drained):
+                state.events.add(event)
+
+    def _update_jobs(self, nodes: Collection[NodeName]) -> None:
+        """A new or changed node starts empty, so its jobs are booked again. Waiting jobs may have other options."""
+        state = self._state
+        for record in state.records.values():
+            if record.run and any((record.cluster, task.node) in nodes for task in record.run.tasks):
+                self._evictor.abandon_plan(record)
+                if not record.real_run:
+                    state.events.withdraw(record)
+                    record.run = None
+                elif record.scheduled_as:
+                    state.events.adopt(record)
+                state.queue.add(record)
+            if not record.run:
+                record.rejected, record.read_at = None, 0.0
+                record.avoids.clear()
+                state.queue.add(record)

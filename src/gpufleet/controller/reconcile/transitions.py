@@ -1,0 +1,214 @@
+"""The changes in a job's life: it starts, is found running, leaves its nodes, fails to start or ends."""
+
+import math
+
+from gpufleet.backends.base import Backend, JobReport, Launch, Phase
+from gpufleet.backends.errors import RefusedError
+from gpufleet.controller.clusters import routes
+from gpufleet.controller.clusters.worker import Failure
+from gpufleet.controller.reconcile.route_hooks import RouteHooks
+from gpufleet.controller.records import CONFIRM, LOSE_START, SEND_START, Eviction, JobRecord, Run, RunState
+from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.state.node_index import placed_tasks
+from gpufleet.controller.status.jobs import job_view
+from gpufleet.controller.wording import where
+from gpufleet.formats.routes.stored import cells_of
+from gpufleet.model.allocation import NOTHING
+from gpufleet.model.attempt import Attempt
+from gpufleet.model.cloud import START_TIMEOUT, Rental
+from gpufleet.model.errors import InputError
+from gpufleet.model.events import Finished, Stopped
+
+_LONGEST_BACK_OFF = 300.0
+
+
+class JobTransitions:
+    def __init__(self, state: ControllerState) -> None:
+        self._state, self._routes = state, RouteHooks(state)
+
+    def begin(self, record: JobRecord) -> None:
+        """The scheduler has started the job, on owned nodes or in a cloud. Its cluster is told later."""
+        state, entry = self._state, self._state.entries[record.id]
+        allocation, rental = entry.allocation, entry.allocation.rental
+        cluster = (
+            state.constraints.backend_of[rental.quote.cloud.name]
+            if rental
+            else state.ledger.cluster_of(allocation).name
+        )
+        run = record.run = Run(RunState.PLANNED, placed_tasks(state.ledger, allocation.tasks), entry.since, rental)
+        state.queue.add(record)
+        if state.workers[cluster].simulated:  # nothing of it is stored, counted or billed
+            run.state = RunState.SIMULATED
+            if record.report:
+                self.send_start(record, run)
+            return
+        record.cluster, record.runs = cluster, record.runs + 1
+        self.set_start_deadline(record, run)
+        if allocation.wiring:
+            run.wiring = state.nodes.wiring_key(cluster, allocation.tasks), cells_of(allocation.wiring)
+        state.store.save(record)
+        text = f"starts {where(cluster, run.tasks, rental)}"
+        state.store.add_event(state.now, record, "burst" if rental else "start", text)
+
+    def set_start_deadline(self, record: JobRecord, run: Run) -> None:
+        on_nodes = self._state.workers[record.cluster].backend.start_timeout
+        timeout = run.rental.quote.cloud.startup_time + START_TIMEOUT if run.rental else on_nodes
+        run.start_deadline = self._state.now + timeout
+
+    def launch(self, record: JobRecord, run: Run) -> None:
+        first = not run.may_have_started
+        try:
+            self._routes.prepare(record, run)
+        except InputError as error:
+            self.fail_start(record, f"its routes cannot be written: {error}", never_ran=first)
+            return
+        run.change(SEND_START)
+        self.set_start_deadline(record, run)
+        self._state.store.save(record)
+        self.send_start(record, run, run.routes["add"] if run.routes else None, first)
+
+    def send_start(
+        self, record: JobRecord, run: Run, routes_to_add: dict[str, object] | None = None, first: bool = False
+    ) -> None:
+        """If the `first` start of a run is refused, the job has not run."""
+        cloud, deadline = (run.rental.quote.cloud.name, run.rental.paid_until) if run.rental else ("", math.inf)
+        drained = frozenset(node for cluster, node in self._state.drained if cluster == record.cluster)
+        launch = Launch(record.name, run.tasks, cloud, record.runs - 1, deadline, drained)
+
+        def start(backend: Backend) -> None:
+            if routes_to_add:
+                routes.run_command(backend, routes_to_add)
+            backend.start(launch)
+
+        def done(failure: Failure | None) -> None:
+            if record.run is run and isinstance(failure, RefusedError):
+                if failure.node:
+                    record.avoids.add((record.cluster, failure.node))
+                self.fail_start(record, str(failure), never_ran=first)
+            elif failure:
+                run.change(LOSE_START)
+            elif first:
+                run.sent_deadline = deadline
+
+        self._state.outbox.add_for(record, start, done, needs_commit=True)
+
+    def extend(self, record: JobRecord, run: Run, deadline: float) -> None:
+        """Tell the cluster until when the job's machines are paid for."""
+
+        def done(failure: Failure | None) -> None:
+            if isinstance(failure, RefusedError):
+                run.eviction = run.eviction or Eviction(f"its lease ends, and {failure}")
+            elif not failure:
+                run.sent_deadline = deadline
+
+        name = record.name
+        self._state.outbox.add_for(record, lambda backend: backend.extend(name, deadline), done, needs_commit=True)
+
+    def confirm(self, record: JobRecord, run: Run, report: JobReport) -> None:
+        """The cluster reports the job running."""
+        run.change(CONFIRM)
+        record.failures, record.last_error = 0, ""
+        record.avoids.clear()
+        if run.rental:
+            run.since = min(max(report.started or self._state.now, run.rental.start), self._state.now)
+        record.first_start = record.first_start or run.since
+        self._state.store.save(record)
+
+    def adopt(self, record: JobRecord, report: JobReport) -> Run:
+        """The job is on nodes that the scheduler did not give it."""
+        state = self._state
+        record.runs += record.real_run is None
+        self._close_run(record, state.now)
+        since = min(report.started or state.now, state.now - 0.001)  # no job is stopped at the instant of its start
+        run = record.run = Run(RunState.STARTING, report.tasks, since)
+        record.published_reason = ""
+        self.set_start_deadline(record, run)
+        state.events.adopt(record)
+        return run
+
+    def requeue(self, record: JobRecord, why: str, time: float | None = None) -> None:
+        """The job has left its nodes unfinished, and waits again."""
+        state, run = self._state, record.run
+        assert run
+        end = self._end_time(run, time if time and time >= run.since else None)  # or it is an earlier run's end
+        if record.job.checkpointable:
+            record.progress = self._progress(record, end)
+        if record.scheduled_as and (entry := state.entries.get(record.id)):
+            state.events.add(Stopped(record.id, max(0.0, entry.ran(state.now) - record.progress)), about=record)
+        self._close_run(record, end)
+        state.store.add_event(state.now, record, "stopped", f"stopped: {why}")
+
+    def fail_start(self, record: JobRecord, why: str, never_ran: bool = False) -> None:
+        """The job holds nothing, and is not scheduled for a time that doubles with each failure."""
+        state = self._state
+        state.events.withdraw(record)
+        if run := record.run:
+            if record.job.checkpointable:
+                record.progress = self._progress(record, state.now)
+            record.runs -= never_ran
+            self._close_run(record, run.rental.start if run.rental and not run.may_have_started else state.now)
+        record.back_off_until = state.now + min(2.0 ** min(record.failures, 20), _LONGEST_BACK_OFF)
+        record.failures, record.last_error = record.failures + 1, why
+        state.store.add_event(state.now, record, "failed-start", f"could not start: {why}")
+
+    def end(self, record: JobRecord, phase: Phase, why: str, time: float | None = None) -> None:
+        state, run = self._state, record.run
+        if record.held and phase is Phase.FAILED:
+            why += "; the state was restored from a backup, so it may have ended otherwise"
+        end = self._end_time(run, time)
+        finished = run is not None and run.may_have_started and phase is not Phase.CANCELLED
+        if run and finished:  # perhaps between two polls
+            run.change(CONFIRM)
+            record.first_start = record.first_start or run.since
+        duration = self._progress(record, end) if record.first_start else None
+        if finished and record.scheduled_as:
+            state.events.add(Finished(record.id), about=record)
+        elif finished:
+            state.scheduler.learn_from(record.job, duration)
+        else:
+            state.events.withdraw(record)
+        view = job_view(state, record, (phase, why, end))
+        self._close_run(record, end)
+        record.scheduled_as = None
+        del state.records[record.id]
+        state.store.move_to_history(record, view, duration, finished)
+        if record.managed:
+            state.store.add_event(state.now, record, phase.value, f"{phase.value}: {why}" if why else phase.value)
+
+    def _end_time(self, run: Run | None, reported: float | None) -> float:
+        """A rented job that left unseen did so by the deadline that its cluster enforces."""
+        now = self._state.now
+        if reported and (not run or not run.rental or reported >= run.rental.start):
+            return min(reported, now)
+        if run and run.rental and run.seen_at < run.rental.paid_until:
+            return min(now, run.rental.paid_until)
+        return now
+
+    def _progress(self, record: JobRecord, time: float) -> float:
+        """The scheduler has no attempt for a job that it has not adopted, and only guesses when a rented one began."""
+        state, run = self._state, record.run
+        if not run or not run.has_run:
+            return record.progress
+        entry = state.entries.get(record.id)
+        attempt = entry.attempt if entry else None
+        if not attempt or attempt.start != run.since:
+            restart_cost = state.settings.restart_cost
+            attempt = Attempt(record.id, record.runs - 1, NOTHING, run.since, record.progress, restart_cost)
+        return attempt.progress_at(time)
+
+    def _close_run(self, record: JobRecord, end: float) -> None:
+        run, record.run = record.real_run, None
+        self._state.store.save(record)
+        if run and run.rental:
+            self._bill(record, run.rental, end)
+        if run and run.routes:
+            self._routes.remove(record.cluster, run.routes["remove"])
+
+    def _bill(self, record: JobRecord, rental: Rental, end: float) -> None:
+        """The scheduler charges the same bill when it hears of the end, unless the job left before it was adopted."""
+        state, rental.returned_at = self._state, end
+        state.store.add_bill(record.id, bill := rental.bill(end))
+        record.cost += bill.cost
+        if not ((entry := state.entries.get(record.id)) and entry.allocation.rental is rental):
+            state.ledger.accounts.adopt(rental, end)
+            state.ledger.accounts.close(rental, end)

@@ -1,0 +1,138 @@
+"""What the controller knows about one job, beyond what the scheduler does."""
+
+import math
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from gpufleet.backends.base import JobReport, JobSpec, Phase, PlacedTask, Submission
+from gpufleet.formats.routes.stored import Cells
+from gpufleet.model.cloud import Rental
+from gpufleet.model.job import Job, NodeName
+from gpufleet.model.reason import Reason
+
+
+class RunState(Enum):
+    SIMULATED = auto()  # on a shadow backend: the job does not really run
+    PLANNED = auto()  # the cluster has not been told to start it
+    UNCERTAIN = auto()  # the cluster may have been told, so it is told again
+    STARTING = auto()  # the cluster has been told
+    RUNNING = auto()  # the cluster has reported it running
+    RECOVERED = auto()  # running, but its backend may not know the placement, and is told again if it needs that
+
+
+SIMULATED, PLANNED, UNCERTAIN, STARTING, RUNNING, RECOVERED = RunState
+
+Transition = dict[RunState, RunState]
+"""The state after it, for each state that it changes."""
+
+SEND_START: Transition = {PLANNED: STARTING, UNCERTAIN: STARTING, RECOVERED: RUNNING}
+LOSE_START: Transition = {STARTING: UNCERTAIN, RUNNING: RECOVERED}  # no answer came, or the backend was replaced
+CONFIRM: Transition = {PLANNED: RUNNING, UNCERTAIN: RUNNING, STARTING: RUNNING}
+
+
+class EvictionState(Enum):
+    REQUESTED = auto()
+    ALLOWED = auto()  # the cluster would accept the stop
+    SENT = auto()
+
+
+@dataclass(slots=True, eq=False)
+class Eviction:
+    """A run is to be stopped."""
+
+    reason: str
+    victims: list["JobRecord"] = field(default_factory=list)  # of the same plan, this job among them
+    state: EvictionState = EvictionState.REQUESTED
+    start_failed: bool = False
+    deadline: float = math.inf  # for leaving, once it has been sent
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """One attempt as its cluster sees it, from the decision to start until the job has left."""
+
+    state: RunState
+    tasks: tuple[PlacedTask, ...]
+    since: float
+    rental: Rental | None = None
+    wiring: tuple[str, Cells] | None = None  # the fabric and layout at the time, and the links that it uses
+    routes: dict[str, Any] | None = None  # what the operator's command reads, by its action
+
+    # The rest is not stored.
+    eviction: Eviction | None = None
+    start_deadline: float = math.inf
+    sent_deadline: float = 0.0  # of its rental, as the cluster last accepted it
+    seen_at: float = 0.0  # when the cluster last reported it on its nodes or machines
+    resume_at: float = 0.0  # the next step of an unfinished start
+
+    def change(self, transition: Transition) -> None:
+        self.state = transition.get(self.state, self.state)
+
+    @property
+    def may_have_started(self) -> bool:
+        return self.state not in (SIMULATED, PLANNED)
+
+    @property
+    def start_was_sent(self) -> bool:
+        return self.state in (STARTING, RUNNING)
+
+    @property
+    def has_run(self) -> bool:
+        return self.state in (RUNNING, RECOVERED)
+
+    @property
+    def stop_was_sent(self) -> bool:
+        return self.eviction is not None and self.eviction.state is EvictionState.SENT
+
+
+@dataclass(slots=True, eq=False)
+class JobRecord:
+    """`job` has the fleet-wide id. `cluster` is the backend that has the job as `name`, and is blank until chosen."""
+
+    job: Job
+    name: str
+    cluster: str = ""
+    submission: Submission | None = None
+    delivered: bool = True  # its cluster has reported it
+    managed: bool = True
+    cancelled_by: str = ""
+    run: Run | None = None
+    runs: int = 0
+    progress: float = 0.0  # seconds of work kept from the runs that have ended
+    first_start: float | None = None
+    cost: float = 0.0
+    held: bool = False  # after a restore, since it may have run after the backup was made
+
+    # The rest is not stored.
+    specs: dict[str, JobSpec] = field(default_factory=dict)  # by cluster
+    report: JobReport | None = None
+    scheduled_as: Job | None = None  # as the scheduler has it, once the pending events are applied
+    rejected: tuple[Job, Reason] | None = None
+    pending_operations: int = 0
+    failures: int = 0  # starts, in a row
+    last_error: str = ""
+    avoids: set[NodeName] = field(default_factory=set)  # nodes that refused it; a blank node is the whole cluster
+    back_off_until: float = 0.0
+    protected_until: float = 0.0  # from being chosen as a victim
+    read_at: float = 0.0  # when its submission was last read
+    deliver_at: float = 0.0
+    cancel_at: float = 0.0
+    published_reason: str = ""  # the cause of waiting that its cluster shows
+
+    @property
+    def id(self) -> str:
+        return self.job.id
+
+    @property
+    def real_run(self) -> Run | None:
+        return self.run if self.run and self.run.state is not SIMULATED else None
+
+    @property
+    def phase(self) -> Phase:
+        reported, run = self.report and self.report.phase, self.real_run
+        if self.cancelled_by or reported is Phase.STOPPING or (run and run.stop_was_sent):
+            return Phase.STOPPING
+        if run:
+            return Phase.RUNNING if run.has_run else Phase.STARTING
+        return Phase.HELD if reported is Phase.HELD or self.rejected or self.held else Phase.WAITING

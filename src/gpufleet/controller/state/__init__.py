@@ -1,0 +1,1 @@
+"""What the control loop keeps in memory."""

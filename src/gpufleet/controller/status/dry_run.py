@@ -1,0 +1,48 @@
+"""What would happen to a job if it were submitted. The job is given to a copy of the scheduler."""
+
+from dataclasses import replace
+
+from gpufleet.backends.base import Phase
+from gpufleet.controller.records import JobRecord
+from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.state.node_index import placed_tasks
+from gpufleet.controller.status.jobs import job_view, queue_reason, task_views
+from gpufleet.controller.views import JobExplanation
+from gpufleet.controller.wording import where
+from gpufleet.model.decisions import Reject
+from gpufleet.model.events import Submitted
+from gpufleet.scheduler.forecast import Snapshot, expected_starts
+
+
+class DryRun:
+    """Only making it needs the controller's lock."""
+
+    def __init__(self, state: ControllerState, record: JobRecord) -> None:
+        self._job, self._view = state.constrained(record), job_view(state, record)
+        self._snapshot, self._workers = Snapshot(state.scheduler, state.now), state.workers
+
+    def explain(self) -> JobExplanation:
+        job, view, now, scheduler = self._job, self._view, self._snapshot.now, self._snapshot.scheduler()
+        for decision in scheduler.step(now, [Submitted(job)]):
+            if isinstance(decision, Reject) and decision.job == job.id:
+                reason = decision.reason
+                return JobExplanation(replace(view, phase=Phase.HELD, cause=reason.cause.value, reason=str(reason)), ())
+        ledger, entry = scheduler.state.ledger, scheduler.state.entries[job.id]
+        if not entry.attempt:
+            cause, sentence = queue_reason(scheduler, job.id)
+            start = expected_starts(Snapshot(scheduler, now), {job.id}).get(job.id)
+            view = replace(view, cause=cause, reason=sentence, expected_start=start)
+            return JobExplanation(view, tuple(scheduler.jobs_ahead(job.id)))
+        tasks, rental = placed_tasks(ledger, entry.allocation.tasks), entry.allocation.rental
+        cluster = rental.quote.cloud.name if rental else ledger.cluster_of(entry.allocation).name
+        view = replace(
+            view,
+            phase=Phase.STARTING,
+            cluster=cluster,
+            seats=task_views(tasks, not rental and self._workers[cluster].backend.assigns_devices),
+            cause="",
+            reason=f"it starts {where(cluster, tasks, rental)}",
+            cost=rental.bill(now).cost if rental else 0.0,
+            expected_start=max(entry.since, now),
+        )
+        return JobExplanation(view, ())

@@ -1,0 +1,94 @@
+"""One job as its user sees it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gpufleet.backends.base import Phase, PlacedTask
+from gpufleet.controller.records import JobRecord
+from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.state.outbox import DISK_FULL
+from gpufleet.controller.views import JobExplanation, JobView, TaskView
+from gpufleet.controller.wording import where
+from gpufleet.model.units import GPU
+from gpufleet.scheduler.scheduler import Scheduler
+
+
+def reason_of(state: ControllerState, record: JobRecord) -> tuple[str, str]:
+    """The main reason why the job is not simply running: its cause, and its sentence."""
+    worker, run, report = state.workers.get(record.cluster), record.run, record.report
+    note = report.note if report else ""
+    if worker and worker.error:
+        return "unreachable", f"{record.cluster} does not answer, and the job is not started anywhere else"
+    if record.cancelled_by:
+        return "", f"cancelled by {record.cancelled_by}"
+    if run and not record.real_run:
+        return "shadow", f"gpufleet would start it {where(record.cluster, run.tasks, run.rental)}"
+    if run:
+        return "", run.eviction.reason if run.eviction else note
+    if record.held:
+        return "held", (
+            "the state was restored from a backup, and the job may have run since. "
+            f"If it has not, an administrator can run: gpufleet release {record.id}"
+        )
+    if state.disk_full:
+        return "held", f"{DISK_FULL}, so no job is started"
+    if report and report.phase is Phase.HELD:
+        return "held", note
+    if record.rejected:
+        return record.rejected[1].cause.value, str(record.rejected[1])
+    if record.scheduled_as:
+        return queue_reason(state.scheduler, record.id)
+    if record.failures:
+        return "back-off", f"its start failed, and it is backing off: {record.last_error}"
+    return "held", record.last_error or note
+
+
+def queue_reason(scheduler: Scheduler, job: str) -> tuple[str, str]:
+    entry = scheduler.state.entries.get(job)
+    if not entry or not (reason := scheduler.reason(job)):
+        return "behind", "it is behind other jobs"
+    if reason.cause is entry.request_class.diagnosis.cause:
+        reason = entry.request_class.diagnosis  # the same cause, with newer numbers
+    return reason.cause.value, str(reason)
+
+
+def job_view(state: ControllerState, record: JobRecord, ending: tuple[Phase, str, float] | None = None) -> JobView:
+    """An `ending` is how the job ended, why and when."""
+    job, run, worker = record.job, record.real_run, state.workers.get(record.cluster)
+    phase, (cause, reason) = (ending[0], ("", ending[1])) if ending else (record.phase, reason_of(state, record))
+    rental = run.rental if run else None
+    return JobView(
+        id=job.id,
+        name=job.name,
+        user=job.user,
+        team=job.team,
+        phase=phase,
+        gpus=job.request.gpus / GPU,
+        priority=job.priority,
+        checkpointable=job.checkpointable,
+        managed=record.managed,
+        submitted=record.submission is not None,
+        cluster=rental.quote.cloud.name if rental else record.cluster,
+        local_name=record.name,
+        seats=task_views(run.tasks, bool(worker and worker.backend.assigns_devices)) if run else (),
+        cause=cause,
+        reason=reason,
+        submit_time=job.submit_time,
+        start_time=record.first_start,
+        end_time=ending[2] if ending else None,
+        restarts=max(record.runs - 1, 0),
+        cost=record.cost + (rental.bill(ending[2] if ending else state.now).cost if rental else 0.0),
+    )
+
+
+def task_views(tasks: Iterable[PlacedTask], with_devices: bool) -> tuple[TaskView, ...]:
+    return tuple(TaskView(task.node, task.gpus / GPU, task.devices if with_devices else ()) for task in tasks)
+
+
+def explain(state: ControllerState, record: JobRecord) -> JobExplanation:
+    """Without the job's events, and without the expected start of a job that waits."""
+    view, run = job_view(state, record), record.run
+    if run and view.phase is Phase.STARTING:
+        reason = view.reason or f"it starts {where(record.cluster, run.tasks, run.rental)}"
+        view = replace(view, reason=reason, expected_start=max(run.since, state.now))
+    return JobExplanation(view, tuple(state.scheduler.jobs_ahead(record.id)) if record.id in state.entries else ())

@@ -1,0 +1,1 @@
+"""The state folder: its database, the archive, backups and free space."""

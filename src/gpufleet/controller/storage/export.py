@@ -1,0 +1,55 @@
+"""A service's past as a trace and a fleet file, which `simulate` replays."""
+
+from pathlib import Path
+
+import polars as pl
+
+from gpufleet.controller.storage.database import Database
+from gpufleet.controller.storage.job_store import JobStore
+from gpufleet.controller.views import JobView
+from gpufleet.formats.table import write_table
+from gpufleet.formats.trace.groups import group_columns
+from gpufleet.model.errors import InputError
+from gpufleet.model.job import Job
+from gpufleet.model.units import CPU, GPU
+
+
+def export_history(database: Database, trace: Path, fleet: Path | None = None) -> int:
+    """Write every job that has ended, and the fleet as last discovered, to scratch files. Returns the job count."""
+    store = JobStore(database)
+    past = sorted(store.history(), key=lambda each: each[0].submit_time)
+    if not past:
+        raise InputError(f"No job in {database.path} has ended yet, so there is no history to write.")
+    if fleet and not store.get("fleet", ""):
+        raise InputError(f"The service of {database.path} has never seen a GPU, so there is no fleet to write.")
+    rows, repeats = [], dict[str, int]()
+    for job, view, duration in past:
+        repeats[job.id] = number = repeats.get(job.id, 0) + 1  # a cluster may use a name again
+        rows.append({"job_id": job.id if number == 1 else f"{job.id}#{number}"} | _row(job, view, duration))
+    write_table(pl.DataFrame(rows, infer_schema_length=None), trace)
+    if fleet:
+        fleet.write_text(store.get("fleet", ""), encoding="utf-8")
+    return len(rows)
+
+
+def _row(job: Job, view: JobView, duration: float | None) -> dict[str, object]:
+    request = job.request
+    return {
+        "submit_time": f"{job.submit_time:.3f}",
+        "duration": "" if duration is None else f"{duration:.3f}",
+        "gpus": f"{request.gpus / GPU:g}",
+        "cpus": f"{request.cpus / CPU:g}",
+        "memory_bytes": request.memory,
+        **group_columns(request.groups),
+        "workers": request.workers or None,
+        "cluster": view.cluster,
+        "user": job.user,
+        "team": job.team,
+        "name": job.name,
+        "priority": job.priority,
+        "time_limit": job.time_limit or None,
+        "checkpointable": str(job.checkpointable).lower(),
+        "comm_share": job.comm_share,
+        "collective": request.collective,
+        "network": request.network,
+    }

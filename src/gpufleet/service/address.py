@@ -1,0 +1,54 @@
+"""How a service tells clients on its machine where it listens.
+
+It holds a lock for as long as it has the port. Another account may take the port of a service that has died, and
+without the lock a client would hand that account the administrator's token.
+"""
+
+import ipaddress
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock, Timeout
+
+from gpufleet.formats.atomic import write_private
+
+_FILE, _SERVICE_LOCK, _CLIENT_LOCK = "service.json", "service.lock", "client.lock"
+_VERSION = 1
+
+
+class ServerAddress(NamedTuple):
+    """`certificate` is the service's own, by which it is known whatever its name."""
+
+    url: str
+    certificate: str = ""
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+@contextmanager
+def published(folder: Path, address: ServerAddress) -> Iterator[None]:
+    content = {"version": _VERSION, "address": address.url, "certificate": address.certificate}
+    (folder / _CLIENT_LOCK).touch(0o600)  # so that it is the service's, even if root is the first to ask
+    write_private(folder / _FILE, json.dumps(content).encode() + b"\n")
+    with FileLock(folder / _SERVICE_LOCK, mode=0o600):
+        yield
+
+
+def published_in(folder: Path) -> ServerAddress | None:
+    """Clients take turns, or one would mistake another's test of the lock for a running service."""
+    if (folder / _FILE).is_file():
+        with suppress(OSError, ValueError, KeyError), FileLock(folder / _CLIENT_LOCK, timeout=30, mode=0o600):
+            try:
+                with FileLock(folder / _SERVICE_LOCK, timeout=0, mode=0o600):
+                    return None
+            except Timeout:
+                content = json.loads((folder / _FILE).read_bytes())
+                return ServerAddress(content["address"], content["certificate"])
+    return None
