@@ -15,7 +15,7 @@ from gpufleet.controller.storage.database import Database
 from gpufleet.controller.storage.recovery import recover
 from gpufleet.formats.backends.base import PoolSection
 from gpufleet.formats.backends.kubernetes import KubernetesSection
-from gpufleet.formats.backends.reach import LiveFleet, Reach
+from gpufleet.formats.backends.live_fleet import BackendConfig, LiveFleet
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.units import DAY, HOUR
@@ -102,7 +102,7 @@ def test_a_backup_of_the_first_release_is_noticed_where_there_is_no_copy(first_r
 
 def fleet_of(name="c", clouds=("sky",), pool="rented", **settings):
     pools = {cloud: PoolSection(selector={"pool": pool}) for cloud in clouds}
-    return LiveFleet(Fleet(()), {name: Reach(KubernetesSection(**settings), pools)})
+    return LiveFleet(Fleet(()), {name: BackendConfig(KubernetesSection(**settings), pools)})
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from gpufleet.backends.base import Launch, Phase, PlacedTask, Setup, Submission
 from gpufleet.backends.errors import ForbiddenError, RefusedError
 from gpufleet.backends.local import LocalBackend
 from gpufleet.backends.local.account import own_name
-from gpufleet.backends.local.machine import Card, find_machine
+from gpufleet.backends.local.machine import LocalGpu, find_machine
 from gpufleet.backends.local.shares import gpu_variables
 from gpufleet.formats.backends.local import LocalSection
 from gpufleet.model.fleet import Node
@@ -78,8 +78,8 @@ def test_a_stopped_job_waits_and_is_told_when_it_runs_again():
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 @pytest.mark.parametrize(("checkpointable", "phase"), [(False, Phase.FAILED), (True, Phase.WAITING)])
 def test_after_a_crash_only_a_checkpointable_job_runs_again(number, checkpointable, phase):
-    start(backend := backend_of(), "a", f"echo keeper=$PPID; {WAIT}", checkpointable=checkpointable)
-    os.kill(int(variables_of(backend, "a")["keeper"]), number)
+    start(backend := backend_of(), "a", f"echo supervisor=$PPID; {WAIT}", checkpointable=checkpointable)
+    os.kill(int(variables_of(backend, "a")["supervisor"]), number)
     once(backend, "a", phase)
 
 
@@ -88,7 +88,7 @@ def test_a_stored_folder_opens_and_its_dead_run_is_lost():
     jobs = backend_of().poll().jobs
     assert {name: (job.phase, job.note) for name, job in jobs.items()} == {
         "ended": (Phase.FAILED, "exit code 3"),
-        "running": (Phase.FAILED, "the machine restarted, or the job's keeper was killed"),
+        "running": (Phase.FAILED, "the machine restarted, or the job's supervisor was killed"),
     }
 
 
@@ -122,7 +122,7 @@ def test_jobs_on_one_amd_gpu_get_masks_that_do_not_overlap_even_across_a_restart
         start(backend := backend_of("MI300X"), name, f"env; {WAIT}", gpus, (device,))
     masks = [variables_of(backend, name)["HSA_CU_MASK"] for name in "abc"]
     assert masks == ["0:0-71", "0:72-223", "0:0-151"]
-    assert gpu_variables([Card("1", "MI300X")], 500, range(9, 28))[0] == {
+    assert gpu_variables([LocalGpu("1", "MI300X")], 500, range(9, 28))[0] == {
         "ROCR_VISIBLE_DEVICES": "1",
         "HSA_CU_MASK": "0:0-71,224-303",
     }
@@ -166,13 +166,13 @@ def test_nvml_leaves_out_split_broken_and_unwanted_gpus(monkeypatch):
     }
     for name, call in calls.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", call)
-    node, cards = find_machine((), ["0", "1", "2", "GPU-4"])
+    node, local_gpus = find_machine((), ["0", "1", "2", "GPU-4"])
     assert (node.gpus, node.gpu_type) == (2, "NVIDIA-H100-80GB-HBM3")
-    assert [(card.id, card.memory) for card in cards] == [("GPU-0f", 80 * GIB), ("GPU-4f", 80 * GIB)]
+    assert [(gpu.id, gpu.memory) for gpu in local_gpus] == [("GPU-0f", 80 * GIB), ("GPU-4f", 80 * GIB)]
     assert find_machine((), ())[0].gpus == 3
     for visible, ids in {"": [], " ": [], "-1": [], "NoDevFiles": [], "3,-1,4": ["GPU-3f"], "0,": ["GPU-0f"]}.items():
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        assert [card.id for card in find_machine((), ())[1]] == ids
+        assert [gpu.id for gpu in find_machine((), ())[1]] == ids
 
 
 @pytest.mark.parametrize("visible", ["", "-1"])
@@ -184,7 +184,7 @@ def test_declared_gpus_that_the_environment_hides_are_refused(visible, monkeypat
 
 def test_amd_gpus_are_hidden_by_their_own_variable(monkeypatch):
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "3")
-    assert [card.id for card in find_machine([Node.uniform("n", 1, "MI300X")], ())[1]] == ["3"]
+    assert [gpu.id for gpu in find_machine([Node.uniform("n", 1, "MI300X")], ())[1]] == ["3"]
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")
     with pytest.raises(InputError, match="allows none"):
         find_machine([Node.uniform("n", 1, "MI300X")], ())

@@ -13,7 +13,7 @@ import pytest
 
 import gpufleet
 from gpufleet import Client, InputError, ServiceError
-from gpufleet.backends.local.run import detached_keepers
+from gpufleet.backends.local.run import detached_supervisors
 
 from support.build import command
 from support.serving import WAIT, until
@@ -143,7 +143,7 @@ def test_the_service_does_not_start_beside_a_command_whose_folder_was_replaced()
             pass
     finally:
         Path("go").touch()
-    until(lambda: not detached_keepers(Path("state")))
+    until(lambda: not detached_supervisors(Path("state")))
     with serve():
         assert Client().wait(submit("true"), 60)["phase"] == "succeeded"
 

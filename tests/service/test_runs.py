@@ -1,4 +1,4 @@
-"""Real commands under their keepers."""
+"""Real commands under their supervisors."""
 
 import os
 import pwd
@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from gpufleet.backends.local.logs import read_log
-from gpufleet.backends.local.run import MARK, Order, Outcome, Run
+from gpufleet.backends.local.run import RUN_ID, Outcome, Run, RunSpec
 
 from support.needs import missing
 from support.serving import WAIT, until
@@ -22,7 +22,7 @@ def order_of(script, **changes):
     fields = {
         "argv": ["sh", "-c", script],
         "cwd": str(Path.cwd()),
-        "env": {"PATH": os.defpath, MARK: secrets.token_hex()},
+        "env": {"PATH": os.defpath, RUN_ID: secrets.token_hex()},
         "account": None,
         "signal": signal.SIGTERM,
         "grace": 60,
@@ -31,7 +31,7 @@ def order_of(script, **changes):
         "cards": [],
         "cu_groups": [],
     }
-    return Order(**fields | changes)
+    return RunSpec(**fields | changes)
 
 
 @pytest.fixture
@@ -49,16 +49,16 @@ def up(run, script=WAIT, **changes):
 
 
 def processes_of(run):
-    mark = run.order.env[MARK]
-    return [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get(MARK) == mark]
+    mark = run.spec.env[RUN_ID]
+    return [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get(RUN_ID) == mark]
 
 
 def test_output_and_exit_code_are_kept_and_the_command_runs_once(run):
-    order = order_of("echo out; echo err > /dev/stderr; exit 3")
-    run.start(order)
-    Run(run.folder).start(order)
+    spec = order_of("echo out; echo err > /dev/stderr; exit 3")
+    run.start(spec)
+    Run(run.folder).start(spec)
     ending = until(run.ending)
-    Run(run.folder).start(order)
+    Run(run.folder).start(spec)
     assert (ending.outcome, ending.code, log_of(run), run.alive()) == (Outcome.EXITED, 3, "out\nerr\n", False)
 
 
@@ -111,11 +111,11 @@ def test_nothing_is_left_in_the_background(run):
     assert processes_of(run) == []
 
 
-def test_a_killed_keeper_loses_its_run_and_no_other_process_is_touched(run, tmp_path):
+def test_a_killed_supervisor_loses_its_run_and_no_other_process_is_touched(run, tmp_path):
     other = Run(tmp_path / "runs" / "other" / "0")
     up(other)
-    up(run, f"echo $PPID > keeper; setsid sleep 600 & {WAIT}")
-    os.kill(int(Path("keeper").read_text()), signal.SIGKILL)
+    up(run, f"echo $PPID > supervisor; setsid sleep 600 & {WAIT}")
+    os.kill(int(Path("supervisor").read_text()), signal.SIGKILL)
     assert until(run.ending).outcome is Outcome.LOST
     assert processes_of(run) == []
     assert processes_of(other) != []

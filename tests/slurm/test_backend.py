@@ -82,6 +82,7 @@ def test_counts_what_other_jobs_hold_and_never_touches_them(slurm, backend):
         ("-N1-3 --gpus=4 --switches=1 -x gpu1", 4, 1, 1, 1),
         ("--gpus=2 --ntasks-per-gpu=2 -p small --nice=7", 2, 4, 4, 1),
         ("-N3 --gpus=4", 4, 3, 3, 3),
+        ("--gpus=2 --cpus-per-gpu=4 --mem-per-cpu=2G", 2, 8, 16, 1),
         ("-n 100", 0, 100, 100, 2),
     ],
 )

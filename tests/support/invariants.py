@@ -1,12 +1,12 @@
 """Checks that hold after every pass, and of every finished run, worked out afresh from first principles."""
 
 from collections import Counter, defaultdict
-from operator import itemgetter
 
 import numpy as np
 import pytest
 
 from gpufleet.fabric.contention import crowding, speed
+from gpufleet.formats.trace.groups import group_defaults, parse_groups
 from gpufleet.model.units import CPU, GPU, HOUR
 from gpufleet.scheduler.features.sharing import SharingJob, Split
 from gpufleet.scheduler.jobs.states import RUNNING, WAITING
@@ -147,7 +147,7 @@ def check_run(run):
         assert (job["state"] == "finished") == (name in attempts) == (job["reason"] == "")
         if name in attempts:
             _check_job(job, list(attempts[name].values()), nodes, run)
-    _check_capacity(jobs, attempts, nodes)
+    _check_capacity(jobs, attempts, nodes, run)
     _check_bills(run)
 
 
@@ -203,14 +203,50 @@ def _check_nodes(job, rows, used, run):
         assert len(rows) == job["workers"]
     else:
         assert sum(row["gpus"] < node.gpus for row, node in zip(rows, used, strict=True)) <= 1
-    if job["gpu_type"] and job["gpus"]:
-        assert {node.gpu_type for node in used} <= set(job["gpu_type"].split("|"))
+    _check_groups(job, rows, used, run)
     if run.summary["routing"] == "home":
         assert cluster == job["cluster"]
     elif job["allowed_clusters"]:
         assert cluster in job["allowed_clusters"].split("|")
     for where, node, down, up in run.outages.iter_rows():
         assert where != cluster or node not in [n.name for n in used] or end <= down or up <= start
+
+
+def _groups_of(job, rows, run):
+    """For each row, the numbers and the groups that it may be of. Only a run across leaves is in another order."""
+    if not job["task_groups"]:
+        rules = (job[key] for key in ("gpu_type", "spread", "required_topology", "preferred_topology"))
+        return [[(0, group_defaults(*rules))]] * len(rows)
+    tasks = [(n, group) for n, group in enumerate(parse_groups(job["task_groups"])) for _ in range(group.count)]
+    sizes, asked = [round(row["gpus"] * GPU) for row in rows], [group.gpus for _, group in tasks]
+    if run.routes.filter(job_id=job["job_id"], run=rows[0]["run"]).is_empty():
+        assert sizes == asked
+        return [[task] for task in tasks]
+    assert sorted(sizes) == sorted(asked)
+    return [[task for task in dict.fromkeys(tasks) if task[1].gpus == size] for size in sizes]
+
+
+def _check_groups(job, rows, used, run):
+    spread, domains = [], defaultdict(set)
+    for row, node, options in zip(rows, used, _groups_of(job, rows, run), strict=True):
+        types = {node.devices[int(device)].type for device in row["devices"].split()}
+        assert any(not group.gpu_types or types <= set(group.gpu_types) for _, group in options)
+        if all(group.spread for _, group in options):
+            spread.append(node.name)
+        (number, group), *others = options
+        if group.topology_required and not others:
+            domains[number].add(_domain_of(row["cluster"], node, group.topology, run.fleet))
+    assert len(spread) == len(set(spread))
+    assert all(len(each) == 1 for each in domains.values())
+
+
+def _domain_of(cluster, node, level, fleet):
+    levels = [name for name, _ in node.domains]
+    if level in levels:
+        return node.domains[: levels.index(level) + 1]
+    assert level == "leaf"
+    (wired,) = (each for each in fleet.clusters if each.name == cluster)
+    return wired.fabric.leaf_of[wired.nodes.index(node)]
 
 
 def _slowdown(job, attempts, run):
@@ -223,16 +259,21 @@ def _slowdown(job, attempts, run):
     return total
 
 
-def _check_capacity(jobs, attempts, nodes):
+def _check_capacity(jobs, attempts, nodes, run):
     changes = defaultdict(list)
     for name, runs in attempts.items():
         for rows in runs.values():
-            for row in filter(itemgetter("node"), rows):
+            if not rows[0]["node"]:
+                continue
+            for row, options in zip(rows, _groups_of(jobs[name], rows, run), strict=True):
                 job, node, devices = jobs[name], (row["cluster"], row["node"]), row["devices"].split()
                 part = row["gpus"] / sum(each["gpus"] for each in rows) if job["gpus"] else 1 / len(rows)
                 amounts = {(node, device, 1): row["gpus"] / len(devices) for device in devices}
-                amounts[node, "cpus", nodes[node].cpus / CPU] = job["cpus"] * part
-                amounts[node, "memory", nodes[node].memory] = job["memory_bytes"] * part
+                cpus, memory = job["cpus"] * part, job["memory_bytes"] * part
+                if job["task_groups"]:
+                    cpus, memory = min(g.cpus for _, g in options) / CPU, min(g.memory for _, g in options)
+                amounts[node, "cpus", nodes[node].cpus / CPU] = cpus
+                amounts[node, "memory", nodes[node].memory] = memory
                 for key, amount in amounts.items():
                     changes[key] += [(row["start_time"], amount), (row["end_time"], -amount)]
     for (*_, capacity), events in changes.items():

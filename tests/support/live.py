@@ -16,7 +16,7 @@ from gpufleet.controller.status.jobs import job_view
 from gpufleet.controller.storage.database import Database
 from gpufleet.controller.storage.job_store import JobStore
 from gpufleet.formats.backends.base import BackendSection, PoolSection
-from gpufleet.formats.backends.reach import LiveFleet, Reach
+from gpufleet.formats.backends.live_fleet import BackendConfig, LiveFleet
 from gpufleet.model.fleet import Cluster, Fleet, Node
 from gpufleet.model.job import Job, Request
 from gpufleet.model.units import GPU
@@ -124,8 +124,8 @@ class Memory(Backend):
 
 def live_fleet(clusters, clouds=(), cap=None, teams=()):
     owned = tuple(Cluster(each.setup.name, ()) for each in clusters if each.setup.name not in each.setup.clouds)
-    reaches = {each.setup.name: Reach(each.setup.settings, dict(each.setup.clouds)) for each in clusters}
-    return LiveFleet(Fleet(owned, teams, clouds, cap), reaches)
+    configs = {each.setup.name: BackendConfig(each.setup.settings, dict(each.setup.clouds)) for each in clusters}
+    return LiveFleet(Fleet(owned, teams, clouds, cap), configs)
 
 
 class Bench:

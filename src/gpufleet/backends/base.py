@@ -1,12 +1,12 @@
-"""What the driver needs of a cluster: report nodes and jobs, and carry out decisions.
+"""The interface between the controller and a cluster: report nodes and jobs, and carry out decisions.
 
-A backend reports what is, never what changed, so a missed event or a restart costs nothing. Its
-methods block. The driver gives each backend a thread, which carries out the orders that are waiting,
-calls `poll`, and begins again; so a slow cluster holds up no other.
+A backend reports the whole state and never a change, so a missed event or a restart loses nothing. Its methods block.
+The controller gives each backend a thread, which makes the pending calls, calls `poll`, and repeats. A slow cluster
+therefore delays no other.
 
-A submitted job runs exactly once because it gets there in two steps. The driver records the cluster
-and calls `create_held`, which leaves the job there held. Only when a report has shown it, and that too is
-on disk, does the driver call `start`. After a crash or a silence, either may be called again.
+A submitted job runs exactly once because it gets there in two steps. The controller records the chosen cluster and
+calls `create_held`. Only when a report has shown the job, and that too is on disk, does it call `start`. After a
+crash or a timeout, either may be called again.
 """
 
 import math
@@ -23,15 +23,15 @@ from gpufleet.model.fleet import Node
 from gpufleet.model.job import Job
 
 NAME_PREFIX = "gpufleet-"
-"""Of the name that a submitted job has in its cluster."""
+"""The prefix of the name that a submitted job has in its cluster."""
 
 
 class Phase(StrEnum):
     HELD = "held"  # not to be scheduled yet, or at all; its note says why
     WAITING = "waiting"  # holds nothing, and will not run until we start it
-    STARTING = "starting"  # told to start, and not yet wholly running
+    STARTING = "starting"  # `start` was called, and not all of it runs yet
     RUNNING = "running"
-    STOPPING = "stopping"  # on its way out, but it still holds its tasks
+    STOPPING = "stopping"  # it is terminating, and still holds its resources
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -54,7 +54,7 @@ class PlacedTask(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class NodeReport:
-    """An owned node. `closed` says why it takes no new jobs. The overhead is what is in use by no reported job."""
+    """An owned node. `closed` says why it takes no new jobs. The overhead is used by things that are no job."""
 
     node: Node
     closed: str = ""
@@ -79,11 +79,11 @@ class JobSpec(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class JobReport:
-    """A job that is not `managed` belongs to another scheduler: it is counted, and never touched.
+    """A job that is not `managed` belongs to another scheduler: it is counted, and never changed.
 
-    Seats on nodes that are not reported, such as a cloud's, are ignored. Times are Unix times.
-    A start that is `unfinished` has a next step to take, so `start` is called again.
-    For a job that waits again, `ended` is when it left its tasks, if that is known.
+    Tasks on nodes that are not reported, such as a cloud's, are ignored. Times are Unix times. A start that is
+    `unfinished` has another step to take, so `start` is called again. For a job that waits again, `ended` is when it
+    freed its nodes, if that is known.
     """
 
     spec: JobSpec
@@ -98,9 +98,9 @@ class JobReport:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """`jobs` are by their names in this backend: `Job.id`, which for a delivered job is the name that it was given.
+    """All of a cluster's nodes and jobs. A job that is left out is taken to be gone for good.
 
-    A job that is left out is taken to be gone for good.
+    `jobs` are by their names in this backend: `Job.id`, which for a submitted job is the name given to `create_held`.
     """
 
     nodes: tuple[NodeReport, ...]
@@ -129,9 +129,9 @@ class Submission:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Run the job on these tasks, which are in order of ranks; or with none, in this cloud. `run` counts from 0.
+    """Run the job as these tasks, which are in order of ranks; or with none, in this cloud. `run` counts from 0.
 
-    The job must have left by `deadline`, a Unix time, even if the service is down then. If it can restart,
+    The job must have freed its nodes by `deadline`, a Unix time, even if the service is down then. If it can restart,
     it then waits again. A worker that replaces one of a running job may take another node, but no `drained` one.
     """
 
@@ -145,28 +145,28 @@ class Launch:
 
 @dataclass(frozen=True)
 class Setup:
-    """What a backend is made from."""
+    """The arguments of a backend's constructor."""
 
     name: str
     settings: BackendSection
-    folder: Path  # its own, under the state folder, and not yet made
+    folder: Path  # for its own files, under the state folder; it may not exist yet
     nodes: tuple[Node, ...] = ()  # those that the fleet file declares
     clouds: Mapping[str, PoolSection] = field(default_factory=dict)  # the clouds that it runs, and their nodes
     shadow: bool = False
-    wake: Callable[[], None] = lambda: None  # asks for a `poll` soon; for any thread
-    leading: Callable[[], bool] = lambda: True  # to be asked just before each change to the cluster
+    wake: Callable[[], None] = lambda: None  # requests a `poll` soon; any thread may call it
+    leading: Callable[[], bool] = lambda: True  # whether this replica is the leader; check before each write
     label_keys: Callable[[], frozenset[str]] = frozenset  # the node labels that teams select on; for any thread
 
 
 class Backend(ABC):
-    """Any method that talks to the cluster may raise `UnreachableError`, and any order `RefusedError`.
+    """Any method that talks to the cluster may raise `UnreachableError`, and any that changes it `RefusedError`.
 
-    With `setup.shadow` no order is ever given, and `poll` reports the present scheduler's jobs as managed.
+    With `setup.shadow` no change is ever requested, and `poll` reports the present scheduler's jobs as managed.
     """
 
-    interval = 1.0  # seconds between looks, unless there are orders or it calls `wake`
-    parallel = 1  # orders at one time, each for another job; never during a `poll`
-    assigns_devices = False  # whether a job gets the very GPUs that its tasks name
+    interval = 1.0  # seconds between polls, unless there are calls to make or it calls `wake`
+    parallel = 1  # concurrent calls, each for a different job; never during a `poll`
+    assigns_devices = False  # whether a job gets exactly the GPUs that its tasks name
     start_timeout = 60.0  # seconds that a job may be starting on owned nodes before it is stopped
 
     def __init__(self, setup: Setup) -> None:
@@ -175,24 +175,25 @@ class Backend(ABC):
 
     @abstractmethod
     def poll(self) -> Report:
-        """Every node and job. It must show the effect of every order that has returned.
+        """Every node and job. It must show the effect of every call that has returned.
 
-        So after `start` a job is not `WAITING` unless the start has come to nothing, which counts as a failure.
+        So after `start` a job is `WAITING` only if the start has failed.
         """
 
     @abstractmethod
     def read(self, submission: Submission) -> JobSpec:
-        """What it asks for, or `InputError`, or `ForbiddenError`. The driver sets the id, user and time.
+        """What the submission requests. Raises `InputError` or `ForbiddenError`.
 
-        Called from any thread, and again when nodes change, so it must not wait for the cluster.
+        The controller sets the id, user and time. Any thread may call this, and it is called again when nodes change,
+        so it must not wait for the cluster.
         """
 
     def dry_run(self, submission: Submission) -> None:  # noqa: B027 (optional, as are those below)
-        """Ask the cluster whether it would take this, changing nothing. Called from any thread, once."""
+        """Raise an error if the cluster would refuse the submission. Called once, from any thread."""
 
     @abstractmethod
     def create_held(self, name: str, submission: Submission) -> None:
-        """Create the job, held, unless one of this name is there. `name` is a DNS label that is never used again."""
+        """Create the job, held, unless one of this name exists. `name` is a DNS label that is never reused."""
 
     @abstractmethod
     def start(self, launch: Launch) -> None:
@@ -210,7 +211,7 @@ class Backend(ABC):
         raise RefusedError("its deadline cannot be extended")
 
     def check_stop(self, job: str) -> None:  # noqa: B027
-        """Raise `RefusedError` if `stop` would. Nobody is stopped for a plan until all its victims have passed."""
+        """Raise `RefusedError` if `stop` would. A preemption begins only once all its victims have passed this."""
 
     def check_stop_with(self, job: str, others: Sequence[str]) -> None:
         """As `check_stop`, if the `others` are stopped too. For a cluster that limits how much may be stopped."""
@@ -222,7 +223,7 @@ class Backend(ABC):
 
     @abstractmethod
     def cancel(self, job: str) -> None:
-        """Begin to end the job for good. It is no fault if there is no such job."""
+        """Begin to end the job for good. It is no error if there is no such job."""
 
     def set_pending_reason(self, job: str, why: str) -> None:  # noqa: B027
         """Show why the job waits, where its user would look."""
@@ -231,4 +232,4 @@ class Backend(ABC):
         """The job's end is on disk, so it need not be reported again."""
 
     def close(self) -> None:  # noqa: B027
-        """Let go of threads and connections. Jobs go on running."""
+        """Release threads and connections. Jobs go on running."""

@@ -1,4 +1,4 @@
-"""What goes wrong between a user, the driver and a cluster."""
+"""Errors that the backends and the controller raise."""
 
 from gpufleet.model.errors import InputError
 
@@ -20,11 +20,11 @@ class UnavailableError(Exception):
 
 
 class UnreachableError(Exception):
-    """The cluster gave no answer, so what was asked of it may or may not have happened."""
+    """The cluster gave no answer, so the request may or may not have taken effect."""
 
 
 class RefusedError(Exception):
-    """The cluster answered no. `node` is the node that was at fault, if one was."""
+    """The cluster refused the request. `node` is the node that caused that, if one did."""
 
     def __init__(self, message: str, node: str = "") -> None:
         super().__init__(message)

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from gpufleet.backends.local.machine import Card, find_machine
-from gpufleet.backends.local.run import Run, detached_keepers
+from gpufleet.backends.local.machine import LocalGpu, find_machine
+from gpufleet.backends.local.run import Run, detached_supervisors
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.wording import listed
+from gpufleet.formats.backends.live_fleet import BackendConfig, LiveFleet
 from gpufleet.formats.backends.local import LocalSection
-from gpufleet.formats.backends.reach import LiveFleet, Reach
 from gpufleet.model.errors import InputError
 
 _ADDRESS_KEYS = ("kind", "kubeconfig", "context", "scheduler_name", "conf")  # they say which jobs a backend sees
@@ -30,18 +30,21 @@ class StoredState:
 
 def describe_backends(fleet: LiveFleet) -> dict[str, Any]:
     return {
-        name: {"address": _address(reach), "clouds": {cloud: pool.model_dump() for cloud, pool in reach.clouds.items()}}
-        for name, reach in fleet.backends.items()
+        name: {
+            "address": _address(config),
+            "clouds": {cloud: pool.model_dump() for cloud, pool in config.clouds.items()},
+        }
+        for name, config in fleet.backends.items()
     }
 
 
 def check_fleet(state: StoredState, fleet: LiveFleet, forget: Collection[str] = ()) -> None:
     """Raise `InputError` with every problem. The jobs of removed clusters that `forget` names are given up."""
     declared = {cluster.name: cluster.nodes for cluster in fleet.fleet.clusters}
-    cards = {
-        name: find_machine(declared[name], reach.settings.devices)[1]
-        for name, reach in fleet.backends.items()
-        if isinstance(reach.settings, LocalSection)
+    local_gpus = {
+        name: find_machine(declared[name], config.settings.devices)[1]
+        for name, config in fleet.backends.items()
+        if isinstance(config.settings, LocalSection)
     }
     problems = [
         *(
@@ -49,51 +52,55 @@ def check_fleet(state: StoredState, fleet: LiveFleet, forget: Collection[str] = 
             for name in forget
             if name in fleet.backends
         ),
-        *_overlaps(fleet, cards),
-        *_lost_commands(state.folder, cards),
+        *_overlaps(fleet, local_gpus),
+        *_lost_commands(state.folder, local_gpus),
         *_lost_jobs(state, describe_backends(fleet), forget),
     ]
     if problems:
         raise InputError(" ".join(problems))
 
 
-def _address(reach: Reach) -> dict[str, str]:
-    values = {key: value.resolve() if isinstance(value, Path) else value for key, value in reach.settings}
+def _address(config: BackendConfig) -> dict[str, str]:
+    values = {key: value.resolve() if isinstance(value, Path) else value for key, value in config.settings}
     return {key: str(values[key] or "") for key in _ADDRESS_KEYS if key in values}
 
 
-def _overlaps(fleet: LiveFleet, cards: Mapping[str, Sequence[Card]]) -> Iterator[str]:
+def _overlaps(fleet: LiveFleet, local_gpus: Mapping[str, Sequence[LocalGpu]]) -> Iterator[str]:
     for (first, one), (second, other) in combinations(fleet.backends.items(), 2):
-        if first in cards and second in cards:
-            if shared := [card.id for card in cards[first] if any(each.is_named(card.id) for each in cards[second])]:
+        if first in local_gpus and second in local_gpus:
+            if shared := [
+                gpu.id for gpu in local_gpus[first] if any(each.is_named(gpu.id) for each in local_gpus[second])
+            ]:
                 yield f"{first} and {second} both have GPU {listed(shared)}. Give each its own `devices`."
         elif _address(one) == _address(other) and _share_partitions(one, other):
             yield f"{first} and {second} would schedule the same nodes and jobs. Keep one of them."
 
 
-def _share_partitions(one: Reach, other: Reach) -> bool:
+def _share_partitions(one: BackendConfig, other: BackendConfig) -> bool:
     """A backend that names no partitions has all."""
     ours, theirs = (
-        {*dict(reach.settings).get("partitions", ()), *(pool.partition for pool in reach.clouds.values())} - {""}
-        for reach in (one, other)
+        {*dict(config.settings).get("partitions", ()), *(pool.partition for pool in config.clouds.values())} - {""}
+        for config in (one, other)
     )
     return bool(ours & theirs) or not (ours or theirs)
 
 
-def _lost_commands(folder: Path, cards: Mapping[str, Sequence[Card]]) -> Iterator[str]:
+def _lost_commands(folder: Path, local_gpus: Mapping[str, Sequence[LocalGpu]]) -> Iterator[str]:
     """Running commands are found by their folders, since a restored database may not know them."""
-    if keepers := detached_keepers(folder):
+    if supervisors := detached_supervisors(folder):
         yield (
             f"Commands still run whose folders in {folder} were deleted or replaced, so their GPUs are not known. "
-            f"Wait for them to end, or stop them with: kill {' '.join(map(str, keepers))}"
+            f"Wait for them to end, or stop them with: kill {' '.join(map(str, supervisors))}"
         )
     jobs: defaultdict[str, list[str]] = defaultdict(list)
     for run in (Run(pipe.parent) for pipe in folder.glob("*/*/*/control")):
         if run.alive():
             job, cluster = run.folder.parent.name, unquote(run.folder.parent.parent.name)
-            if cluster not in cards:
+            if cluster not in local_gpus:
                 jobs[f"The fleet has no local cluster {cluster}, where commands still run"].append(job)
-            elif gone := [held for held in run.order.cards if not any(card.is_named(held) for card in cards[cluster])]:
+            elif gone := [
+                held for held in run.spec.cards if not any(gpu.is_named(held) for gpu in local_gpus[cluster])
+            ]:
                 jobs[f"{cluster} no longer has GPU {listed(gone)}, where commands still run"].append(job)
     for problem, names in jobs.items():
         yield f"{problem} ({listed(sorted(names))}). Undo that change until they have ended or been cancelled."

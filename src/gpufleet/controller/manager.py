@@ -24,7 +24,7 @@ from gpufleet.controller.storage.recovery import recover
 from gpufleet.controller.views import Health
 from gpufleet.controller.wording import listed
 from gpufleet.formats.backends.kubernetes import KubernetesSection
-from gpufleet.formats.backends.reach import LiveFleet
+from gpufleet.formats.backends.live_fleet import LiveFleet
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import HOUR
 from gpufleet.policy import registry

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpufleet.formats.backends.reach import LiveFleet
+from gpufleet.formats.backends.live_fleet import LiveFleet
 from gpufleet.model.recipe import Recipe
 from gpufleet.model.units import DAY
 

@@ -1,10 +1,13 @@
 """Turns a replay's history into the tables of a run."""
 
+from collections.abc import Sequence
 from functools import cache
+from operator import attrgetter
 
 import polars as pl
 
 from gpufleet.formats.run_tables import SCHEMAS
+from gpufleet.model.allocation import TaskAllocation
 from gpufleet.model.attempt import Attempt
 from gpufleet.model.cloud import Rental
 from gpufleet.model.fleet import Fleet
@@ -46,11 +49,11 @@ def _allocations(history: History, fleet: Fleet, jobs: pl.DataFrame) -> pl.DataF
     def listed(devices: tuple[int, ...]) -> str:
         return " ".join(map(str, devices))
 
-    names = fleet.node_names
+    names, across_leaves = fleet.node_names, {(job, run) for job, run, _ in history.routes}
     rows = [
         (job, attempt.number, *names[node], len(devices) * share / GPU, listed(devices), attempt.start, attempt.end)
         for attempt in history.attempts
-        for job, node, devices, share, _, _, _ in attempt.allocation.tasks
+        for job, node, devices, share, _, _, _ in _in_order(attempt, across_leaves)
     ]
     owned = pl.DataFrame(rows, SCHEMAS["allocations"], orient="row")
     if not (rented := _rented(history)):
@@ -58,6 +61,16 @@ def _allocations(history: History, fleet: Fleet, jobs: pl.DataFrame) -> pl.DataF
     gpus = dict(jobs.select("job_id", pl.col("gpus") / GPU).iter_rows())
     rows = [(a.job, a.number, rental.quote.cloud.name, "", gpus[a.job], "", a.start, a.end) for a, rental in rented]
     return owned.vstack(pl.DataFrame(rows, owned.schema, orient="row")).sort("start_time", "run", maintain_order=True)
+
+
+def _in_order(attempt: Attempt, across_leaves: set[tuple[str, int]]) -> Sequence[TaskAllocation]:
+    """By task group, so that the rows tell which group each is of. Across leaves the order of ranks is kept."""
+    tasks = attempt.allocation.tasks
+    return (
+        tasks
+        if len(tasks) < 2 or (attempt.job, attempt.number) in across_leaves
+        else sorted(tasks, key=attrgetter("group"))
+    )
 
 
 def _at_their_floors(allocations: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:

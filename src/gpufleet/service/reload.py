@@ -9,7 +9,7 @@ from pathlib import Path
 from watchfiles import watch
 
 from gpufleet.backends.errors import UnavailableError
-from gpufleet.formats.backends.reach import LiveFleet
+from gpufleet.formats.backends.live_fleet import LiveFleet
 from gpufleet.formats.files import recording_reads
 from gpufleet.formats.fleet import read_live_fleet
 from gpufleet.model.errors import InputError

@@ -10,7 +10,7 @@ from gpufleet.backends.errors import UnavailableError
 from gpufleet.backends.local.machine import bare_node
 from gpufleet.controller.controller import Controller
 from gpufleet.controller.manager import ControllerManager
-from gpufleet.formats.backends.reach import LiveFleet, local_fleet
+from gpufleet.formats.backends.live_fleet import LiveFleet, local_fleet
 from gpufleet.model.errors import InputError
 from gpufleet.service.access import Access
 from gpufleet.service.address import published

@@ -1,7 +1,7 @@
 """The Kubernetes backend.
 
-Mirrors follow the cluster. `poll` sorts what has changed into nodes and jobs, and the launcher binds and evicts.
-It keeps nothing on disk: what a restart needs is on the pods.
+Informers watch the cluster. `poll` applies their changes to the node cache and the pod grouper, and the binder binds
+and evicts. The backend keeps nothing on disk: what a restart needs is in the pods' annotations.
 """
 
 import logging
@@ -35,8 +35,8 @@ from gpufleet.translate.kubernetes.pods import SCHEDULER_PLUGINS, VOLCANO
 log = logging.getLogger("gpufleet.live")
 
 _POD_GROUPS = {SCHEDULER_PLUGINS: "v1alpha1", VOLCANO: "v1beta1"}
-_MIN_POLL_INTERVAL = 0.02  # so that a burst of changes is taken together
-_PING_INTERVAL, _PING_TIMEOUT = 2.0, 8.0  # a watch that has been cut off is silent, and so is a quiet one
+_MIN_POLL_INTERVAL = 0.02  # seconds, so that a burst of changes is handled together
+_PING_INTERVAL, _PING_TIMEOUT = 2.0, 8.0  # a broken watch cannot be told from a quiet one
 
 
 class KubernetesBackend(Backend):
@@ -62,7 +62,7 @@ class KubernetesBackend(Backend):
         self._incomplete: dict[str, Launch] = {}  # running gangs with a replacement pod that has found no room
         self._workloads: dict[str, Workload] = {}
         self._reports: dict[str, JobReport] = {}
-        self._names_by_key: dict[str, list[str]] = {}  # each family
+        self._names_by_key: dict[str, list[str]] = {}  # the jobs of each key of the grouper
         self._polled_at = self._pinged_at = 0.0
 
     def poll(self) -> Report:
@@ -77,7 +77,7 @@ class KubernetesBackend(Backend):
         self._wait_for_sync()
         self._apply_changes()
         keys = dict(self._grouper.regroup())
-        # All go before any comes, since a pod beyond its gang's size changes family as it is bound.
+        # Remove all before adding any, since a pod beyond its gang's size changes its key when it is bound.
         earlier = {name: self._reports.pop(name, None) for each in keys for name in self._names_by_key.pop(each, ())}
         for name in earlier:
             self._workloads.pop(name, None)
@@ -89,7 +89,7 @@ class KubernetesBackend(Backend):
         return [workload for workloads in keys.values() for workload in workloads]
 
     def _reconcile(self, changed: list[Workload]) -> bool:
-        """Make the changes that need no decision, and return whether there were any."""
+        """Make the changes that need no scheduling decision, and return whether there were any."""
         acted = False
         for workload in changed:
             if workload.job and not workload.job_gone:
@@ -102,7 +102,7 @@ class KubernetesBackend(Backend):
                 except RefusedError as refusal:
                     log.warning("cannot update the Job %s: %s", workload.name, refusal)
                 self._grouper.dirty.discard(workload.name)
-        # A running gang gets room that has come free before the scheduler hears of it.
+        # A running gang's replacement pods get freed resources before the scheduler sees them.
         for name, launch in list(self._incomplete.items()):
             del self._incomplete[name]
             if (waiting := self._workloads.get(name)) and waiting.bound and waiting.unbound:
@@ -144,7 +144,7 @@ class KubernetesBackend(Backend):
             self._wait_or_stop(workload, launch, f"its gang is running, but {refusal}")
 
     def _wait_or_stop(self, workload: Workload, launch: Launch, why: str) -> None:
-        """A replacement pod cannot be bound. The other pods keep their nodes, unless they lose nothing by leaving."""
+        """A replacement pod cannot be bound. A checkpointable gang is stopped; any other keeps its nodes."""
         if self._reports[workload.name].spec.job.checkpointable:
             with suppress(RefusedError):
                 self.check_stop(workload.name)
@@ -202,7 +202,7 @@ class KubernetesBackend(Backend):
         if workload.job:
             self._events.add("Job", workload.job, QUEUED, why)
         for pod in () if workload.job else workload.unbound:
-            if not pod.spec.get("schedulingGates"):  # the API server has said so itself
+            if not pod.spec.get("schedulingGates"):  # the API server reports the gates itself
                 self._writer.set_unscheduled(pod, QUEUED if self.setup.clouds else UNSCHEDULABLE, why)
 
     def forget(self, job: str) -> None:
@@ -233,7 +233,7 @@ class KubernetesBackend(Backend):
             informer.wait_for_sync()
 
     def _apply_changes(self) -> None:
-        """Pods are fetched first, so that no pod is seen without the Job that made it."""
+        """Pods are fetched first, so that no pod is seen before the Job that created it."""
         pods = [(Pod(raw), gone) for raw, gone in self._informers["pods"].changes()]
         changes = {kind: informer.changes() for kind, informer in self._informers.items() if kind != "pods"}
         if self._nodes.update_nodes(changes["nodes"]):

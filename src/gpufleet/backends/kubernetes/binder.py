@@ -1,4 +1,4 @@
-"""Starts a job wholly or not at all, and stops it."""
+"""Binds all of a job's pods or none, and evicts them."""
 
 import math
 import threading
@@ -36,7 +36,7 @@ class Binder:
         self._assuming, self._evicting = threading.Lock(), threading.Lock()
 
     def start(self, workload: Workload, launch: Launch, specs: JobSpecBuilder) -> None:
-        """Take the next step. A submitted Job has no pods until it is resumed, and a cloud has no machines.
+        """Take the next step: resume a submitted Job, request a cloud's machines, or bind the pods.
 
         A refusal undoes the start, unless some of the job's pods were already running: those are left alone.
         """
@@ -52,7 +52,7 @@ class Binder:
                 self._bind_all(workload, launch, specs, bound)
             except RefusedError as refusal:
                 if not workload.bound:
-                    with suppress(RefusedError):  # the driver finds what is left, and tries again
+                    with suppress(RefusedError):  # the controller sees the remaining pods, and tries again
                         self.stop(workload, f"its gang could not start: {refusal}", bound)
                 raise
 
@@ -66,7 +66,7 @@ class Binder:
             self._writer.set_unscheduled(pod, QUEUED, why)
 
     def evict(self, pods: Sequence[Pod], why: str) -> None:
-        """All or none. One set goes at a time, so that two do not count on the same part of a budget."""
+        """Evict all or none. One set goes at a time, so that two do not count on the same disruption budget."""
         with self._evicting:
             check_budgets(self._api, pods)
             for dry_run in (True, False) if len(pods) > 1 else (False,):
@@ -91,7 +91,7 @@ class Binder:
             moved = {bind.rank: bind.host.name for bind in binds}
             order = (moved.get(rank) or node_name(launch.tasks[index].node) for rank, index in enumerate(ranked))
             annotations["gpufleet/rank-order"] = ",".join(order)
-        # A bound pod can only be evicted, and a deadline cannot be taken back, so binds are first tried with no effect.
+        # A bind and a deadline cannot be undone, so the binds are first tried as a dry run.
         rented = launch.deadline < math.inf
         for dry_run in (True, False) if len(binds) > 1 or rented else (False,):
             if binds and rented and not dry_run:
@@ -130,7 +130,7 @@ class Binder:
         return next((host for host in hosts if host.name not in drained and not self._refusal(pod, host, specs)), None)
 
     def _in_a_cloud(self, workload: Workload, cloud: str, specs: JobSpecBuilder) -> list[_Bind]:
-        """The first machines with room, or none until there is room for all."""
+        """Binds to the first rented nodes with room, or no binds until there is room for all pods."""
         nodes, binds = self._nodes, list[_Bind]()
         for pod in sorted(workload.unbound, key=lambda pod: -sum(pod.accelerators.values())):
             suitable = (host for host in nodes.rented[cloud] if specs.allows(pod, host))

@@ -23,7 +23,7 @@ _LARGEST_NUMBER = 2**31 - 1
 
 
 def set_deadline(writer: ApiWriter, workload: Workload, pods: Sequence[Pod], deadline: float) -> None:
-    """The pods will have left their nodes by then."""
+    """Make the pods terminate by the deadline."""
     if workload.job:
         retries = _extra_retries(workload.job) | _short_ids(pods)
         _set_extra_retries(writer, workload.job, retries, {DEADLINE: repr(deadline)})
@@ -37,7 +37,7 @@ def set_deadline(writer: ApiWriter, workload: Workload, pods: Sequence[Pod], dea
 
 
 def remove_extra_retries(writer: ApiWriter, job: Object, pods: Iterable[Pod]) -> bool:
-    """These pods did not meet our deadline. Returns whether the Job was changed."""
+    """Remove the extra retries of pods that did not end at our deadline. Returns whether the Job was changed."""
     given = _extra_retries(job)
     if not given or (kept := given - _short_ids(pods)) == given:
         return False

@@ -51,7 +51,7 @@ class Lease(Election):
         return time.monotonic() < self._leads_until
 
     def resign(self) -> None:
-        """A standby then need not wait for the Lease to run out."""
+        """Release the Lease, so that a standby need not wait for it to expire."""
         self._resigning.set()
         if self._thread.is_alive():
             self._thread.join()
@@ -68,7 +68,7 @@ class Lease(Election):
                 self._leads_until = until if until and self.leading() else -math.inf
 
     def _try(self, renewing: bool = False) -> float | None:
-        """Returns until when this replica leads, counted from before it asked."""
+        """Take or renew the Lease. Returns until when this replica leads, counted from before the request."""
         began = time.monotonic()
         try:
             lease = self._api.get(f"{self._path}/{self._name}", _TIMEOUT)
@@ -91,7 +91,7 @@ class Lease(Election):
         return began + RENEWAL_DEADLINE
 
     def _write(self, changes: Object) -> None:
-        """It fails if another replica has written since the Lease was seen."""
+        """Fails if another replica has written the Lease since it was read."""
         lease = {"metadata": {"name": self._name}, **self._seen, "spec": {**self._seen.get("spec", {}), **changes}}
         method, path = ("PUT", f"{self._path}/{self._name}") if self._seen else ("POST", self._path)
         self._seen = self._api.change(method, path, lease, _TIMEOUT)

@@ -1,4 +1,4 @@
-"""Every change that is made to a pod or a Job. Each tells its mirror what to expect, so the next look shows it."""
+"""Every write to a pod or a Job. Each registers its effect with the informer, so that the next poll shows it."""
 
 from gpufleet.backends.kubernetes.client.api import Api, StatusError, micro_time
 from gpufleet.backends.kubernetes.client.events import EventRecorder
@@ -11,13 +11,13 @@ _GONE, _CONFLICT = 404, 409
 
 
 class ApiWriter:
-    """A uid goes with each, so that nothing is done to a later object of the same name."""
+    """Each write names a uid, so that it never affects a later object of the same name."""
 
     def __init__(self, api: Api, pods: Informer, jobs: Informer, events: EventRecorder) -> None:
         self._api, self._pods, self._jobs, self._events = api, pods, jobs, events
 
     def bind(self, pod: Pod, node: str, annotations: dict[str, str], dry_run: bool = False) -> None:
-        """The annotations land on the pod in the same write."""
+        """The annotations are set on the pod in the same write."""
         metadata = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
         binding = {
             "apiVersion": "v1",
@@ -28,7 +28,7 @@ class ApiWriter:
         self._events.yield_to_binds()
         try:
             self._api.change("POST", f"{pod.path}/binding", binding, dryRun=dry_run and "All")
-        except StatusError as error:  # a bind that got no answer may have landed
+        except StatusError as error:  # an earlier bind that timed out may have succeeded
             if not str(error).endswith(f'already assigned to node "{node}"'):
                 raise
         if not dry_run:
@@ -48,7 +48,7 @@ class ApiWriter:
             self._events.add("Pod", pod.raw, "Preempted", why)
 
     def set_unscheduled(self, pod: Pod, reason: str, message: str) -> None:
-        """Say why it is not scheduled."""
+        """Set the pod's PodScheduled condition to say why it waits."""
         condition, before = {"status": "False", "reason": reason, "message": message}, pod.condition("PodScheduled")
         if condition.items() <= before.items():
             return
@@ -63,14 +63,14 @@ class ApiWriter:
         try:
             made = self._api.change("POST", path_of(job), job, dryRun=dry_run and "All", fieldValidation="Strict")
         except StatusError as error:
-            if error.status != _CONFLICT:  # or an earlier try has landed
+            if error.status != _CONFLICT:  # a conflict means that an earlier try succeeded
                 raise
         else:
             if not dry_run:
                 self._jobs.expect(made["metadata"]["uid"], lambda raw: raw is not None)
 
     def suspend(self, job: Object, suspended: bool) -> None:
-        """Its pods are deleted, which unlike an eviction counts as no failure. A new run has no deadline yet."""
+        """Suspending deletes the pods, which unlike an eviction is no failure. Resuming clears the deadline."""
         self.patch_job(job, {} if suspended else {DEADLINE: ""}, {"suspend": suspended})
 
     def patch_job(self, job: Object, annotations: dict[str, str], spec: Object) -> None:

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Imported on first use, so that each job's keeper stays small."""
+        """Imported on first use, so that each job's supervisor stays small."""
         if name != "LocalBackend":
             raise AttributeError(name)
         from gpufleet.backends.local.backend import LocalBackend

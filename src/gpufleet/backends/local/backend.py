@@ -1,4 +1,4 @@
-"""The driver's orders, carried out on this machine."""
+"""Runs jobs as processes on this machine."""
 
 import secrets
 import signal
@@ -11,7 +11,7 @@ from gpufleet.backends.local.account import account_to_switch_to, login_variable
 from gpufleet.backends.local.job import LocalJob, job_of
 from gpufleet.backends.local.logs import is_nearly_full, prune_logs, read_log
 from gpufleet.backends.local.machine import find_machine
-from gpufleet.backends.local.run import MARK, Order
+from gpufleet.backends.local.run import RUN_ID, RunSpec
 from gpufleet.backends.local.shares import VARIABLES, gpu_variables
 from gpufleet.formats.backends.local import LocalSection
 from gpufleet.model.errors import InputError
@@ -19,7 +19,7 @@ from gpufleet.model.units import GPU, HOUR
 
 
 class LocalBackend(Backend):
-    """All that it knows is in its folder, so a new one finds the jobs that an old one started."""
+    """All its state is in its folder, so after a restart it finds the jobs that it had started."""
 
     interval = 0.25
     assigns_devices = True
@@ -30,7 +30,7 @@ class LocalBackend(Backend):
             raise InputError("A local machine has no other scheduler to shadow. Leave --shadow out, or give a --fleet.")
         assert isinstance(setup.settings, LocalSection)
         self.settings = setup.settings
-        self.node, self.cards = find_machine(setup.nodes, self.settings.devices)
+        self.node, self.local_gpus = find_machine(setup.nodes, self.settings.devices)
         self._found: dict[str, LocalJob] | None = None
         self._pruned_at = self._pruning_took = 0.0
 
@@ -44,7 +44,7 @@ class LocalBackend(Backend):
         return self._found
 
     def poll(self) -> Report:
-        reports = {name: job.report(self.node.name, self.cards) for name, job in self.jobs.items()}
+        reports = {name: job.report(self.node.name, self.local_gpus) for name, job in self.jobs.items()}
         self._prune_logs()
         return Report((NodeReport(self.node),), reports)
 
@@ -67,7 +67,7 @@ class LocalBackend(Backend):
         if (job := self.jobs.get(launch.job)) and job.phase() is Phase.WAITING:
             try:
                 self._check_free(launch)
-                job.run.start(self._order(job, launch))
+                job.run.start(self._run_spec(job, launch))
             except (OSError, CalledProcessError, InputError) as error:
                 raise RefusedError(f"the command cannot be started: {error}") from None
 
@@ -85,37 +85,35 @@ class LocalBackend(Backend):
             self.jobs.pop(job).forget()
 
     def log(self, job: str, offset: int, limit: int) -> tuple[bytes, int]:
-        """For any thread. Some output, and the next offset. A job that has not begun has an empty log."""
+        """Some output and the next offset. A job that has not begun has an empty log. Any thread may call this."""
         return read_log(self.setup.folder / job, offset, limit)
 
     def _check_free(self, launch: Launch) -> None:
         """A start that was decided before the last restart may name GPUs by positions that have changed since."""
         (task,) = launch.tasks
-        if task.node != self.node.name or max(task.devices, default=-1) >= len(self.cards):
+        if task.node != self.node.name or max(task.devices, default=-1) >= len(self.local_gpus):
             raise RefusedError("the machine's name or GPUs have changed")
         running = [job for job in self.jobs.values() if job.phase() in (Phase.RUNNING, Phase.STOPPING)]
-        for card in (self.cards[device] for device in task.devices):
-            held = sum(
-                min(job.job.request.gpus, GPU) for job in running if any(map(card.is_named, job.run.order.cards))
-            )
+        for gpu in (self.local_gpus[device] for device in task.devices):
+            held = sum(min(job.job.request.gpus, GPU) for job in running if any(map(gpu.is_named, job.run.spec.cards)))
             if held + min(task.gpus, GPU) > GPU:
-                raise RefusedError(f"GPU {card.id} is in use")
+                raise RefusedError(f"GPU {gpu.id} is in use")
 
-    def _order(self, job: LocalJob, launch: Launch) -> Order:
+    def _run_spec(self, job: LocalJob, launch: Launch) -> RunSpec:
         (task,), user, body = launch.tasks, job.submission.user, job.submission.body
-        cards = [self.cards[device] for device in task.devices]
-        ids = [card.id for card in cards]
-        others = (other.run.order for other in self.jobs.values() if task.gpus < GPU and other.run.begun())
-        taken = [group for order in others if order.cards == ids for group in order.cu_groups]
-        of_gpus, cu_groups = gpu_variables(cards, task.gpus, taken)
+        local_gpus = [self.local_gpus[device] for device in task.devices]
+        ids = [gpu.id for gpu in local_gpus]
+        others = (other.run.spec for other in self.jobs.values() if task.gpus < GPU and other.run.begun())
+        taken = [group for spec in others if spec.cards == ids for group in spec.cu_groups]
+        of_gpus, cu_groups = gpu_variables(local_gpus, task.gpus, taken)
         login = login_variables(user)
         of_job = {
             "GPUFLEET_JOB": launch.job,
             "GPUFLEET_RESTARTS": str(len(job.endings)),
             "GPUFLEET_GPUS": f"{task.gpus / GPU:g}",
-            MARK: secrets.token_hex(16),
+            RUN_ID: secrets.token_hex(16),
         }
-        return Order(
+        return RunSpec(
             argv=body["command"],
             cwd=body.get("cwd") or login["HOME"],
             env={"PYTHONUNBUFFERED": "1"} | login | body.get("env", {}) | of_gpus | of_job,
@@ -129,7 +127,7 @@ class LocalBackend(Backend):
         )
 
     def _prune_logs(self) -> None:
-        """Hourly, or when space is short as often as takes a twentieth of the time."""
+        """Prune hourly. When space is short, prune as often as a twentieth of the time allows."""
         pause = 20 * self._pruning_took if is_nearly_full(self.setup.folder) else HOUR
         if (began := time.time()) >= self._pruned_at + pause:
             prune_logs(self.setup.folder, self.jobs, self.settings.keep_logs)

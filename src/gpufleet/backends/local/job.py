@@ -7,10 +7,11 @@ from pathlib import Path, PurePosixPath
 
 from gpufleet.backends import durable
 from gpufleet.backends.base import JobReport, JobSpec, Phase, PlacedTask, Submission
-from gpufleet.backends.local.machine import Card
+from gpufleet.backends.local.machine import LocalGpu
 from gpufleet.backends.local.run import Ending, Outcome, Run
 from gpufleet.model.job import Job, Request
-from gpufleet.model.units import CPU, GPU
+from gpufleet.model.units import CPU
+from gpufleet.translate.amounts import gpu_amount
 
 _MEANINGS = {126: "a command could not be run; see the log", 127: "a command or folder was not found; see the log"}
 
@@ -20,7 +21,7 @@ def job_of(submission: Submission, grace: float) -> Job:
     body = submission.body
     gpus = body.get("gpus", 1)
     request = Request.simple(
-        gpus=max(int(gpus * GPU + 1e-6), gpus > 0),  # down, so that three thirds fit on one GPU
+        gpus=gpu_amount(gpus),
         cpus=round(body.get("cpus", 0 if gpus else 1) * CPU),  # or any number of jobs with no GPU would start at once
         memory=round(body.get("memory", 0)),
         gpu_types=tuple(body.get("gpu_types", ())),
@@ -84,7 +85,7 @@ class LocalJob:
     def phase(self) -> Phase:
         if self._still_running():
             if self.cancelled is not None:
-                self.run.stop()  # the service may have died between recording that and saying it
+                self.run.stop()  # the service may have died between recording the cancellation and sending it
             return Phase.STOPPING if self.stopping or self.cancelled is not None else Phase.RUNNING
         last = self.endings[-1] if self.endings else None
         if last and last.outcome is Outcome.EXITED:
@@ -96,13 +97,13 @@ class LocalJob:
             return Phase.WAITING
         return Phase.FAILED
 
-    def report(self, node: str, cards: list[Card]) -> JobReport:
+    def report(self, node: str, local_gpus: list[LocalGpu]) -> JobReport:
         phase, spec, request = self.phase(), JobSpec(self.job), self.job.request
         if phase is Phase.WAITING:
             return JobReport(spec, phase)
         if not phase.ended:
-            held = self.run.order.cards
-            devices = tuple(index for index, card in enumerate(cards) if any(map(card.is_named, held)))
+            held = self.run.spec.cards
+            devices = tuple(index for index, gpu in enumerate(local_gpus) if any(map(gpu.is_named, held)))
             task = PlacedTask(node, request.gpus, request.cpus, request.memory, devices)
             return JobReport(spec, phase, (task,), started=self.run.started_at())
         if not self.endings:
@@ -124,7 +125,7 @@ def _note(ending: Ending) -> str:
     if ending.outcome is Outcome.TIMED_OUT:
         return "it reached its time limit"
     if ending.outcome is Outcome.LOST or ending.code is None:
-        return "the machine restarted, or the job's keeper was killed"
+        return "the machine restarted, or the job's supervisor was killed"
     killer = ending.code - 128
     meaning = signal.strsignal(killer) if 0 < killer < 32 else _MEANINGS.get(ending.code)
     return f"exit code {ending.code}" + (f" ({meaning})" if meaning else "")

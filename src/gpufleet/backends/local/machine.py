@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Card:
+class LocalGpu:
     """`id` is what selects it: a UUID if NVML found it, else its index. `memory` is 0 if it is not known."""
 
     id: str
@@ -36,27 +36,27 @@ class Card:
         )
 
 
-def find_machine(declared: Sequence[Node], devices: Sequence[str]) -> tuple[Node, list[Card]]:
-    """A declared node is taken at its word, so the backend can be tried where there is no GPU."""
+def find_machine(declared: Sequence[Node], devices: Sequence[str]) -> tuple[Node, list[LocalGpu]]:
+    """A declared node is not checked against NVML, so the backend can be tried where there is no GPU."""
     if len(declared) > 1:
         raise InputError(f"A local cluster is one machine, and {len(declared)} are listed. Give it a count of 1.")
     allowed = [each.strip() for each in devices] or _visible_devices(declared[0].gpu_type if declared else "")
-    found = _discovered_cards()
+    found = _discovered_gpus()
     if declared:
-        return declared[0], _declared_cards(declared[0], allowed, found)
-    cards = [card for card in found if allowed is None or any(map(card.is_named, allowed))]
+        return declared[0], _declared_gpus(declared[0], allowed, found)
+    local_gpus = [gpu for gpu in found if allowed is None or any(map(gpu.is_named, allowed))]
     node = bare_node()
-    if not cards:
+    if not local_gpus:
         why = (
             "`devices` or CUDA_VISIBLE_DEVICES allows no GPU" if found else "NVML finds no GPU (--gpus N declares some)"
         )
         log.warning("%s, so only jobs that need none can run.", why)
         return node, []
-    [(commonest, _), *others] = Counter(card.type for card in cards).most_common()
+    [(commonest, _), *others] = Counter(gpu.type for gpu in local_gpus).most_common()
     if others:
         log.warning("The GPUs are of several types, and only the commonest is used.", extra={"gpu_type": commonest})
-    cards = [card for card in cards if card.type == commonest]
-    return node.with_gpus(len(cards), commonest), cards
+    local_gpus = [gpu for gpu in local_gpus if gpu.type == commonest]
+    return node.with_gpus(len(local_gpus), commonest), local_gpus
 
 
 def bare_node() -> Node:
@@ -79,7 +79,7 @@ def _visible_devices(gpu_type: str) -> list[str] | None:
     return list(takewhile(lambda each: each.isdecimal() or each.startswith(("GPU-", "MIG-")), entries))
 
 
-def _declared_cards(node: Node, devices: Sequence[str] | None, found: Sequence[Card]) -> list[Card]:
+def _declared_gpus(node: Node, devices: Sequence[str] | None, found: Sequence[LocalGpu]) -> list[LocalGpu]:
     if devices is not None and len(set(devices)) < node.gpus:
         allowed = f"only {', '.join(devices)}" if devices else "none"
         raise InputError(
@@ -88,28 +88,28 @@ def _declared_cards(node: Node, devices: Sequence[str] | None, found: Sequence[C
         )
     ids = list(dict.fromkeys(devices or map(str, range(node.gpus))))[: node.gpus]
     preset = preset_for(node.gpu_type)
-    aliases = {each: card.aliases for each in ids for card in found if card.is_named(each)}
-    return [Card(each, node.gpu_type, preset.memory if preset else 0, aliases.get(each, ())) for each in ids]
+    aliases = {each: gpu.aliases for each in ids for gpu in found if gpu.is_named(each)}
+    return [LocalGpu(each, node.gpu_type, preset.memory if preset else 0, aliases.get(each, ())) for each in ids]
 
 
-def _discovered_cards() -> list[Card]:
+def _discovered_gpus() -> list[LocalGpu]:
     """All that NVML lists, but for those in MIG mode, which cannot be used whole."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
         return []
     try:
-        cards = []
+        local_gpus = []
         for index in range(pynvml.nvmlDeviceGetCount()):
             try:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
                 uuid = pynvml.nvmlDeviceGetUUID(handle)
                 if not _is_split(handle):
                     gpu_type = pynvml.nvmlDeviceGetName(handle).replace(" ", "-")
-                    cards.append(Card(uuid, gpu_type, _memory(handle), (str(index), uuid)))
+                    local_gpus.append(LocalGpu(uuid, gpu_type, _memory(handle), (str(index), uuid)))
             except pynvml.NVMLError as error:
                 log.warning("A GPU does not answer, and is left out.", extra={"index": index, "error": str(error)})
-        return cards
+        return local_gpus
     finally:
         pynvml.nvmlShutdown()
 

@@ -1,8 +1,8 @@
 """One run of a command, as a folder that outlives the service.
 
-A keeper process stays with each run and holds the folder's named pipe open. The pipe has a reader exactly as long as
-the keeper lives, so it tells whether the run is alive and carries the order to stop. No process id is ever stored,
-and so none can be mistaken for a later process that has the same one.
+A supervisor process stays with each run and holds the folder's named pipe open. The pipe has a reader exactly as long
+as the supervisor lives, so it shows whether the run is alive, and carries the request to stop. No process id is ever
+stored, so none can be mistaken for a later process that has the same one.
 """
 
 import errno
@@ -19,21 +19,21 @@ import psutil
 
 from gpufleet.backends import durable
 
-MARK = "GPUFLEET_RUN_MARK"
+RUN_ID = "GPUFLEET_RUN_MARK"
 """A variable with a random value that all of a run's processes inherit."""
-_KEEPER = "gpufleet.backends.local.keeper"
+_SUPERVISOR = "gpufleet.backends.local.supervisor"
 
 
 class Outcome(StrEnum):
-    EXITED = "exited"  # of its own accord
+    EXITED = "exited"  # by itself
     STOPPED = "stopped"  # after our signal, whatever its exit code
     TIMED_OUT = "timed-out"
-    LOST = "lost"  # the keeper was ended by someone else, or the machine restarted
+    LOST = "lost"  # the supervisor was ended by someone else, or the machine restarted
 
 
 @dataclass(frozen=True)
-class Order:
-    """All that a keeper needs. With no `account` the command runs as the service does."""
+class RunSpec:
+    """All that a supervisor needs. With no `account` the command runs as the service does."""
 
     argv: list[str]
     cwd: str
@@ -43,7 +43,7 @@ class Order:
     grace: float
     time_limit: float | None
     log_limit: int
-    cards: list[str]
+    cards: list[str]  # the ids of its GPUs
     cu_groups: list[int]
 
 
@@ -67,20 +67,20 @@ class Run:
 
     # What the service does
 
-    def start(self, order: Order) -> None:
+    def start(self, spec: RunSpec) -> None:
         """Start the command unless that has been done, by this process or by one that has died since."""
         if self.begun():
             return
         self.folder.mkdir(parents=True, exist_ok=True)
-        durable.write(self.folder / "order.json", asdict(order))
+        durable.write(self.folder / "order.json", asdict(spec))
         with suppress(FileExistsError):
             os.mkfifo(self._pipe, 0o600)
-        # Opened here and handed over, so that there is no moment at which a keeper exists but cannot be seen.
+        # Opened here and handed over, so that there is no moment at which a supervisor exists but cannot be seen.
         pipe = os.open(self._pipe, os.O_RDWR)
         try:
-            with (self.folder / "keeper.log").open("ab") as errors:
-                keeper = [sys.executable, "-P", "-m", _KEEPER, str(self.folder.absolute())]
-                subprocess.run(keeper, stdin=pipe, stdout=errors, stderr=errors, start_new_session=True, check=True)
+            with (self.folder / "supervisor.log").open("ab") as errors:
+                supervisor = [sys.executable, "-P", "-m", _SUPERVISOR, str(self.folder.absolute())]
+                subprocess.run(supervisor, stdin=pipe, stdout=errors, stderr=errors, start_new_session=True, check=True)
         finally:
             os.close(pipe)
 
@@ -100,7 +100,7 @@ class Run:
             return None
         if ended := durable.read(self._ended):
             return Ending(**ended | {"outcome": Outcome(ended["outcome"])})
-        if _kill_marked(self.order.env[MARK]):
+        if _kill_leftovers(self.spec.env[RUN_ID]):
             return None
         return self.record(Ending(Outcome.LOST, None, started, max(started, self._started.stat().st_mtime)))
 
@@ -109,18 +109,18 @@ class Run:
         return float(started["time"]) if started else None
 
     @cached_property
-    def order(self) -> Order:
+    def spec(self) -> RunSpec:
         """Only for a run that has begun."""
-        return Order(**durable.read(self.folder / "order.json"))
+        return RunSpec(**durable.read(self.folder / "order.json"))
 
-    # What the keeper does
+    # What the supervisor does
 
     def begin(self, time: float) -> None:
         durable.reserve(self._ended)
         durable.write(self._started, {"time": time})
 
     def heartbeat(self) -> None:
-        """Leave the time at which a run that is lost was last seen."""
+        """Record that the run is alive, which gives a lost run its end time."""
         with suppress(OSError):
             os.utime(self._started)
 
@@ -129,7 +129,7 @@ class Run:
         return ending
 
     def _send(self, message: bytes) -> bool:
-        """Whether a keeper was there to hear it."""
+        """Returns whether a supervisor was there to read it."""
         try:
             pipe = os.open(self._pipe, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
@@ -142,26 +142,28 @@ class Run:
         return True
 
 
-def detached_keepers(state: Path) -> list[int]:
+def detached_supervisors(state: Path) -> list[int]:
     """The processes that keep runs whose folders, under `state`, were deleted or replaced by copies."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             words = process.cmdline()
-            if words[-2:-1] == [_KEEPER] and process.uids().effective == os.geteuid():
+            # A supervisor outlives an upgrade, so its module may have had another name.
+            is_supervisor = words[-3:-2] == ["-m"] and words[-2].startswith("gpufleet.")
+            if is_supervisor and process.uids().effective == os.geteuid():
                 run = Run(Path(words[-1]).resolve())
                 # Its command line is read again, since it may just have ended.
-                if run.folder.parents[2] == state.resolve() and not run.alive() and process.cmdline():
+                if run.folder.parent.parent.parent == state.resolve() and not run.alive() and process.cmdline():
                     found.append(process.pid)
     return found
 
 
-def _kill_marked(mark: str) -> bool:
-    """Kill what a dead keeper left behind, and say whether there was anything."""
+def _kill_leftovers(mark: str) -> bool:
+    """Kill what a dead supervisor left behind, and say whether there was anything."""
     found = False
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.environ().get(MARK) == mark:
+            if process.environ().get(RUN_ID) == mark:
                 found = True
                 for each in (*process.children(recursive=True), process):
                     with suppress(psutil.Error):

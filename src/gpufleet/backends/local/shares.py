@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from gpufleet.backends.local.machine import Card, is_amd
+from gpufleet.backends.local.machine import LocalGpu, is_amd
 from gpufleet.chip.model.gpu import Gpu, preset_for
 from gpufleet.model.units import GPU
 
@@ -18,26 +18,26 @@ VARIABLES = (
 """Those that only the backend may set."""
 
 
-def gpu_variables(cards: Sequence[Card], gpus: int, taken: Iterable[int]) -> tuple[dict[str, str], list[int]]:
-    """The variables, and the groups of compute units in the mask. `taken` are the groups of the card's other jobs."""
-    if not cards:
+def gpu_variables(local_gpus: Sequence[LocalGpu], gpus: int, taken: Iterable[int]) -> tuple[dict[str, str], list[int]]:
+    """The variables, and the groups of compute units in the mask. `taken` are the groups of the GPU's other jobs."""
+    if not local_gpus:
         return {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}, []
-    ids = ",".join(card.id for card in cards)
-    if not is_amd(cards[0].type):
+    ids = ",".join(local_gpu.id for local_gpu in local_gpus)
+    if not is_amd(local_gpus[0].type):
         visible = {"CUDA_VISIBLE_DEVICES": ids, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # the order of nvidia-smi
-        return visible | (_mps(cards[0], gpus) if gpus < GPU else {}), []
-    # HIP reads CUDA's variable too, after this one has renumbered the cards, so this one must be set alone.
+        return visible | (_mps(local_gpus[0], gpus) if gpus < GPU else {}), []
+    # HIP reads CUDA's variable too, after this one has renumbered the GPUs, so this one must be set alone.
     visible = {"ROCR_VISIBLE_DEVICES": ids}
-    if gpus >= GPU or (gpu := preset_for(cards[0].type)) is None:
+    if gpus >= GPU or (gpu := preset_for(local_gpus[0].type)) is None:
         return visible, []
     groups = _least_used_groups(gpu, gpus, taken)
     return visible | {"HSA_CU_MASK": _cu_mask(gpu, groups)}, groups
 
 
-def _mps(card: Card, share: int) -> dict[str, str]:
+def _mps(local_gpu: LocalGpu, share: int) -> dict[str, str]:
     variables = {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": f"{100 * share / GPU:g}"}
-    if card.memory:
-        variables["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = f"0={card.memory * share // GPU // 2**20}M"
+    if local_gpu.memory:
+        variables["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = f"0={local_gpu.memory * share // GPU // 2**20}M"
     return variables
 
 

@@ -18,7 +18,7 @@ _PART_OF_A_GPU = re.compile(r"\b(shard|mps)\b")
 
 
 class AllocationReader:
-    """squeue gives only totals. Where they may be spread unevenly, Slurm is asked once for each run."""
+    """squeue gives only totals. Where they may be divided unevenly, scontrol is run once for each run of a job."""
 
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
@@ -27,7 +27,7 @@ class AllocationReader:
     def of(self, row: SqueueRow, resources: ResourceOptions, cluster: SlurmCluster) -> tuple[PlacedTask, ...]:
         run = f"{row.restarts} {row.nodes} {row.tres}"
         known_run, tasks = self._known.get(row.id, ("", ()))
-        if row.state == "COMPLETING" and tasks:  # Slurm lists only the nodes that it has not yet left
+        if row.state == "COMPLETING" and tasks:  # Slurm lists only the nodes that the job still holds
             return tuple(task for task in tasks if task.node in expand_hosts(row.nodes))
         if known_run != run:
             tasks = self._find(row, resources, cluster)
@@ -41,7 +41,9 @@ class AllocationReader:
         tres, nodes = parse_tres(row.tres), expand_hosts(row.nodes)
         count = max(tres.nodes, len(nodes), 1)
         gpus = tres.gpus or resources.all_gpus(count)  # the totals leave out GPUs unless they are accounted for
-        shares = bool(_PART_OF_A_GPU.search(f"{row.per_job} {row.per_node} {row.per_task}"))  # that GPU is then taken
+        shares = bool(
+            _PART_OF_A_GPU.search(f"{row.per_job} {row.per_node} {row.per_task}")
+        )  # a part of a GPU counts as the whole GPU
         details = self._details(row, nodes) if count > 1 and gpus and not resources.gpus_per_node else {}
         tasks = []
         for index, node in enumerate(nodes):
@@ -53,7 +55,7 @@ class AllocationReader:
         return tuple(tasks)
 
     def _details(self, row: SqueueRow, nodes: list[str]) -> dict[str, tuple[int, int]]:
-        """Each node's cards and memory. The job's own text can imitate such lines, so it is cut away first."""
+        """Each node's GPUs and memory. The job's own text can imitate such lines, so it is removed first."""
         with suppress(RefusedError, ValueError):
             text = self._commands.run("scontrol", "--details", "show", "job", row.id)
             # The true lines come just before this one. Of what a user writes, only the name comes earlier.

@@ -17,7 +17,8 @@ from gpufleet.backends.slurm import deadlines, holds
 from gpufleet.backends.slurm.allocations import AllocationReader
 from gpufleet.backends.slurm.client.cluster import SlurmCluster, cluster_of, read_config, read_nodes
 from gpufleet.backends.slurm.client.commands import Commands
-from gpufleet.backends.slurm.client.squeue import SqueueRow, read_exclusions, read_queue
+from gpufleet.backends.slurm.client.job_details import JobDetail
+from gpufleet.backends.slurm.client.squeue import read_exclusions, read_queue
 from gpufleet.backends.slurm.job_ids import JobIdStore, SlurmJobId
 from gpufleet.backends.slurm.jobs.comments import AdminComment
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
@@ -28,9 +29,8 @@ from gpufleet.model.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
 
-_POLLS_PER_CONFIG_READ = 10  # partitions and topology are read at every so many
-_SCRIPTS_PER_POLL = 32  # each takes a command, and a long queue must not hold up a look
-_ORPHAN_AGE = 600.0  # seconds after which a copy that no service has claimed never will be
+_POLLS_PER_CONFIG_READ = 10  # for partitions and topology, which seldom change
+_ORPHAN_AGE = 600.0  # seconds after which a submitted copy that no service has recorded is cancelled
 _NOT_PERMITTED = ("invalid account", "permission denied", "not permitted", "invalid qos")
 
 
@@ -47,11 +47,14 @@ class SlurmBackend(Backend):
         self._allocations = AllocationReader(self._commands)
         self._reporter = Reporter(SlurmCluster(), self._allocations, setup.shadow)
         self._polls = 0
-        self._refusals: set[str] = set()  # of the last look, so that each is logged once
+        self._refusals: set[str] = set()  # of the last poll, so that each is logged once
         self._jobs: dict[str, QueuedJob] = {}  # those of the last report, by name
         self._forgotten_by_slurm: dict[str, JobReport] = {}
-        self._stop_notices: dict[str, int] = {}  # by the id of a job or a whole array
-        self._timed_out: dict[str, float] = {}  # when the jobs that this look requeues had left, by id
+        self._stop_notice = JobDetail(self._commands, "scontrol write batch_script {} -", deadlines.stop_notice_of)
+        self._memory_is_per_cpu = JobDetail(
+            self._commands, "scontrol show job {}", lambda text: " MinMemoryCPU=" in text
+        )
+        self._timed_out: dict[str, float] = {}  # by id, the end times of the jobs that this poll requeues
 
     @property
     def _cluster(self) -> SlurmCluster:
@@ -82,11 +85,11 @@ class SlurmBackend(Backend):
         except RefusedError as refusal:
             if any(words in str(refusal).lower() for words in _NOT_PERMITTED):
                 raise ForbiddenError(f"Slurm does not let {submission.user} submit this ({refusal}).") from None
-            if "not available" not in str(refusal):  # which is also said of nodes that are only down; the pass knows
+            if "not available" not in str(refusal):  # Slurm also says that of nodes that are only down
                 raise InputError(f"Slurm refuses this job ({refusal}).") from None
 
     def create_held(self, name: str, submission: Submission) -> None:
-        """An sbatch that timed out can still land later. Only the copy that gets the receipt is ever released."""
+        """An sbatch that timed out can still succeed later. Only the copy whose id is recorded is ever released."""
         if self._job_ids.get(name):
             return
         try:
@@ -132,7 +135,7 @@ class SlurmBackend(Backend):
 
     def cancel(self, job: str) -> None:
         if slurm_id := self._job_ids.get(job):
-            ids = [] if job in self._forgotten_by_slurm else [slurm_id.id]  # which may be another's by now
+            ids = [] if job in self._forgotten_by_slurm else [slurm_id.id]  # the id may have been reused
         elif job in self._jobs:
             ids = [self._managed(job)[0].row.id]
         else:
@@ -179,7 +182,7 @@ class SlurmBackend(Backend):
         return [QueuedJob.of(row, names.get(SlurmJobId(row.id, row.user), "")) for row in rows]
 
     def _reconcile(self, queue: list[QueuedJob]) -> bool:
-        """Bring every job of ours under our hold, unless it is on its way to start. Says whether any needed that."""
+        """Hold every job of ours that is not starting or running. Returns whether any job needed a change."""
         corrections = list(self._corrections([job for job in queue if self._cluster.is_ours(job.partitions)]))
         refusals = set()
         for correction in corrections:
@@ -221,9 +224,9 @@ class SlurmBackend(Backend):
             with suppress(RefusedError):
                 excluded = read_exclusions(self._commands)
         if self._cluster.clouds and not self.setup.shadow:
-            self._read_stop_notices(
-                [job.row for job in jobs.values() if job.admin and job.row.state not in FINAL_PHASES]
-            )
+            ours = (job.row for job in jobs.values() if job.admin and job.row.state not in FINAL_PHASES)
+            self._stop_notice.refresh(row for row in ours if row.can_requeue)
+        self._memory_is_per_cpu.refresh(job.row for job in jobs.values() if self._may_get_more_cpus(job))
         reports = {name: self._report(job, excluded.get(job.row.id, "")) for name, job in jobs.items()}
         self._timed_out.clear()
         self._allocations.keep({job.row.id for job in jobs.values()})
@@ -240,22 +243,18 @@ class SlurmBackend(Backend):
         return reports
 
     def _report(self, job: QueuedJob, excluded: str) -> JobReport:
-        stop_notice = self._stop_notices.get(job.row.id.partition("_")[0], deadlines.TRIGGER_NOTICE)
-        report = self._reporter.report(job, self._is_managed(job), excluded, stop_notice)
+        details = self._stop_notice.of(job.row), self._memory_is_per_cpu.of(job.row)
+        report = self._reporter.report(job, self._is_managed(job), excluded, *details)
         return replace(report, ended=self._timed_out[job.row.id]) if job.row.id in self._timed_out else report
 
-    def _read_stop_notices(self, rows: list[SqueueRow]) -> None:
-        """Slurm shows a job's `--signal` nowhere but in its script."""
-        jobs = {row.id.partition("_")[0]: row for row in rows if row.can_requeue}
-        self._stop_notices = {job: stop_notice for job, stop_notice in self._stop_notices.items() if job in jobs}
-        for job in [job for job in jobs if job not in self._stop_notices][:_SCRIPTS_PER_POLL]:
-            script = ""
-            with suppress(RefusedError):
-                script = self._commands.run("scontrol", "write", "batch_script", job, "-")
-            self._stop_notices[job] = deadlines.stop_notice_of(script)
+    def _may_get_more_cpus(self, job: QueuedJob) -> bool:
+        """Than squeue shows while it waits. It then matters whether its memory is for each CPU or for each node."""
+        row, partition = job.row, self._cluster.partition(job.partitions.partition(",")[0])
+        more = row.cpus_per_gpu or partition.cpus_per_gpu or row.sharing == "NO" or partition.exclusive
+        return bool(row.pending and row.memory and more) and self._is_managed(job)
 
     def _is_or_was_ours(self, job: QueuedJob) -> bool:
-        """It is ours, or was until it was handed back."""
+        """Whether gpufleet manages the job, or did until it was handed back."""
         if job.comment_options and self._cluster.is_ours(job.partitions):
             return True
         return bool(self._job_ids.get(job.name)) or self._is_managed(job)
@@ -291,5 +290,5 @@ def _holds_nodes(job: QueuedJob) -> bool:
 
 
 def _was_cancelled(copy: QueuedJob) -> bool:
-    """Before it ever ran, as a stray is."""
+    """Whether it was cancelled before it ever ran, as an orphaned copy is."""
     return copy.row.state == "CANCELLED" and not copy.row.nodes

@@ -1,8 +1,8 @@
 """Deadlines of rented jobs, which Slurm enforces while the service is down.
 
-The job's end time is set to just before its deadline. Slurm would fail it there, so a trigger has the controller
-requeue it a little earlier. A trigger follows the end time when that is extended. If the trigger does not run,
-the job times out, and the next look requeues it. A job that cannot be requeued is paid for up to its own limit.
+The job's end time is set to just before its deadline. Slurm would fail it there, so a trigger has slurmctld requeue
+it a little earlier. A trigger follows the end time when that is extended. If the trigger does not run, the job times
+out, and the next poll requeues it. A job that cannot be requeued is paid for up to its own limit.
 """
 
 import logging
@@ -21,20 +21,20 @@ from gpufleet.translate.slurm.values import parse_duration, time_limit
 
 log = logging.getLogger(__name__)
 
-TRIGGER_NOTICE = 20  # seconds before the end time; the controller looks at triggers every 15
+TRIGGER_NOTICE = 20  # seconds before the end time; slurmctld checks triggers every 15
 _TRIGGER_NAME = "gpufleet-deadline"
 _SIGNAL = re.compile(r"(?m)^#SBATCH\s(?:[^#\n]*\s)?--signal[= ]\s*[\"']?[\w:]+(?:@(\d{1,5}))?")
 _DEFAULT_SIGNAL_NOTICE = 60
 
 
 def stop_notice_of(script: str) -> int:
-    """The seconds before its end time at which a job is first disturbed: by our trigger, or by its own `--signal`."""
+    """How many seconds before its end time a job is first signalled: by our trigger, or by its own `--signal`."""
     notices = _SIGNAL.findall(script)
     return int(notices[-1] or _DEFAULT_SIGNAL_NOTICE) + LIMIT_CHECK_INTERVAL if notices else TRIGGER_NOTICE
 
 
 def with_deadline(pin: NodePin, row: SqueueRow, deadline: float) -> NodePin:
-    """The pin also keeps the job's own limit, to give it back."""
+    """The pin also records the job's own time limit, so that it can be restored."""
     if deadline == math.inf or not row.can_requeue:
         return pin._replace(deadline=0, minutes=0)
     return pin._replace(deadline=math.floor(deadline), minutes=math.ceil((own_limit(row, pin) or 0) / MINUTE))
@@ -72,7 +72,7 @@ def needs_correction(row: SqueueRow, pin: NodePin, partition: Partition) -> bool
 
 
 def timed_out_early(row: SqueueRow, pin: NodePin) -> bool:
-    """At our deadline, and before its own limit."""
+    """Whether the job timed out at our deadline, before its own limit."""
     if not pin.deadline or row.state != "TIMEOUT":
         return False
     return not pin.minutes or float(row.ended) < float(row.started) + pin.minutes * MINUTE

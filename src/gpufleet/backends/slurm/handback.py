@@ -7,7 +7,7 @@ from gpufleet.backends.slurm import holds
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.squeue import read_queue
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
-from gpufleet.formats.backends.reach import Reach
+from gpufleet.formats.backends.live_fleet import BackendConfig
 from gpufleet.formats.backends.slurm import SlurmSection
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.fleet import read_live_fleet
@@ -28,8 +28,8 @@ def hand_back(fleet: PathLike | None = None, *, cluster: str = "", dry_run: bool
 
     This is done in each Slurm cluster of the fleet file, or with none, in the one that this host belongs to.
     """
-    backends = {"slurm": Reach(SlurmSection())} if fleet is None else read_live_fleet(fleet).backends
-    slurms = {name: reach.settings for name, reach in backends.items() if isinstance(reach.settings, SlurmSection)}
+    backends = {"slurm": BackendConfig(SlurmSection())} if fleet is None else read_live_fleet(fleet).backends
+    slurms = {name: config.settings for name, config in backends.items() if isinstance(config.settings, SlurmSection)}
     if not slurms:
         raise InputError(f"{fleet}: no cluster has a backend of the kind slurm, so there is nothing to hand back.")
     if cluster and cluster not in slurms:

@@ -1,7 +1,7 @@
-"""Every change that we make to a job in Slurm's queue.
+"""Every change that gpufleet makes to a job in Slurm's queue.
 
-Each takes several commands, and the service can be killed between any two. They are ordered so that the job is
-never changed before its mark says how to change it back, and the next look finishes or undoes what was half done.
+Each takes several commands, and the service can be killed between any two. So a job is never changed before its
+AdminComment says how to change it back, and the next poll finishes or undoes what was half done.
 """
 
 import time
@@ -37,15 +37,17 @@ def claim(commands: Commands, row: SqueueRow, comment: str) -> None:
 
 def pinned(row: SqueueRow, admin: AdminComment, launch: Launch) -> AdminComment:
     least, most = node_counts(row)
-    # The pin will set a limit, and none can be lifted, so one is chosen that lets the job run as it was placed.
-    asked = admin.pin or NodePin("", 0, row.partition, f"{least}-{max(most, len(launch.tasks))}", row.required_nodes)
+    # Pinning sets a maximum node count, which cannot be removed later. So choose one that allows this placement.
+    requested = admin.pin or NodePin(
+        "", 0, row.partition, f"{least}-{max(most, len(launch.tasks))}", row.required_nodes
+    )
     ranks = ",".join(task.node for task in launch.tasks)
-    pin = asked._replace(ranks=ranks, run=int(row.restarts))
+    pin = requested._replace(ranks=ranks, run=int(row.restarts))
     return AdminComment(admin.others, deadlines.with_deadline(pin, row, launch.deadline))
 
 
 def release(commands: Commands, row: SqueueRow, admin: AdminComment, cloud_partition: Partition | None) -> None:
-    """Onto the nodes in the mark's pin, or else into the cloud's partition."""
+    """Release the job onto the nodes of its pin, or else into the cloud's partition."""
     assert admin.pin
     changes = {"Partition": cloud_partition.name} if cloud_partition else {"ReqNodeList": admin.pin.ranks}
     if not cloud_partition:  # without a limit, Slurm would add nodes of its own choice if these were busy
@@ -61,7 +63,7 @@ def release(commands: Commands, row: SqueueRow, admin: AdminComment, cloud_parti
 
 
 def hold_again(commands: Commands, job: str) -> None:
-    """Whether it is pending, running or has just ended: Slurm may have moved on since we last looked."""
+    """Requeue and hold a job that is pending or running. One that has ended since the last poll stays ended."""
     with suppress(RefusedError):
         commands.run("scontrol", "hold", job)
     commands.run("scontrol", "requeuehold", "Incomplete", job)  # without that word, a finished job would run again
@@ -75,7 +77,7 @@ def requeue_timed_out(commands: Commands, job: str) -> None:
 
 
 def unpin(commands: Commands, row: SqueueRow, admin: AdminComment) -> None:
-    """Hold a pending job, and give it back what it asked for."""
+    """Hold a pending job, and restore the partition, nodes and time limit that it requested."""
     assert admin.pin
     commands.update([row.id], Priority=0)
     if row.partition != admin.pin.partition:
@@ -94,7 +96,7 @@ def drop_deadline(commands: Commands, row: SqueueRow, admin: AdminComment) -> No
 
 
 def return_to_slurm(commands: Commands, row: SqueueRow, admin: AdminComment | None) -> None:
-    """Leave a pending job to Slurm's own scheduler. The mark goes last, so a second try finds what a first missed."""
+    """Leave a pending job to Slurm's scheduler. The AdminComment is cleared last, so that a retry finds the job."""
     if admin and admin.pin:
         unpin(commands, row, admin)
     if int(row.restarts):

@@ -1,7 +1,7 @@
-"""Which Slurm job each of our jobs is: a small file for each, from when we send or start it until its end is recorded.
+"""The Slurm id of each of our jobs: a small file for each, from its submission or start until its end is recorded.
 
-Slurm forgets a job minutes after its end. A receipt keeps such a job from being sent again, and lets us ask the
-accounting database how it ended.
+Slurm forgets a job minutes after its end. The stored id keeps such a job from being submitted again, and lets us ask
+the accounting database how it ended.
 """
 
 from pathlib import Path

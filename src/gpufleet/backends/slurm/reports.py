@@ -1,4 +1,4 @@
-"""A job in Slurm's queue or accounts, as the driver wants to hear of it."""
+"""Turns a job in Slurm's queue or accounting into the `JobReport` that the controller reads."""
 
 import time
 from contextlib import suppress
@@ -31,19 +31,21 @@ _ORDINARY_REASONS = ("None", "JobHeldAdmin", "JobHeldUser", "job requeued in hel
 
 
 class Reporter:
-    """For one `SlurmCluster`, since what a request comes to depends on the nodes."""
+    """For one `SlurmCluster`, since a job's task groups depend on the nodes."""
 
     def __init__(self, cluster: SlurmCluster, allocations: AllocationReader, shadow: bool) -> None:
         self.cluster, self._allocations, self._shadow = cluster, allocations, shadow
         # A long queue has few kinds of job.
         self._resolve = lru_cache(maxsize=4096)(partial(resolve_request, cluster=cluster))
 
-    def report(self, job: QueuedJob, managed: bool, excluded: str, stop_notice: int) -> JobReport:
+    def report(
+        self, job: QueuedJob, managed: bool, excluded: str, stop_notice: int, memory_is_per_cpu: bool
+    ) -> JobReport:
         row, comment_options = job.row, job.comment_options or CommentOptions()
         try:
-            resources = resources_of(row, excluded, job.admin.pin if job.admin else None)
+            resources = resources_of(row, excluded, job.admin.pin if job.admin else None, memory_is_per_cpu)
             resolved = self._resolve(resources, CommentOptions(comment_options.words))
-        except ValueError as error:  # one odd job must not hide all the others
+        except ValueError as error:  # one job that cannot be parsed must not hide all the others
             resources, resolved = (
                 ResourceOptions(),
                 ResolvedRequest(Request.simple(0), frozenset(), frozenset(), f"what it asks for ({error})"),
@@ -63,14 +65,14 @@ class Reporter:
 
     def _waiting(self, job: QueuedJob, resolved: ResolvedRequest, managed: bool) -> tuple[Phase, str]:
         row = job.row
-        said = "" if row.reason in _ORDINARY_REASONS else f"Slurm says: {row.reason}"
+        slurm_reason = "" if row.reason in _ORDINARY_REASONS else f"Slurm says: {row.reason}"
         if not managed:
             return Phase.HELD, "Slurm's own scheduler has it, since it was handed back or was not submitted with --hold"
         if job.admin and not row.held and not self._shadow:
-            return Phase.STARTING, said
+            return Phase.STARTING, slurm_reason
         if why := self._why_held(job, resolved):
             return Phase.HELD, why
-        return Phase.WAITING, said
+        return Phase.WAITING, slurm_reason
 
     def _why_held(self, job: QueuedJob, resolved: ResolvedRequest) -> str:
         row = job.row
@@ -100,7 +102,7 @@ class Reporter:
 
 
 def report_forgotten(commands: Commands, name: str, slurm_id: SlurmJobId) -> JobReport:
-    """A job that ended, and left the queue, while we were not looking."""
+    """The report of a job that ended, and left the queue, between two polls."""
     spec = JobSpec(Job(name, 0.0, Request.simple(0), user=slurm_id.user))
     with suppress(RefusedError, UnreachableError):
         columns = "--format=JobID,User,State,Start,End"

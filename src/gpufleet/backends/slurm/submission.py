@@ -1,4 +1,4 @@
-"""A submission as sbatch is to be given it: who runs which script, where, and in which account."""
+"""Turns a submission into a call of sbatch: who runs which script, where, and in which account."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
@@ -116,15 +116,15 @@ def _body_of(submission: Submission) -> _Body:
     return body
 
 
-def _account(asked: str, user: str, accounts: Grants) -> str:
+def _account(requested: str, user: str, accounts: Grants) -> str:
     if not accounts:
-        return asked
+        return requested
     allowed = granted(accounts, user)
     if not allowed:
         raise ForbiddenError(f"{user} may use no account of this Slurm cluster. Ask the operator for one.")
-    if asked and asked.casefold() not in map(str.casefold, allowed):
-        raise ForbiddenError(f"{user} may not use the account '{asked}'. Choose from: {', '.join(allowed)}.")
-    return asked.casefold() or allowed[0]
+    if requested and requested.casefold() not in map(str.casefold, allowed):
+        raise ForbiddenError(f"{user} may not use the account '{requested}'. Choose from: {', '.join(allowed)}.")
+    return requested.casefold() or allowed[0]
 
 
 def _comment_options(comment: str, checkpointable: bool | None) -> CommentOptions:

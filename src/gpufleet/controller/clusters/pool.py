@@ -9,7 +9,7 @@ from urllib.parse import quote
 from gpufleet.backends.base import Backend, Setup
 from gpufleet.controller.clusters.shadow import ShadowBackend
 from gpufleet.controller.clusters.worker import BackendWorker
-from gpufleet.formats.backends.reach import LiveFleet
+from gpufleet.formats.backends.live_fleet import LiveFleet
 from gpufleet.model.fleet import Node
 
 
@@ -18,7 +18,7 @@ class WorkerPool:
         self.workers: dict[str, BackendWorker] = {}  # replaced and never changed, so any thread may read it
         self._folder, self._shadow, self._leading, self._on_result = folder, shadow, leading, on_result
         self._configs: dict[str, object] = {}
-        self._started = False
+        self._started, self._label_keys = False, frozenset[str]()
 
     def changed_by(self, fleet: LiveFleet) -> set[str]:
         """The backends that this fleet adds, removes or gives other settings."""
@@ -31,6 +31,7 @@ class WorkerPool:
         wakes = {name: before[name].wake if name in before else threading.Event() for name in fleet.backends}
         backends = {name: self._backend(name, fleet, wake) for name, wake in wakes.items() if name in changed}
         self._configs = _configs_of(fleet)
+        self._label_keys = frozenset(key for queue in fleet.fleet.queues for key, _ in queue.node_selector)
         self.workers = {
             name: before.get(name) or BackendWorker(backends[name], wake, self._on_result)
             for name, wake in wakes.items()
@@ -55,10 +56,20 @@ class WorkerPool:
             worker.join()
 
     def _backend(self, name: str, fleet: LiveFleet, wake: threading.Event) -> Backend:
-        reach, folder = fleet.backends[name], self._folder / quote(name, safe="").replace(".", "%2E")
+        config, folder = fleet.backends[name], self._folder / quote(name, safe="").replace(".", "%2E")
         nodes = _declared_nodes(fleet, name)
-        setup = Setup(name, reach.settings, folder, nodes, reach.clouds, self._shadow, wake.set, self._leading)
-        kind = reach.settings.kind  # imported late, since each kind has libraries of its own
+        setup = Setup(
+            name,
+            config.settings,
+            folder,
+            nodes,
+            config.clouds,
+            self._shadow,
+            wake.set,
+            self._leading,
+            lambda: self._label_keys,
+        )
+        kind = config.settings.kind  # imported late, since each kind has libraries of its own
         backend: Backend = getattr(import_module(f"gpufleet.backends.{kind}"), f"{kind.title()}Backend")(setup)
         return ShadowBackend(backend) if self._shadow else backend
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from gpufleet.backends.base import JobSpec
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.node_index import NodeIndex
-from gpufleet.formats.backends.reach import LiveFleet
+from gpufleet.formats.backends.live_fleet import LiveFleet
 from gpufleet.model.job import Job, NodeName
 
 _RENEWAL_NOTICE = 30.0  # seconds for a renewal or a stop to reach the cluster before its own deadline acts

@@ -7,7 +7,7 @@ from gpufleet.backends.base import PlacedTask
 from gpufleet.controller.clusters.worker import BackendWorker
 from gpufleet.controller.records import Run
 from gpufleet.fabric.traffic import Layout, layout_of, traffic_of
-from gpufleet.formats.backends.reach import LiveFleet
+from gpufleet.formats.backends.live_fleet import LiveFleet
 from gpufleet.formats.routes.stored import StoredWiring
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.model.allocation import Allocation, TaskAllocation, Tasks
@@ -41,7 +41,7 @@ class NodeIndex:
         for name in (cluster.name for cluster in declared.fleet.clusters):
             if name in outdated:
                 nodes = [(report.node, report.leaf) for report in workers[name].nodes]
-                fabric = declared.backends[name].fabric_over(nodes)
+                fabric = declared.backends[name].fabric_for(nodes)
                 clusters.append(Cluster(name, tuple([node for node, _ in nodes]), fabric))
             else:
                 clusters.append(self.cluster(name))

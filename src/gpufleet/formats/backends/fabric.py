@@ -10,13 +10,13 @@ from gpufleet.formats.topology.fabric import MOST_UPLINKS, FabricSection, fabric
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fabric, Node
 
-Discovered = Sequence[tuple[Node, str]]
+DiscoveredNodes = Sequence[tuple[Node, str]]
 """Each node, and the leaf that its cluster says it is under, if it says."""
 
-Discovery = Callable[[Discovered], Fabric | None]
+FabricBuilder = Callable[[DiscoveredNodes], Fabric | None]
 
 
-def no_fabric_given(nodes: Discovered) -> Fabric | None:
+def default_fabric(nodes: DiscoveredNodes) -> Fabric | None:
     """A cluster that knows its leaves is taken to have an uplink for each GPU of the largest."""
     if len({leaf for _, leaf in nodes} - {""}) < 2:
         return None
@@ -29,14 +29,14 @@ def no_fabric_given(nodes: Discovered) -> Fabric | None:
 
 
 @dataclass(frozen=True)
-class FabricGiven:
+class DeclaredFabric:
     """A `fabric` section, which may leave the leaves to be discovered."""
 
     spec: FabricSection
     document: Document
     where: Where
 
-    def __call__(self, nodes: Discovered) -> Fabric | None:
+    def __call__(self, nodes: DiscoveredNodes) -> Fabric | None:
         spec = self.spec
         if not nodes:
             return None
@@ -51,9 +51,9 @@ class FabricGiven:
             return fabric_from(spec, [node.name for node, _ in nodes], self.document, self.where)
         except InputError as error:
             logging.getLogger("gpufleet.live").warning("the fabric is left out: %s", error)
-            return no_fabric_given(nodes)
+            return default_fabric(nodes)
 
 
-def _leaves(nodes: Discovered) -> list[str]:
+def _leaves(nodes: DiscoveredNodes) -> list[str]:
     """A node with GPUs and no known leaf is near no other."""
     return [leaf or (f"({node.name})" if node.gpus else "(no GPUs)") for node, leaf in nodes]

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import yaml
 from pydantic import Field
 
-from gpufleet.formats.backends.fabric import FabricGiven
-from gpufleet.formats.backends.reach import LiveFleet, Reach, reach_cloud, settings_from
+from gpufleet.formats.backends.fabric import DeclaredFabric
+from gpufleet.formats.backends.live_fleet import BackendConfig, LiveFleet, add_cloud, settings_from
 from gpufleet.formats.clouds.section import CapSection, CloudSection, cloud_as_content, cloud_from, machine_as_content
 from gpufleet.formats.document import Cpus, Document, Memory, Name, Names, Section, Where, document_in, read_document
 from gpufleet.formats.files import PathLike
@@ -81,19 +81,19 @@ def read_live_fleet(path: PathLike) -> LiveFleet:
     """Read a fleet file in which every cluster and cloud has a backend."""
     document = read_document(Path(path))
     content = document.as_model(_Fleet, VERSION)
-    fleet, backends = _fleet(content, document), dict[str, Reach]()
+    fleet, backends = _fleet(content, document), dict[str, BackendConfig]()
     for index, spec in enumerate(content.clusters):
         where = ("clusters", index, "backend")
         if spec.backend is None:
             document.fail(where, "say how to reach this cluster, such as {kind: kubernetes}, slurm or local.")
-        backends[spec.name] = reach = Reach(settings_from(spec.backend, document, where))
+        backends[spec.name] = config = BackendConfig(settings_from(spec.backend, document, where))
         if spec.fabric:
-            reach.fabric_over = FabricGiven(spec.fabric, document, ("clusters", index, "fabric"))
+            config.fabric_for = DeclaredFabric(spec.fabric, document, ("clusters", index, "fabric"))
     for index, cloud in enumerate(content.clouds):
         where = ("clouds", index, "backend")
         if cloud.backend is None:
             document.fail(where, "say where this cloud's machines appear, such as {cluster: NAME, partition: cloud}.")
-        reach_cloud(cloud.name, cloud.backend, backends, document, where)
+        add_cloud(cloud.name, cloud.backend, backends, document, where)
     return LiveFleet(fleet, backends)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from gpufleet.formats.table import Table, columns
-from gpufleet.formats.trace.fields import Jobs, converted, counted
+from gpufleet.formats.trace.fields import TraceFile, count_note, with_derived_columns
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import GIB
 
@@ -26,12 +26,12 @@ def missing_header(content: bytes) -> list[str] | None:
     return next((names for names in (JOBS, TASKS) if row and len(names) == 4 + row[1].count(b",")), None)
 
 
-def read_spot(table: Table) -> Jobs:
+def read_spot(table: Table) -> TraceFile:
     """Requests are for each worker."""
     workers = columns.whole_numbers(table, "worker_num").fill_null(1).clip(1)
     each = {field: f"{field[:-1]}_request" for field in ("gpus", "cpus")}
     important = table.cells["job_type"].str.to_uppercase() == "HP" if "job_type" in table.cells else None
-    return converted(
+    return with_derived_columns(
         "Alibaba 2026",
         table,
         [],
@@ -48,7 +48,7 @@ def read_spot(table: Table) -> Jobs:
     )
 
 
-def read_2020(jobs: Sequence[Table], tasks: Sequence[Table]) -> list[Jobs]:
+def read_2020(jobs: Sequence[Table], tasks: Sequence[Table]) -> list[TraceFile]:
     """The tasks say what a job asked for and when it ran, and the jobs say who submitted it and when."""
     if not jobs or not tasks:
         have, need = ("tasks", "job") if tasks else ("jobs", "task")
@@ -65,7 +65,9 @@ def read_2020(jobs: Sequence[Table], tasks: Sequence[Table]) -> list[Jobs]:
     files = [_jobs(table, gangs) for table in jobs]
     named = pl.concat(table.cells["job_name"] for table in jobs)
     strays = len(gangs) - gangs["job_name"].is_in(named.implode()).sum()
-    files[0].notes += counted(strays, "Jobs that have tasks but are not in the table of jobs, which were passed over")
+    files[0].notes += count_note(
+        strays, "Jobs that have tasks but are not in the table of jobs, which were passed over"
+    )
     files[0].also_read = [table.path for table in tasks]
     return files
 
@@ -86,14 +88,14 @@ def _parts(tasks: Table) -> pl.DataFrame:
     )
 
 
-def _jobs(table: Table, gangs: pl.DataFrame) -> Jobs:
+def _jobs(table: Table, gangs: pl.DataFrame) -> TraceFile:
     found = table.cells.select("job_name").join(gangs, on="job_name", how="left", maintain_order="left")
     duration = (found["end"] - found["start"]).clip(0)
     unfinished = (found["start"].is_not_null() & duration.is_null()).sum()
-    return converted(
+    return with_derived_columns(
         "Alibaba 2020",
         replace(table, cells=table.cells.drop("end_time")),
-        counted(unfinished, "Jobs whose tasks started but have no end, which are skipped"),
+        count_note(unfinished, "Jobs whose tasks started but have no end, which are skipped"),
         job_id="job_name",
         user="user",
         submit_time="start_time",

@@ -77,7 +77,7 @@ STILL_RUNNING = "Jobs still running, replayed for as long as they had run"
 
 
 @dataclass
-class Jobs:
+class TraceFile:
     """A file's jobs, one in each row. `read` names the column of each field."""
 
     layout: str
@@ -89,22 +89,24 @@ class Jobs:
     also_read: list[Path] = field(default_factory=list)
 
 
-def by_headings(table: Table, layout: str = "table") -> Jobs:
+def by_headings(table: Table, layout: str = "table") -> TraceFile:
     present, read = set(table.cells.columns), {}
     for name, headings in _HEADINGS.items():
         if heading := next((heading for heading in headings if heading in present), None):
             read[name] = heading
             if headings[heading]:
                 table.units[heading] = headings[heading]
-    return Jobs(layout, table, read)
+    return TraceFile(layout, table, read)
 
 
-def converted(layout: str, table: Table, notes: list[str], **fields: str | tuple[str, pl.Series] | None) -> Jobs:
+def with_derived_columns(
+    layout: str, table: Table, notes: list[str], **fields: str | tuple[str, pl.Series] | None
+) -> TraceFile:
     """Each field is a column of the table, or what it is made from with its values, or absent.
 
     Values are in seconds, bytes, and whole GPUs and CPUs.
     """
-    jobs, made = Jobs(layout, table, {}, notes), {}
+    jobs, made = TraceFile(layout, table, {}, notes), {}
     for name, given in fields.items():
         if isinstance(given, str) and given in table.cells.columns:
             jobs.read[name] = given
@@ -115,7 +117,7 @@ def converted(layout: str, table: Table, notes: list[str], **fields: str | tuple
     return jobs
 
 
-def counted(count: float | Decimal, what: str) -> list[str]:
+def count_note(count: float | Decimal, what: str) -> list[str]:
     """A note, if there is anything to note."""
     return [f"{what}: {count:,.0f}."] if count else []
 
@@ -126,7 +128,7 @@ def check_hints(hints: Hints) -> None:
             raise InputError(f"--column cannot set '{name}'. Write FIELD=COLUMN. {suggest(name, NAMES)}")
 
 
-def with_hints(jobs: Jobs, hints: Hints) -> Jobs:
+def with_hints(jobs: TraceFile, hints: Hints) -> TraceFile:
     """A hint about a column that this file lacks is passed over, since it may be meant for another file."""
     columns = Vocabulary(jobs.table.cells.columns)
     for name, heading in hints.columns.items():
@@ -149,7 +151,7 @@ def with_hints(jobs: Jobs, hints: Hints) -> Jobs:
     return jobs
 
 
-def check_hints_were_used(files: list[Jobs], hints: Hints) -> None:
+def check_hints_were_used(files: list[TraceFile], hints: Hints) -> None:
     present = [column for jobs in files for column in jobs.table.cells.columns if column not in jobs.origins]
     columns = Vocabulary(present)
     for name, heading in hints.columns.items():
@@ -165,7 +167,7 @@ def _field(name: str) -> str:
     return {"data_size": "data"}.get(normalise(name), normalise(name))
 
 
-def require(jobs: Jobs, fields: list[str]) -> None:
+def require(jobs: TraceFile, fields: list[str]) -> None:
     table, read = jobs.table, jobs.read
     present = table.cells.columns
     implied = {"duration": read.keys() >= {"start_time", "end_time"}, "gpus": "task_groups" in read}

@@ -10,7 +10,7 @@ from gpufleet.formats.table.reader import Table, is_binary, read_content, table_
 from gpufleet.formats.table.text import Header, find_header, read_text
 from gpufleet.formats.table.typed import from_records
 from gpufleet.formats.trace import alibaba, public, sacct, sacct_rows
-from gpufleet.formats.trace.fields import KNOWN, Jobs, by_headings, check_hints, check_hints_were_used, with_hints
+from gpufleet.formats.trace.fields import KNOWN, TraceFile, by_headings, check_hints, check_hints_were_used, with_hints
 from gpufleet.formats.trace.pods import read_pod_list
 from gpufleet.model.errors import InputError
 
@@ -18,13 +18,13 @@ _KNOWN = KNOWN | sacct.KNOWN | alibaba.KNOWN
 _OBJECT_KEYS = (b'"items"', b'"metadata"', b'"jobs"', b'"meta"', b'"attempts"')
 
 
-def recognise(paths: Sequence[Path], hints: Hints) -> list[Jobs]:
+def recognise(paths: Sequence[Path], hints: Hints) -> list[TraceFile]:
     check_hints(hints)
     vocabulary = Vocabulary(_KNOWN | {normalise(heading) for heading in hints.columns.values()})
     files, alibaba_jobs, alibaba_tasks = [], [], []
     for path in paths:
         found = _read(path, read_content(path), vocabulary, hints)
-        if isinstance(found, Jobs):
+        if isinstance(found, TraceFile):
             files.append(found)
         elif {*found.cells.columns} >= {*alibaba.JOBS}:
             alibaba_jobs.append(found)
@@ -39,7 +39,7 @@ def recognise(paths: Sequence[Path], hints: Hints) -> list[Jobs]:
     return files
 
 
-def _read(path: Path, content: bytes, vocabulary: Vocabulary, hints: Hints) -> Table | Jobs:
+def _read(path: Path, content: bytes, vocabulary: Vocabulary, hints: Hints) -> Table | TraceFile:
     if is_binary(content):
         return table_in(path, content, vocabulary, hints)
     if looks_like_objects(content):
@@ -65,7 +65,7 @@ def _is_json_lines(content: bytes) -> bool:
     return first.startswith(b"{") and first.endswith(b"}") and not any(key in first for key in _OBJECT_KEYS)
 
 
-def _from_objects(path: Path, content: bytes, vocabulary: Vocabulary, hints: Hints) -> Table | Jobs:
+def _from_objects(path: Path, content: bytes, vocabulary: Vocabulary, hints: Hints) -> Table | TraceFile:
     items = items_of(items_of(read_objects(path, content.decode())), "jobs")
     if not items:
         raise InputError(f"{path}: the list is empty. Export it again, from every namespace or user.")
@@ -82,7 +82,7 @@ def _from_objects(path: Path, content: bytes, vocabulary: Vocabulary, hints: Hin
     return tidy(path, from_records(path, items, [*range(1, len(items) + 1)]), vocabulary, hints, counted_in="item")
 
 
-def _from_table(table: Table) -> Jobs:
+def _from_table(table: Table) -> TraceFile:
     names = {*table.cells.columns}
     if names >= {*alibaba.SPOT}:
         return alibaba.read_spot(table)

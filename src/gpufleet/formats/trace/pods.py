@@ -10,7 +10,7 @@ import polars as pl
 from gpufleet.formats.objects import parse_timestamp, read_each
 from gpufleet.formats.table import Table
 from gpufleet.formats.table.hints import Hints
-from gpufleet.formats.trace.fields import STILL_RUNNING, Jobs, converted, counted
+from gpufleet.formats.trace.fields import STILL_RUNNING, TraceFile, count_note, with_derived_columns
 from gpufleet.formats.trace.groups import format_groups
 from gpufleet.translate.kubernetes.gpus import GPU_RESOURCES
 from gpufleet.translate.kubernetes.objects import Object
@@ -38,7 +38,7 @@ class _Pod(NamedTuple):
     time_limit: float | None
 
 
-def read_pod_list(path: Path, items: Sequence[Any], hints: Hints | None) -> Jobs:
+def read_pod_list(path: Path, items: Sequence[Any], hints: Hints | None) -> TraceFile:
     schema = {name: kind if kind in (str, bool) else float for name, kind in _Pod.__annotations__.items()}
     rows, requests = zip(*read_each(path, items, "a pod", _pod), strict=True)
     pods = pl.DataFrame(list(rows), schema, orient="row").with_row_index("item", 1)
@@ -59,12 +59,12 @@ def read_pod_list(path: Path, items: Sequence[Any], hints: Hints | None) -> Jobs
     gangs = (task_groups(requests[item - 1] for item in members) for members in jobs["members"].to_list())
     groups = pl.Series([_text(format_groups([group for group, _ in gang])) for gang in gangs], dtype=pl.String)
 
-    notes = counted(len(pods) - len(kept), "Pods of services that use no GPU, which were passed over")
-    notes += counted(jobs["running"].sum(), STILL_RUNNING)
-    notes += counted((~kept["gpus_exact"]).sum(), "Pods whose share or claim of a GPU was counted as whole GPUs")
+    notes = count_note(len(pods) - len(kept), "Pods of services that use no GPU, which were passed over")
+    notes += count_note(jobs["running"].sum(), STILL_RUNNING)
+    notes += count_note((~kept["gpus_exact"]).sum(), "Pods whose share or claim of a GPU was counted as whole GPUs")
     labels = jobs.select(pl.col("job_id", "name", "namespace", "team").replace("", None))
     table = Table(path, labels, jobs["item"], hints=hints, counted_in="item")
-    made = converted(
+    made = with_derived_columns(
         "Kubernetes pods",
         table,
         notes,

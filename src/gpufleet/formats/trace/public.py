@@ -15,7 +15,7 @@ from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.table.reader import Table, tidy
 from gpufleet.formats.table.text import SPACES, Header, count_lines
 from gpufleet.formats.table.typed import from_records
-from gpufleet.formats.trace.fields import Jobs, by_headings, converted, counted
+from gpufleet.formats.trace.fields import TraceFile, by_headings, count_note, with_derived_columns
 from gpufleet.model.errors import InputError
 
 ACME = {"gpu_time", "queue", "node_num", "start_time", "end_time"}
@@ -27,14 +27,14 @@ _SWF_START = re.compile(rb"(?:[ \t]*+(?:;[^\n]*+)?\n)*+[ \t]*+(?:-?[\d.]++[ \t]+
 _PARTIAL_RUNS = ["2", "3", "4"]
 
 
-def read_acme(table: Table) -> Jobs:
+def read_acme(table: Table) -> TraceFile:
     """In Kalos `duration` includes the wait, so it is not read."""
     jobs = by_headings(table, "Acme")
     jobs.read.pop("duration", None)
     return jobs
 
 
-def read_philly(path: Path, items: Sequence[Any], hints: Hints | None) -> Jobs:
+def read_philly(path: Path, items: Sequence[Any], hints: Hints | None) -> TraceFile:
     """A job ran for the sum of its attempts. One that lacks its start or its end is not counted."""
     records = [record for each in read_each(path, items, "a job of Philly's log", _attempts) for record in each]
     numbers = pl.Series([bool(record.pop("first")) for record in records]).cum_sum()
@@ -53,10 +53,10 @@ def read_philly(path: Path, items: Sequence[Any], hints: Hints | None) -> Jobs:
     )
     jobs = jobs.with_columns(pl.col("submitted").fill_null(pl.min("submitted")))
     delay = pl.when("whole").then((pl.col("end") - pl.col("submitted") - pl.col("duration")).clip(0))
-    return converted(
+    return with_derived_columns(
         "Philly",
         replace(table, cells=jobs.select("jobid", "vc", "user", "status"), lines=jobs["item"]),
-        counted((~jobs["whole"]).sum(), "Jobs with an attempt that lacks a time, which was not counted"),
+        count_note((~jobs["whole"]).sum(), "Jobs with an attempt that lacks a time, which was not counted"),
         job_id="jobid",
         cluster="vc",
         team="vc",
@@ -83,7 +83,7 @@ def is_swf(content: bytes) -> bool:
     return bool(_SWF_START.match(content))
 
 
-def read_swf(path: Path, content: bytes, hints: Hints | None) -> Jobs:
+def read_swf(path: Path, content: bytes, hints: Hints | None) -> TraceFile:
     count_lines(path, content, Header(_SWF, SPACES))
     lines = pl.DataFrame({"text": pl.Series([content.decode()]).str.split("\n").explode()}).with_row_index("line", 1)
     rows = lines.filter(pl.col("text").str.contains(r"^\s*[^;\s]")).with_columns(pl.col("text").str.extract_all(r"\S+"))
@@ -99,10 +99,10 @@ def read_swf(path: Path, content: bytes, hints: Hints | None) -> Jobs:
     processors = columns.numbers(table, "processors").replace(0, None)
     processors = processors.fill_null(columns.numbers(table, "requested_processors"))
     notes = ["The Standard Workload Format knows no GPUs, so each processor is replayed as one."]
-    return converted(
+    return with_derived_columns(
         "Standard Workload Format",
         table,
-        notes + counted(repeated.sum(), "Partial runs that another line sums up, which were passed over"),
+        notes + count_note(repeated.sum(), "Partial runs that another line sums up, which were passed over"),
         job_id="job_number",
         submit_time="submit_time",
         recorded_delay="wait_time",

@@ -11,7 +11,7 @@ import polars as pl
 from gpufleet.formats.files import PathLike, as_paths
 from gpufleet.formats.table import Table, columns
 from gpufleet.formats.table.hints import Hints
-from gpufleet.formats.trace.fields import Jobs, counted, require
+from gpufleet.formats.trace.fields import TraceFile, count_note, require
 from gpufleet.formats.trace.layouts import recognise
 from gpufleet.formats.trace.requests import as_integers, requests_of
 from gpufleet.model.errors import InputError
@@ -71,12 +71,12 @@ def read_trace(
     jobs = pl.concat(frames)
     if _has_repeats(jobs["job_id"]):
         _check_ids(jobs["job_id"], files)
-        jobs = _with_unique_ids(_listed_once(jobs, files))
+        jobs = _with_unique_ids(_without_repeats(jobs, files))
     sources = tuple(source for file in files for source in _sources(file))
     return Trace(jobs, sources, files=tuple(path.absolute() for path in named))
 
 
-def _sources(file: Jobs) -> list[Source]:
+def _sources(file: TraceFile) -> list[Source]:
     read = {field: file.origins.get(column, column) for field, column in file.read.items()}
     used = {*file.origins, *(name for origin in read.values() for name in origin.split(", "))}
     ignored = [name for name in file.table.cells.columns if name not in used]
@@ -84,7 +84,7 @@ def _sources(file: Jobs) -> list[Source]:
     return [first, *(Source(path, file.layout, 0, {}, [], []) for path in file.also_read)]
 
 
-def _jobs(file: Jobs, first_row: int) -> pl.DataFrame:
+def _jobs(file: TraceFile, first_row: int) -> pl.DataFrame:
     table, read = file.table, file.read
     submit_time = columns.moments(table, read["submit_time"])
     table.refuse(read["submit_time"], submit_time.is_null(), "Give the time of submission, or remove the row.")
@@ -128,7 +128,7 @@ def _jobs(file: Jobs, first_row: int) -> pl.DataFrame:
     )
 
 
-def _recorded_delay(file: Jobs, submit_time: pl.Series, start: pl.Series | None) -> pl.Series | None:
+def _recorded_delay(file: TraceFile, submit_time: pl.Series, start: pl.Series | None) -> pl.Series | None:
     """How long each job really waited. A replay does not need that, so times that make no sense only get a note."""
     table, read = file.table, file.read
     try:
@@ -151,7 +151,7 @@ def _has_repeats(ids: pl.Series) -> bool:
     return bool((hashes[1:] == hashes[:-1]).any())
 
 
-def _check_ids(ids: pl.Series, files: list[Jobs]) -> None:
+def _check_ids(ids: pl.Series, files: list[TraceFile]) -> None:
     """Refuse a repeated id in our own layout. Other systems do reuse ids."""
     repeated, first_row = ~ids.is_first_distinct(), 0
     for file in files:
@@ -162,7 +162,7 @@ def _check_ids(ids: pl.Series, files: list[Jobs]) -> None:
         first_row += rows
 
 
-def _listed_once(jobs: pl.DataFrame, files: list[Jobs]) -> pl.DataFrame:
+def _without_repeats(jobs: pl.DataFrame, files: list[TraceFile]) -> pl.DataFrame:
     """Exports overlap. Of a job that several list, the one that saw most of it counts."""
     snapshot = pl.concat(pl.repeat(file.snapshot, len(file.table.cells), eager=True) for file in files)
     if not snapshot.any():
@@ -175,7 +175,7 @@ def _listed_once(jobs: pl.DataFrame, files: list[Jobs]) -> pl.DataFrame:
         == 1
     )
     kept = jobs.filter(longest | ~snapshot)
-    files[-1].notes += counted(len(jobs) - len(kept), "Jobs listed again, as by exports that overlap, and read once")
+    files[-1].notes += count_note(len(jobs) - len(kept), "Jobs listed again, as by exports that overlap, and read once")
     return kept
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from gpufleet.formats.quantities import parse_number, parse_seconds
 from gpufleet.formats.table import Table, columns
-from gpufleet.formats.trace.fields import STILL_RUNNING, Jobs, converted, counted
+from gpufleet.formats.trace.fields import STILL_RUNNING, TraceFile, count_note, with_derived_columns
 from gpufleet.formats.trace.groups import MOST_TASKS, alternatives, format_groups
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import DAY, MINUTE
@@ -34,7 +34,7 @@ def is_sacct(names: Collection[str]) -> bool:
     return bool({*names} & {*_IDS, "submit"} and {*names} & _ITS_OWN)
 
 
-def read_sacct(table: Table) -> Jobs:
+def read_sacct(table: Table) -> TraceFile:
     _require(table)
     job_id = _first(table, _IDS)
     is_step = table.cells[job_id].str.contains(r"^[\d_+]+\.").fill_null(False) if job_id else pl.Series([False])
@@ -68,15 +68,19 @@ def read_sacct(table: Table) -> Jobs:
     table = table.where(pl.int_range(len(rows), eager=True).is_in(jobs["row"].cast(pl.Int64).implode()))
     resources = ", ".join(name for name in _GPUS if name in table.cells)
 
-    notes = counted(is_step.sum(), "Steps, which are parts of jobs and were passed over")
+    notes = count_note(is_step.sum(), "Steps, which are parts of jobs and were passed over")
     arrays = jobs["job_id"].str.contains("[", literal=True)
-    notes += counted(arrays.sum(), "Rows for many array tasks, none of which started")
-    notes += counted((jobs["running"] & jobs["duration"].is_not_null() & ~jobs["runaway"]).sum(), STILL_RUNNING)
-    notes += counted(jobs["runaway"].sum(), "Jobs listed as running over a day past their time limit, and ended at it")
-    notes += counted(jobs["shards"].count(), "Jobs with shards, which count as whole GPUs unless the fleet has shards")
+    notes += count_note(arrays.sum(), "Rows for many array tasks, none of which started")
+    notes += count_note((jobs["running"] & jobs["duration"].is_not_null() & ~jobs["runaway"]).sum(), STILL_RUNNING)
+    notes += count_note(
+        jobs["runaway"].sum(), "Jobs listed as running over a day past their time limit, and ended at it"
+    )
+    notes += count_note(
+        jobs["shards"].count(), "Jobs with shards, which count as whole GPUs unless the fleet has shards"
+    )
     if len(jobs) and not jobs["gpus"].sum():
         notes.insert(0, _NO_GPUS)
-    made = converted(
+    made = with_derived_columns(
         "sacct",
         table,
         notes,

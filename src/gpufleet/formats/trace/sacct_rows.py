@@ -41,11 +41,11 @@ def split_parsable(path: Path, data: bytes, header: Header, vocabulary: Vocabula
     )
     cells = cells.unnest("text")
     if len(odd):
-        cells = pl.concat([cells, _mended(path, _rejoined(odd, names), names)]).sort("line")
+        cells = pl.concat([cells, _split_by_shape(path, _join_broken_rows(odd, names), names)]).sort("line")
     return Grid(header.names, cells.drop("line"), cells["line"].cast(pl.Int64))
 
 
-def _rejoined(lines: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+def _join_broken_rows(lines: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     """A row with too few cells goes on in the next line. So may a last cell, whose rest is then of no use."""
     rows: list[list[Any]] = []
     bars = len(names)
@@ -59,7 +59,7 @@ def _rejoined(lines: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame([(line, "\n".join(parts)) for line, parts in rows], lines.schema, orient="row")
 
 
-def _mended(path: Path, rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+def _split_by_shape(path: Path, rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     free = {name.replace("_", "") for name in _FREE}
     shapes = [r"(?s:.*?)" if name.replace("_", "") in free else _SHAPES.get(name, r"[^|\n]*") for name in names]
     if "job_name" in names:

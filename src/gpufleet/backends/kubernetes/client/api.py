@@ -43,7 +43,7 @@ class StatusError(RefusedError):
 
 
 class Api:
-    """For any thread. It changes nothing unless `leading` says so at that moment."""
+    """Thread-safe. It refuses every write unless `leading` is true at that moment."""
 
     def __init__(self, settings: KubernetesSection, leading: Callable[[], bool] = lambda: True) -> None:
         self._configuration, self._leading = _configuration_of(settings), leading
@@ -62,7 +62,7 @@ class Api:
 
     @contextmanager
     def watch(self, path: str, seconds: float, **query: object) -> Iterator["Stream"]:
-        """The server ends it after `seconds`."""
+        """The server ends the watch after `seconds`."""
         query |= {"watch": "true", "timeoutSeconds": max(round(seconds), 1)}
         response = self._open("GET", path, None, seconds + _TIMEOUT, query, preload=False)
         try:
@@ -76,7 +76,7 @@ class Api:
         self._pool.close()
 
     def _credentials(self) -> dict[str, str]:
-        """Asking the client for them costs more than a request, and may run a program."""
+        """Cached, since getting them from the client costs more than a request, and may run a program."""
         with self._credentials_lock:
             if time.monotonic() >= self._auth_valid_until:
                 self._auth_headers = {
@@ -126,7 +126,7 @@ class Stream:
                 yield from map(json.loads, filter(None, lines))
 
     def interrupt(self) -> None:
-        """For any thread."""
+        """End the watch. Any thread may call this."""
         try:
             self._response.shutdown()
         except (OSError, RuntimeError, ValueError):

@@ -1,4 +1,4 @@
-"""Kubernetes Events. A thread writes them in the pauses between binds, and one that fails is dropped."""
+"""Records Kubernetes Events. Threads write them in the pauses between binds, and drop one that fails."""
 
 import logging
 import secrets
@@ -35,7 +35,7 @@ class EventRecorder:
         self._count.release(_WRITERS)
 
     def add(self, kind: str, raw: Object, reason: str, note: str, warning: bool = False) -> None:
-        """About a Pod or a Job."""
+        """Queue an Event about a Pod or a Job."""
         about = {key: raw["metadata"][key] for key in ("namespace", "name", "uid")}
         event = {
             "metadata": {"name": f"{about['name'][:200].rstrip('.-')}.{secrets.token_hex(8)}"},

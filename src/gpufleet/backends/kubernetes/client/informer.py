@@ -1,4 +1,4 @@
-"""A copy of all objects of one kind, kept fresh by a thread that lists them and then watches."""
+"""A local copy of all objects of one kind, kept current by a thread that lists them and then watches."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -9,15 +9,15 @@ from gpufleet.backends.kubernetes.client.api import Api, StatusError, Stream
 from gpufleet.translate.kubernetes.objects import Object
 
 _PAGE = 500
-_LAG = 10.0  # seconds for which the watch may be behind an order, before it is begun anew
+_LAG = 10.0  # seconds for which the watch may lag behind a write, before it is restarted
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
 
 Predicate = Callable[[Object | None], bool]
-"""Whether an object, or its absence, shows the effect of an order."""
+"""Whether an object, or its absence, shows the effect of a write."""
 
 
 class Change(NamedTuple):
-    """What is `gone` is as it was last seen."""
+    """An object that is `gone` is given as it was last seen."""
 
     raw: Object
     gone: bool
@@ -54,7 +54,7 @@ class Informer:
                 self._stream.interrupt()
 
     def expect(self, uid: str, test: Predicate) -> None:
-        """An order has been carried out, and `wait_for_sync` is to wait until that shows."""
+        """Make `wait_for_sync` wait until the object shows a write that has just been made."""
         with self._condition:
             if not test(self._objects.get(uid)):
                 self._expected[uid] = test
@@ -69,7 +69,7 @@ class Informer:
                 raise UnreachableError(self._error)
 
     def changes(self) -> Iterable[Change]:
-        """Since the last call."""
+        """The changes since the last call."""
         with self._condition:
             changes, self._changes = self._changes, {}
         return changes.values()
@@ -90,7 +90,7 @@ class Informer:
     def _list(self) -> str:
         """Returns the version to watch from, or nothing if the kind is not defined."""
         with self._condition:
-            shown = dict(self._expected)  # a list is never older than its request
+            shown = dict(self._expected)  # a list shows every write that was made before it was requested
         objects: dict[str, Object] = {}
         place: Object = {}
         try:
@@ -121,7 +121,7 @@ class Informer:
                     with self._condition:
                         self._store(event["object"], gone=event["type"] == "DELETED")
                     self._wake()
-            except UnreachableError:  # whether the server is gone is for the next list to say
+            except UnreachableError:  # the next list finds out whether the server is down
                 self._set(synced=False, error="")
             finally:
                 with self._condition:

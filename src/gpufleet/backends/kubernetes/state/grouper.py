@@ -1,6 +1,7 @@
-"""Sorts pods into jobs. Pods that may belong together are a family, and only families with news are looked at again.
+"""Groups pods into jobs.
 
-A lone pod's job is `NAMESPACE/POD`, a gang's `NAMESPACE/gang/NAME`, and a submitted one has its Job's name.
+Each pod gets a key, which is the name of the job that it may belong to: `NAMESPACE/POD` for a single pod,
+`NAMESPACE/gang/NAME` for a gang, and the Job's name for a submitted one. Only keys with changes are regrouped.
 """
 
 import time
@@ -29,12 +30,12 @@ class PodGrouper:
         self._deleted: defaultdict[str, set[str]] = defaultdict(set)  # finished pods, until their end is on disk
         self._forgotten: set[str] = set()
         self._jobs: dict[str, Change] = {}  # submitted ones, by name
-        self._sizes: dict[tuple[str, str], int] = {}  # of PodGroups, by convention and family
-        self._expected: dict[str, tuple[str, float]] = {}  # stopped jobs: their controller, and until when
-        self._replacements: dict[str, str] = {}  # unbound pods that stand in for an evicted one
+        self._sizes: dict[tuple[str, str], int] = {}  # of PodGroups, by convention and key
+        self._expected: dict[str, tuple[str, float]] = {}  # stopped jobs: their controller, and a timeout
+        self._replacements: dict[str, str] = {}  # the keys of unbound pods that replace an evicted one
 
     def update_jobs(self, changes: Iterable[Change]) -> None:
-        """Of two with one name the older counts, since anyone may copy a name into a namespace of their own."""
+        """Of two Jobs with one name the older counts, since anyone may reuse a name in another namespace."""
         retried = set()
         for change in sorted(changes, key=lambda change: change.raw["metadata"]["creationTimestamp"]):
             metadata = change.raw["metadata"]
@@ -63,7 +64,7 @@ class PodGrouper:
             self.dirty.add(key)
 
     def update_pods(self, pods: list[tuple[Pod, bool]]) -> None:
-        """Each with whether it is gone. A pod that met its deadline is taken before the one that replaces it."""
+        """Each pod comes with whether it is gone. One that met its deadline is handled before its replacement."""
         for pod, gone in pods:
             if pod.node:
                 self._update_pod(pod, gone)
@@ -101,7 +102,7 @@ class PodGrouper:
         return {key for key, pods in self._pods_by_key.items() if any(map(which, pods.values()))}
 
     def expect_replacements(self, workload: Workload) -> None:
-        """The job is about to be evicted. The pods that its controller makes next are the same job."""
+        """The job is about to be evicted. The pods that its controller creates next belong to the same job."""
         if owner := next((pod.controller["uid"] for pod in workload.bound if pod.controller), None):
             self._expected[workload.name] = owner, time.monotonic() + _REPLACEMENT_TIMEOUT
 
@@ -120,12 +121,12 @@ class PodGrouper:
         self.dirty.add(name)
 
     def regroup(self) -> Iterator[tuple[str, list[Workload]]]:
-        """Each family with news, and its jobs."""
+        """Each key with changes, and its jobs."""
         for name in [name for name, (_, until) in self._expected.items() if until < time.monotonic()]:
             del self._expected[name]
             self.dirty.add(name)
         keys, self.dirty = self.dirty, set()
-        for key in sorted(keys):  # pods made in one second queue by name
+        for key in sorted(keys):  # pods created in the same second queue by name
             workloads = self._workloads(key, list(self._pods_by_key[key].values()))
             phase = workloads[0].phase
             if workloads[0].unbound and not workloads[0].bound and not workloads[0].terminating:
@@ -149,7 +150,7 @@ class PodGrouper:
         if (job := self._jobs.get(pod.controller.get("name", ""))) and job.raw["metadata"]["uid"] == owner:
             return str(pod.controller["name"])
         if SCHEDULER in pod.labels and not pod.node and pod.controller.get("name", "").startswith(NAME_PREFIX):
-            return None  # its Job has been deleted, and so it is about to be
+            return None  # its Job has been deleted, so the pod soon will be
         if pod.node and JOB_NAME in pod.annotations:
             return f"{pod.namespace}/{pod.annotations[JOB_NAME]}"
         if (gang := pod.gang) and not _gang_error(pod):  # with an error it waits alone, for that reason

@@ -1,4 +1,4 @@
-"""A submitted manifest, checked and made into the Job that is created: suspended, and with us as its scheduler."""
+"""Checks a submitted manifest and turns it into the Job to create: suspended, and with gpufleet as its scheduler."""
 
 import math
 from copy import deepcopy
@@ -21,7 +21,7 @@ _QUEUE = f"{KUEUE}/queue-name"
 
 
 def job_for(name: str, submission: Submission, settings: KubernetesSection) -> Object:
-    """Any odd shape raises `InputError` or what `Pod` would."""
+    """A malformed manifest raises `InputError`, `LookupError`, `TypeError` or `AttributeError`."""
     manifest = submission.body.get("manifest")
     if not isinstance(manifest, dict) or (manifest.get("apiVersion"), manifest.get("kind")) != ("batch/v1", "Job"):
         raise InputError("The manifest must be a Job of batch/v1. Apply other kinds with kubectl and a schedulerName.")
@@ -50,7 +50,7 @@ def job_for(name: str, submission: Submission, settings: KubernetesSection) -> O
 
 
 def size_of(job: Object) -> int:
-    """The pods that it runs at one time."""
+    """How many pods the Job runs at one time."""
     spec = job["spec"]
     counts: list[Any] = [1 if spec.get("parallelism") is None else spec["parallelism"], spec.get("completions")]
     return int(min(count for count in counts if count is not None))
@@ -61,7 +61,7 @@ def path_of(job: Object) -> str:
 
 
 def template_of(job: Object) -> list[Pod]:
-    """A Job's pods as they will be."""
+    """The pods that the Job will create."""
     template = job["spec"]["template"]
     metadata = {**(template.get("metadata") or {}), "namespace": job["metadata"]["namespace"], "name": "", "uid": ""}
     for key in ("labels", "annotations"):

@@ -1,4 +1,4 @@
-"""The cluster's nodes and the pods on them. The API server checks a bind against nothing, so this does."""
+"""The cluster's nodes and the pods on them. The API server does not check that a bound pod fits, so this does."""
 
 import logging
 from collections import defaultdict
@@ -28,7 +28,7 @@ class NodeCache:
         self.rented: dict[str, list[NodeInfo]] = {cloud: [] for cloud in clouds}
         self._clouds, self._levels, self._is_ours = clouds, levels, is_ours
         self._pods_on: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by node and uid, as is the next
-        self._assumed: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # binds since the last look
+        self._assumed: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # binds since the last poll
         self._with_anti_affinity: dict[str, Pod] = {}
         self._leaves: dict[str, str] = {}
         self._reports: dict[str, list[NodeReport]] = {}
@@ -36,9 +36,9 @@ class NodeCache:
         self._label_keys = frozenset[str]()
 
     def update_nodes(self, changes: Iterable[Change]) -> bool:
-        """Returns whether they may now suit other pods."""
+        """Returns whether the nodes may now allow different pods."""
         changed = False
-        for raw, gone in sorted(changes, key=lambda change: not change.gone):  # a name can come back
+        for raw, gone in sorted(changes, key=lambda change: not change.gone):  # a deleted node's name can be reused
             host, before = NodeInfo.of(raw), self.hosts.pop(raw["metadata"]["name"], None)
             if not gone:
                 self.hosts[host.name] = host

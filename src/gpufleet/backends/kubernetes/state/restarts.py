@@ -1,4 +1,4 @@
-"""Whether pods that are stopped will be made again."""
+"""Whether a controller will recreate pods that are stopped."""
 
 from collections.abc import Mapping, Sequence
 

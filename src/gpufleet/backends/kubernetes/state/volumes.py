@@ -1,4 +1,4 @@
-"""Where a pod's volumes let it run."""
+"""The nodes that a pod's volumes allow."""
 
 from collections.abc import Iterable
 
@@ -23,7 +23,7 @@ class Volumes:
         return bool(ordered)
 
     def selectors_of(self, pod: Pod) -> list[list[Object]]:
-        """A node must meet a term of each. `ValueError` says why none will do."""
+        """Node selectors, of each of which a node must meet a term. `ValueError` says why no node will do."""
         selectors = []
         for name in pod.claims if pod.uid else _existing_claims(pod):
             claim = self._objects.get((pod.namespace, name))
@@ -39,7 +39,7 @@ class Volumes:
             if required := (volume["spec"].get("nodeAffinity") or {}).get("required"):
                 selectors.append(required["nodeSelectorTerms"])
             labels = volume["metadata"].get("labels") or {}
-            for key in labels.keys() & _PLACES:  # the older way, which binds only nodes that have the label
+            for key in labels.keys() & _PLACES:  # legacy labels, which restrict only the nodes that have them
                 rules = [{"operator": "In", "values": labels[key].split("__")}, {"operator": "DoesNotExist"}]
                 selectors.append([{"matchExpressions": [{"key": key, **rule}]} for rule in rules])
         return selectors

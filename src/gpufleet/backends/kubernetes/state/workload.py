@@ -1,4 +1,4 @@
-"""The pods that are one job to the pass, and how far along they are."""
+"""The pods that make up one job, and the phase that they put it in."""
 
 import time
 from collections.abc import Iterable
@@ -11,14 +11,14 @@ from gpufleet.formats.objects import parse_timestamp
 from gpufleet.translate.kubernetes.objects import Object, annotations_of
 
 AWAITS_AUTOSCALER = "it waits for machines in "
-"""How the message begins by which a pod is shown to a cloud's autoscaler."""
+"""The start of the message on a pod that is marked Unschedulable so that an autoscaler adds nodes."""
 
 
 @dataclass
 class Workload:
-    """One pod, a gang, or a `job` that was submitted through us.
+    """One pod, a gang, or a `job` that was submitted through gpufleet.
 
-    `missing` pods have yet to exist before any is bound, and `hold_reason` says why it is not to be placed.
+    `missing` pods must be created before any is bound. `hold_reason` says why it must not be placed.
     """
 
     name: str
@@ -27,10 +27,10 @@ class Workload:
     job_gone: bool = False
     missing: int = 0
     hold_reason: str = ""
-    expects_replacements: bool = False  # its controller is expected to make its pods again
+    expects_replacements: bool = False  # its controller is expected to recreate its pods
     unbound: list[Pod] = field(default_factory=list)
     bound: list[Pod] = field(default_factory=list)
-    terminating: list[Pod] = field(default_factory=list)  # bound, and on their way out
+    terminating: list[Pod] = field(default_factory=list)  # bound, and being deleted
     finished: list[Pod] = field(default_factory=list)
     disrupted: list[Pod] = field(default_factory=list)  # ended by an eviction, or by our deadline
 
@@ -71,7 +71,7 @@ class Workload:
 
     @property
     def phase(self) -> Phase | None:
-        """None if nothing is left of it."""
+        """None if no pod or Job is left."""
         if self.job is not None:
             return self._phase_of_job()
         if self.bound:

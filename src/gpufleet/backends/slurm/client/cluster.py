@@ -15,7 +15,7 @@ from gpufleet.translate.slurm.values import is_absent, parse_count, parse_memory
 
 Record = Mapping[str, str]
 
-LIMIT_CHECK_INTERVAL = 30  # seconds between the controller's looks at time limits
+LIMIT_CHECK_INTERVAL = 30  # seconds between slurmctld's checks of time limits
 
 _CLOSED = {
     *("DOWN", "DRAIN", "FAIL", "FUTURE", "UNKNOWN", "INVALID_REG", "NOT_RESPONDING", "BLOCKED"),
@@ -58,7 +58,7 @@ class ClusterConfig:
 
 @dataclass(frozen=True)
 class SlurmCluster:
-    """`owned` names our partitions, the one for jobs that name none first. `clouds` gives each cloud's partition."""
+    """`owned` names our partitions, first the one for jobs that name none. `clouds` gives each cloud's partition."""
 
     config: ClusterConfig = field(default_factory=ClusterConfig)
     slurm_nodes: Mapping[str, SlurmNode] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class SlurmCluster:
     clouds: Mapping[str, str] = field(default_factory=dict)
 
     def is_ours(self, partitions: str) -> bool:
-        """A job that lists several goes by the first, so that two clusters on one controller never both take it."""
+        """Only a job's first partition counts, so that two clusters on one slurmctld never both take the job."""
         first = partitions.partition(",")[0]
         return first in self.owned or first in self.clouds.values()
 

@@ -1,4 +1,4 @@
-"""Runs Slurm's commands: never through a shell that could read their arguments, and never for ever."""
+"""Runs Slurm's commands, with a timeout, and never through a shell that could interpret their arguments."""
 
 import os
 import pwd
@@ -24,12 +24,12 @@ _NO_ANSWER = re.compile(
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 _JOBS_IN_A_COMMAND = 200
 
-# The user enters the folder, not we: root may be let in where the user is not, and on NFS the reverse.
+# The job's user enters the folder: root may have access where the user has none, and on NFS the reverse.
 _IN_FOLDER = ("/bin/sh", "-c", 'cd -- "$1" 2>/dev/null; shift; exec "$@"', "sh")
 
 
 class SbatchCall(NamedTuple):
-    """`options` go on the command line, where they outrank the script's own."""
+    """`options` go on the command line, where they override the script's own."""
 
     user: pwd.struct_passwd
     folder: str
@@ -40,11 +40,11 @@ class SbatchCall(NamedTuple):
 
 
 class Commands:
-    """Each call raises `RefusedError` if Slurm says no, and `UnreachableError` if it says nothing."""
+    """Each call raises `RefusedError` if Slurm refuses it, and `UnreachableError` if Slurm does not answer."""
 
     def __init__(self, settings: SlurmSection) -> None:
         self._timeout = settings.timeout
-        # Little is passed on: SQUEUE_STATES and its kin would change the answers, and jobs would inherit our secrets.
+        # Few variables are passed on: SQUEUE_STATES would change the output, and jobs would inherit our secrets.
         self._env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         if settings.bin:
             self._env["PATH"] = f"{settings.bin}{os.pathsep}{self._env.get('PATH', os.defpath)}"
@@ -74,7 +74,7 @@ class Commands:
             raise refusals[0]
 
     def sbatch(self, batch: SbatchCall, *more: str) -> None:
-        """As the job's user, so that Slurm's own rules say what it may do."""
+        """Submit as the job's user, so that Slurm's own permissions apply."""
         user = batch.user
         env = self._env | {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
         identity: dict[str, Any] = {}

@@ -1,6 +1,7 @@
-"""What is written on a job in Slurm, so that the queue alone is enough to take it over, or to hand it back.
+"""What gpufleet reads from and writes to a job's comments. They are enough to take it over, or to hand it back.
 
-Its user asks for gpufleet in the comment. We answer in the admin comment, which users can read but not write.
+A user opts in with the job's Comment. gpufleet keeps its state in the AdminComment, which users can read but not
+write.
 """
 
 import re
@@ -47,7 +48,7 @@ class CommentOptions(NamedTuple):
 
 
 class SubmitTag(NamedTuple):
-    """The comment that a job is submitted with. It is replaced by `comment` once the job's id is on our disk."""
+    """The comment that gpufleet submits a job with. It is replaced by `comment` once the job's id is on disk."""
 
     name: str
     comment: str
@@ -61,7 +62,7 @@ class SubmitTag(NamedTuple):
 
 
 class NodePin(NamedTuple):
-    """Where a job was sent, after how many restarts, and what it had asked for before we changed that."""
+    """The nodes that a job was released onto, its restart count then, and what it had requested before."""
 
     ranks: str
     run: int
@@ -73,7 +74,7 @@ class NodePin(NamedTuple):
 
 
 class AdminComment(NamedTuple):
-    """`others` is what the site had put in the admin comment."""
+    """gpufleet's state of a job. `others` is the text that the site had put in the AdminComment."""
 
     others: str = ""
     pin: NodePin | None = None

@@ -1,4 +1,4 @@
-"""Turns Slurm's terms into the pass's: a request, and the nodes and clouds that it may use."""
+"""Turns a job's Slurm options into a `JobSpec`: its task groups, and the nodes and clouds that it may use."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ from gpufleet.translate.slurm.values import Tres
 
 
 class ResolvedRequest(NamedTuple):
-    """`unsupported` names what we cannot honour. The request is then only a rough one, to show."""
+    """`unsupported` names an option that gpufleet cannot honour. The request is then approximate, for display."""
 
     request: Request
     nodes: frozenset[str]
@@ -41,7 +41,7 @@ def resolve_request(
     if resources.required and len(expand_hosts(resources.required)) < count:
         unsupported = "a --nodelist that names only some of its nodes"
     if exclusive := resources.exclusive or cluster.partition(names[0]).exclusive:
-        # Whole nodes are asked for by size, so those of other sizes cannot be used.
+        # Whole nodes are requested by size, so those of other sizes cannot be used.
         nodes = _smallest_alike(nodes, ceil(resources.all_gpus(count) / count))
         alike = set(nodes)
         slurm_nodes = [each for each in slurm_nodes if each.node in alike]
@@ -63,7 +63,7 @@ def job_spec(
     requeue: bool,
     stop_notice: int,
 ) -> JobSpec:
-    """`job` lacks only what its comment says, and how it stops. `stop_notice` is that of `deadlines.stop_notice_of`.
+    """Completes `job` with its comment's options and how it stops. `stop_notice` is from `stop_notice_of`.
 
     Only its time limit ends a rented job that cannot be requeued, so it needs one that Slurm enforces.
     """
@@ -115,7 +115,7 @@ def _could_hold(resources: ResourceOptions, slurm_nodes: list[SlurmNode]) -> boo
 
 
 def _clouds(resources: ResourceOptions, cluster: SlurmCluster, count: int) -> frozenset[str]:
-    """A job that names a cloud's partition is kept to it. Nodes that Slurm hides are given the benefit of the doubt."""
+    """A job that names a cloud's partition may use only that. Nodes that Slurm hides are assumed to fit."""
     named = {cloud for cloud, partition in cluster.clouds.items() if partition in resources.partitions.split(",")}
     return frozenset(
         cloud
@@ -160,7 +160,7 @@ def _request(
     memory = amounts.memory_per_gpu * gpus or amounts.memory_per_cpu * cpus or amounts.memory_per_node * count
     if amounts.memory_per_node == ALL_MEMORY or not memory:
         memory = min((node.memory for node in nodes if node.memory < UNLIMITED), default=0) * count
-    # Slurm fills one node before the next, as the pass does with a job that has no workers.
+    # Slurm fills one node before the next, as the scheduler does with a group that `splits`.
     largest = max((_gpus_for(resources, node) for node in nodes), default=0)
     fills_nodes = count > 1 and not resources.gpus_per_node and largest * (count - 1) < gpus < largest * count
     if resources.gpus_per_task and largest % resources.gpus_per_task:

@@ -1,4 +1,4 @@
-"""Whose a job in the queue is."""
+"""A job in Slurm's queue, with its comments parsed, and whether gpufleet manages it."""
 
 from typing import NamedTuple, Self
 
@@ -7,7 +7,7 @@ from gpufleet.backends.slurm.jobs.comments import AdminComment, CommentOptions, 
 
 
 class QueuedJob(NamedTuple):
-    """`name` is the one that the driver knows it by. With a `admin` it has been taken over."""
+    """`name` is the controller's name for it. A job that has `admin` has been taken over."""
 
     name: str
     row: SqueueRow
@@ -27,12 +27,12 @@ class QueuedJob(NamedTuple):
 
     @property
     def partitions(self) -> str:
-        """Those that its user named."""
+        """The partitions that its user named."""
         return self.admin.pin.partition if self.admin and self.admin.pin else self.row.partition
 
     @property
     def is_held_for_us(self) -> bool:
-        """Its user has held it for us. A hold that an administrator set is not ours to lift."""
+        """Its user has held it for gpufleet. An administrator's hold must not be released."""
         return bool(self.comment_options and not self.admin and self.row.held and self.row.reason == "JobHeldUser")
 
     @property

@@ -1,4 +1,4 @@
-"""What a job asks for in Slurm's terms, whether a script or the queue says it."""
+"""A job's resource options in Slurm's terms, from a batch script or from squeue."""
 
 import re
 from typing import NamedTuple
@@ -11,7 +11,7 @@ ALL_MEMORY = -1
 
 
 class ResourceOptions(NamedTuple):
-    """Counts of cards and cores, and bytes; 0 where nothing is said. `unsupported` names what we cannot honour."""
+    """Counts of GPUs and cores, and bytes; 0 if not given. `unsupported` names an option that we cannot honour."""
 
     partitions: str = ""
     least_nodes: int = 1
@@ -57,14 +57,15 @@ def with_gpus(resources: ResourceOptions, per_job: str, per_node: str, per_task:
     )
 
 
-def resources_of(row: SqueueRow, excluded: str = "", pin: NodePin | None = None) -> ResourceOptions:
+def resources_of(row: SqueueRow, excluded: str, pin: NodePin | None, memory_is_per_cpu: bool) -> ResourceOptions:
     """What its user asked for, which for a pinned job is partly in the pin."""
     tres = parse_tres(row.tres)
     least, most = map(int, pin.counts.split("-")) if pin else node_counts(row)
     memory = parse_memory(row.memory) if row.memory else 0
     per_gpu = parse_memory(_amount(row.memory_per_gpu))
-    # Slurm prints memory for each CPU just as it does that for each node. Only the total tells them apart.
-    per_cpu = abs(memory * tres.cpus - tres.memory) < abs(memory * tres.nodes - tres.memory)
+    # squeue prints memory for each CPU just like memory for each node. The total tells them apart, unless the job
+    # has one CPU on each node.
+    per_cpu = memory_is_per_cpu or abs(memory * tres.cpus - tres.memory) < abs(memory * tres.nodes - tres.memory)
     refusals = {
         "a heterogeneous job": row.het_job not in ("", "0"),
         "--reservation": row.reservation,
@@ -91,7 +92,7 @@ def resources_of(row: SqueueRow, excluded: str = "", pin: NodePin | None = None)
         constraint=row.constraint,
         required=pin.nodes if pin else row.required_nodes,
         excluded=excluded,
-        unsupported=next((what for what, asked in refusals.items() if asked), ""),
+        unsupported=next((what for what, requested in refusals.items() if requested), ""),
     )
     return with_gpus(resources, row.per_job, row.per_node, row.per_task)
 

@@ -18,7 +18,7 @@ from typing import NoReturn
 import psutil
 
 from gpufleet.backends.local.logs import LogWriter
-from gpufleet.backends.local.run import Ending, Order, Outcome, Run
+from gpufleet.backends.local.run import Ending, Outcome, Run, RunSpec
 
 _CONTROL = 0  # the run's named pipe is our standard input
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -26,23 +26,25 @@ _HEARTBEAT = 30.0
 _CHUNK = 2**16
 
 
-class Keeper:
+class Supervisor:
     def __init__(self, run: Run) -> None:
-        self.run, self.order = run, run.order
-        self.log = LogWriter(run.folder.parent, self.order.log_limit)
+        self.run, self.spec = run, run.spec
+        self.log = LogWriter(run.folder.parent, self.spec.log_limit)
         self.outcome = Outcome.EXITED
         self.code: int | None = None
-        self.deadline = time.monotonic() + (math.inf if self.order.time_limit is None else self.order.time_limit)
+        self.deadline = time.monotonic() + (math.inf if self.spec.time_limit is None else self.spec.time_limit)
 
-    def keep(self) -> None:
+    def supervise(self) -> None:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # what the command leaves in the background becomes our child
         signals = _signal_pipe()
         self.output, theirs = os.pipe()
         self.run.begin(started := time.time())
-        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())  # until the child has shed our handlers
+        signal.pthread_sigmask(
+            signal.SIG_SETMASK, signal.valid_signals()
+        )  # until the child has reset our signal handlers
         self.command = os.fork()
         if not self.command:
-            _exec_command(self.order, theirs)
+            _exec_command(self.spec, theirs)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         # `theirs` stays open here, so that a command that closes its output does not make ours always readable.
         while self._reap() and not self._is_over():
@@ -57,7 +59,7 @@ class Keeper:
                 self._stop(Outcome.LOST)
             if time.monotonic() >= self.deadline:
                 if self.outcome is not Outcome.EXITED:
-                    self._note(f"killed, {self.order.grace:g} s after the signal")
+                    self._note(f"killed, {self.spec.grace:g} s after the signal")
                     break
                 self._stop(Outcome.TIMED_OUT)
         self._kill_remaining()
@@ -90,10 +92,10 @@ class Keeper:
         self._reap()
         if self.outcome is not Outcome.EXITED or self.code is not None:
             return
-        self.outcome, self.deadline = outcome, time.monotonic() + self.order.grace
+        self.outcome, self.deadline = outcome, time.monotonic() + self.spec.grace
         why = "the time limit is up" if outcome is Outcome.TIMED_OUT else "stopping"
-        self._note(f"{why}: {signal.Signals(self.order.signal).name}, and {self.order.grace:g} s to exit")
-        _signal_descendants(self.order.signal)
+        self._note(f"{why}: {signal.Signals(self.spec.signal).name}, and {self.spec.grace:g} s to exit")
+        _signal_descendants(self.spec.signal)
 
     def _kill_remaining(self) -> None:
         """The GPUs are free only when no process of the run is left."""
@@ -109,9 +111,9 @@ class Keeper:
         self.log.write(f"\n[gpufleet: {text}]\n".encode())
 
 
-def _exec_command(order: Order, output: int) -> NoReturn:
+def _exec_command(spec: RunSpec, output: int) -> NoReturn:
     """Turn this process into the command. Its folder and program are looked up with its own account's rights."""
-    step = f"switch to the account {order.account}"
+    step = f"switch to the account {spec.account}"
     try:
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             signal.signal(number, signal.SIG_DFL)
@@ -121,17 +123,17 @@ def _exec_command(order: Order, output: int) -> NoReturn:
         os.dup2(output, 2)
         os.setsid()
         os.umask(0o022)
-        if order.account is not None:
-            account = pwd.getpwnam(order.account)
+        if spec.account is not None:
+            account = pwd.getpwnam(spec.account)
             os.fchown(output, account.pw_uid, account.pw_gid)  # or it could not open /dev/stdout
             os.initgroups(account.pw_name, account.pw_gid)
             os.setgid(account.pw_gid)
             os.setuid(account.pw_uid)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # after the switch, which clears it
-        step = f"enter {order.cwd}"
-        os.chdir(order.cwd)
-        step = f"run {order.argv[0]}"
-        os.execvpe(order.argv[0], order.argv, order.env)
+        step = f"enter {spec.cwd}"
+        os.chdir(spec.cwd)
+        step = f"run {spec.argv[0]}"
+        os.execvpe(spec.argv[0], spec.argv, spec.env)
     except Exception as error:
         reason = error.strerror if isinstance(error, OSError) else error
         os.write(2, f"[gpufleet: cannot {step}: {reason}]\n".encode(errors="replace"))
@@ -162,7 +164,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 if __name__ == "__main__":
-    keeper = Keeper(Run(Path(sys.argv[1])))
+    supervisor = Supervisor(Run(Path(sys.argv[1])))
     if not os.fork():
         os.chdir("/")
-        keeper.keep()
+        supervisor.supervise()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gpufleet.formats.backends.base import BackendSection, PoolSection
-from gpufleet.formats.backends.fabric import Discovery, no_fabric_given
+from gpufleet.formats.backends.fabric import FabricBuilder, default_fabric
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.formats.backends.local import LocalSection
 from gpufleet.formats.backends.slurm import SlurmSection
@@ -22,12 +22,12 @@ _SECTIONS: dict[str, type[BackendSection]] = {
 
 
 @dataclass
-class Reach:
+class BackendConfig:
     """One backend: an owned cluster, perhaps with clouds among its nodes; or a cluster that is all a cloud."""
 
     settings: BackendSection
     clouds: dict[str, PoolSection] = field(default_factory=dict)
-    fabric_over: Discovery = no_fabric_given
+    fabric_for: FabricBuilder = default_fabric
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class LiveFleet:
     """The clusters of `fleet` have only the nodes that were declared. A backend has its cluster's or cloud's name."""
 
     fleet: Fleet
-    backends: Mapping[str, Reach]
+    backends: Mapping[str, BackendConfig]
 
 
 def local_fleet() -> LiveFleet:
     """This machine."""
-    return LiveFleet(Fleet((Cluster("local", ()),)), {"local": Reach(LocalSection())})
+    return LiveFleet(Fleet((Cluster("local", ()),)), {"local": BackendConfig(LocalSection())})
 
 
 def settings_from(content: Mapping[str, Any], document: Document, where: Where) -> BackendSection:
@@ -53,32 +53,32 @@ def settings_from(content: Mapping[str, Any], document: Document, where: Where) 
     return settings.model_copy(update=paths)
 
 
-def reach_cloud(
-    name: str, content: Mapping[str, Any], backends: dict[str, Reach], document: Document, where: Where
+def add_cloud(
+    name: str, content: Mapping[str, Any], backends: dict[str, BackendConfig], document: Document, where: Where
 ) -> None:
     """Add the cloud to the backend of the `cluster` that it names, or else give it a backend of its own."""
     of_pool = {key: value for key, value in content.items() if key in PoolSection.model_fields}
     pool = _section(PoolSection, of_pool, document, where)
     rest = {key: value for key, value in content.items() if key not in of_pool}
     if "cluster" not in rest:
-        reach = backends[name] = Reach(settings_from(rest, document, where))
+        config = backends[name] = BackendConfig(settings_from(rest, document, where))
     elif (cluster := str(rest.pop("cluster"))) not in backends:
         document.fail((*where, "cluster"), f"no cluster named '{cluster}' has a backend. {suggest(cluster, backends)}")
     else:
-        reach = backends[cluster]
+        config = backends[cluster]
         for key, value in rest.items():
-            if (key, value) != ("kind", reach.settings.kind):
+            if (key, value) != ("kind", config.settings.kind):
                 document.fail((*where, key), f"this comes from the backend of {cluster}. Remove it.")
         if not pool.selector and not pool.partition:
             document.fail(where, f"say which nodes of {cluster} are rented, by a selector or a partition.")
-    kind = reach.settings.kind
+    kind = config.settings.kind
     if kind == "local":
         document.fail(where, "a cloud is a Kubernetes or Slurm cluster, or part of one.")
     if wrong := (pool.partition and kind != "slurm" and "partition") or (
         pool.selector and kind == "slurm" and "selector"
     ):
         document.fail((*where, wrong), "Kubernetes nodes are chosen by a selector, and Slurm's by a partition.")
-    reach.clouds[name] = pool
+    config.clouds[name] = pool
 
 
 @dataclass
