@@ -67,7 +67,7 @@ class Ledger:
             if cpus or memory:
                 node.cpus -= sign * cpus
                 node.memory -= sign * memory
-            if node.up:
+            if node.up and idle != before:
                 by_idle = cluster.by_idle
                 by_idle[before] ^= bit
                 by_idle[idle] ^= bit

@@ -76,18 +76,17 @@ class NodeState:
         self.tasks: list[TaskAllocation] = []  # sorted, so that equal holdings give equal ledgers
 
     def fits(self, task: TaskRequest) -> bool:
-        gpus, share, cpus, memory, _, _ = task
-        if cpus > self.cpus or memory > self.memory:
+        if task.cpus > self.cpus or task.memory > self.memory:
             return False
         used, idle = self.used, self.idle
         if self.mixed:
             used = self.usable(task, used)
             idle = used.count(0)
-        return gpus <= idle or (share < GPU and self.size > 0 and min(used) + share <= GPU)
+        return task.gpus <= idle or (task.share < GPU and self.size > 0 and min(used) + task.share <= GPU)
 
     def allocate(self, job: str, task: TaskRequest, device: int | None = None) -> TaskAllocation:
         """A task that fits, on the first idle GPUs. A share goes on `device`, or the fullest GPU with room."""
-        gpus, share, cpus, memory, group, _ = task
+        gpus, share = task.gpus, task.share
         used = self.usable(task, self.used) if self.mixed else self.used
         if device is not None and used[device] != _WRONG_TYPE:
             devices: tuple[int, ...] = (device,)
@@ -100,7 +99,7 @@ class NodeState:
         else:
             devices = tuple([index for index, held in enumerate(used) if not held][:gpus])
         # The constructor of a named tuple is written in Python, and costs twice this.
-        return tuple.__new__(TaskAllocation, (job, self.number, devices, share, cpus, memory, group))
+        return tuple.__new__(TaskAllocation, (job, self.number, devices, share, task.cpus, task.memory, task.group))
 
     def usable(self, task: TaskRequest, used: list[int]) -> list[int]:
         """`used`, with the devices that are of the wrong type for the task shown as full."""

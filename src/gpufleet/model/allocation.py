@@ -7,7 +7,8 @@ from gpufleet.model.cloud import Rental
 from gpufleet.model.wiring import Wiring
 
 
-class TaskRequest(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class TaskRequest:
     """What must lie inside one node: `share` of each of `gpus` devices, CPUs and memory."""
 
     gpus: int

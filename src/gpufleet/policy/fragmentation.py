@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -96,7 +97,7 @@ class _Fits:
     def __init__(self, mix: Mapping[JobShape, float], kind: NodeType, counts_memory: bool) -> None:
         self._size = kind.gpus
         self._tasks = [
-            (task if counts_memory else task._replace(memory=0), weight)
+            (task if counts_memory else replace(task, memory=0), weight)
             for shape, weight in mix.items()
             if (task := task_on(shape, kind)) and task.gpus <= kind.gpus
         ]
@@ -111,9 +112,9 @@ class _Fits:
         key = bisect_right(self._cpus, cpus), bisect_right(self._memory, memory)
         if key not in self._tables:
             by_gpus, by_share = [0.0] * (self._size + 1), [0.0] * (len(self.shares) + 1)
-            for (gpus, share, its_cpus, its_memory, _, _), weight in self._tasks:
-                if its_cpus <= cpus and its_memory <= memory:
-                    by_gpus[gpus] += weight
-                    by_share[self._share_index[share]] += weight
+            for task, weight in self._tasks:
+                if task.cpus <= cpus and task.memory <= memory:
+                    by_gpus[task.gpus] += weight
+                    by_share[self._share_index[task.share]] += weight
             self._tables[key] = list(accumulate(by_gpus)), list(accumulate(by_share))
         return self._tables[key]

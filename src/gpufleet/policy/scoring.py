@@ -148,8 +148,8 @@ class ScoredPlace(GroupedPlace):
 
     def _rows(self, cluster: ClusterState, task: TaskRequest) -> list[tuple[float, int, int, int, NodeGroup]]:
         if self.follow_demand():
-            self._rankings: dict[tuple[ClusterState, tuple[int, ...]], _Ranking] = {}
-        ranking = self._rankings.get(key := (cluster, task[:4]))
+            self._rankings: dict[tuple[ClusterState, int, int, int, int], _Ranking] = {}
+        ranking = self._rankings.get(key := (cluster, task.gpus, task.share, task.cpus, task.memory))
         if ranking is None:
             ranking = self._rankings[key] = _Ranking()
         groups = self.groups[cluster].current()

@@ -86,7 +86,7 @@ class Replay:
         times = [job.submit_time for job in jobs] + [math.inf]
         unfinished, node_changes, attempts = self._entries, self._node_changes, self._history.attempts
         learns = self._scheduler.state.find(RunTimeLearning)
-        arrived, next_report = 0, _JOBS_BETWEEN_REPORTS
+        arrived, next_report, next_change = 0, _JOBS_BETWEEN_REPORTS, node_changes[-1][0]
         while True:  # Python 3.11 never specialises a function that is called once and loops only on a condition
             if not unfinished and arrived == len(jobs):
                 return self._history
@@ -96,8 +96,8 @@ class Replay:
             now = times[arrived]
             if ends and ends[0][0] < now:
                 now = ends[0][0]
-            if node_changes[-1][0] < now:
-                now = node_changes[-1][0]
+            if next_change < now:
+                now = next_change
             if self._wake_at <= now:
                 now, self._wake_at = self._wake_at, math.inf
                 if now == math.inf:
@@ -113,8 +113,9 @@ class Replay:
                     events.append(Finished(job))
                 else:
                     events.append(self._interrupt(job, now))
-            while node_changes[-1][0] == now:
+            while next_change == now:
                 events += self._change_node(*node_changes.pop())
+                next_change = node_changes[-1][0]
             while times[arrived] == now:
                 if learns and not arrived % _JOBS_BETWEEN_GUESSES:
                     self._note_guess(jobs[arrived])
@@ -125,10 +126,9 @@ class Replay:
             while (decisions := step(now, events)) and (events := self._carry_out(decisions, now)):
                 pass
 
-            if len(attempts) >= next_report:
+            if progress and len(attempts) >= next_report:
                 next_report += _JOBS_BETWEEN_REPORTS
-                if progress:
-                    progress((arrived - len(unfinished)) / len(jobs))
+                progress((arrived - len(unfinished)) / len(jobs))
 
     def _carry_out(self, decisions: list[Decision], now: float) -> list[Event]:
         events: list[Event] = []
@@ -166,7 +166,7 @@ class Replay:
         assert attempt
         history.attempts.append(attempt)
         self._expect_end(attempt, attempt.start)
-        if (wait := self._waiting.pop(job, None)) and wait[1] < attempt.start:
+        if job in self._waiting and (wait := self._waiting.pop(job))[1] < attempt.start:
             history.waits.append((job, *wait, attempt.start))
         if wiring := attempt.allocation.wiring:
             history.routes.append((job, attempt.number, cells_of(wiring)))

@@ -1,8 +1,8 @@
 """Sorts jobs into request classes, and turns away those that can never fit."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import count
-from typing import NamedTuple
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.job import ISOLATED, Job, Request
@@ -17,7 +17,8 @@ from gpufleet.scheduler.wait_queues import WaitQueues
 _MOST_REMEMBERED = 200_000  # requests, after which those that no present job makes are forgotten
 
 
-class _Criteria(NamedTuple):
+@dataclass(slots=True)
+class _Criteria:
     """What tells jobs apart on this fleet. Jobs that differ only in what no node limits share a class."""
 
     cpus: bool

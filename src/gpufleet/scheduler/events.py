@@ -28,8 +28,8 @@ from gpufleet.model.reason import Reason
 from gpufleet.scheduler.classifier import JobClassifier
 from gpufleet.scheduler.features.base import SchedulerParts
 from gpufleet.scheduler.features.bursting import Bursting
+from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass
-from gpufleet.scheduler.plugin import Hooks
 from gpufleet.scheduler.plugin_set import PluginSet
 from gpufleet.scheduler.view import SchedulerView
 
@@ -117,9 +117,7 @@ class EventHandler:
         self._nominations.give_up_on(self._state.entries[event.job])
 
     def _prepared(self, job: Job) -> Job:
-        for prepare in self._hooks.before_arrival:
-            job = prepare(job)
-        return job
+        return self._hooks.before_arrival(job) if self._hooks.before_arrival else job
 
     def _reclassify(self, entry: Entry, job: Job) -> None:
         found = self.class_for(job, entry.allocation)
@@ -165,8 +163,8 @@ class EventHandler:
                     self._change_settings(change)
         self._plugins.install()
         to_classify = self._classifier.follow_fleet(nodes, rewired)
-        for hook in self._hooks.on_fleet_changed:
-            hook(nodes)
+        if self._hooks.on_fleet_changed:
+            self._hooks.on_fleet_changed(nodes)
         for entry in to_classify:
             self._reclassify(entry, entry.job)
         self._queues.retry_all()

@@ -5,11 +5,11 @@ from gpufleet.model.attempt import Attempt
 from gpufleet.model.decisions import Decision, Move, Preempt, Speed, Start
 from gpufleet.model.job import Job
 from gpufleet.model.reason import Reason
+from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.jobs import states
 from gpufleet.scheduler.jobs.plan import Plan
 from gpufleet.scheduler.jobs.queue import EXPIRED, Entry, RequestClass
 from gpufleet.scheduler.jobs.states import RUNNING, WAITING
-from gpufleet.scheduler.plugin import Hooks
 from gpufleet.scheduler.view import SchedulerView
 from gpufleet.scheduler.wait_queues import WaitQueues
 
@@ -24,8 +24,8 @@ class JobLifecycle:
         """The caller goes on to put it in its queue, or to `begin_attempt`."""
         entry = self._state.entries[job.id] = Entry(job, request_class, self._arrivals)
         self._arrivals += 1
-        for hook in self._hooks.on_arrive:
-            hook(entry)
+        if self._hooks.on_arrive:
+            self._hooks.on_arrive(entry)
         return entry
 
     def readmit(self, entry: Entry, job: Job, request_class: RequestClass) -> None:
@@ -58,16 +58,16 @@ class JobLifecycle:
         entry.allocation, entry.nomination, entry.since = allocation, None, start
         entry.attempts += 1
         entry.notes_until = EXPIRED
-        for hook in self._hooks.on_start:
-            hook(entry)
+        if self._hooks.on_start:
+            self._hooks.on_start(entry)
 
     def set_speed(self, entry: Entry, speed: float) -> None:
         if entry.attempt and speed != entry.attempt.speed:
             entry.attempt.set_speed(self._state.now, speed)
             entry.notes_until = EXPIRED
             self._decisions.append(Speed(entry.job.id, speed))
-            for hook in self._hooks.on_speed:
-                hook(entry)
+            if self._hooks.on_speed:
+                self._hooks.on_speed(entry)
 
     def preempt(self, entry: Entry, reason: Reason, to: Allocation | None) -> None:
         """Tell a running job to stop. If it is to move, the caller goes on to `nominate` it."""
@@ -78,8 +78,8 @@ class JobLifecycle:
 
     def keep_running(self, entry: Entry) -> None:
         entry.state = states.KEEP_RUNNING[entry.state]
-        for hook in self._hooks.on_stop_failed:
-            hook(entry)
+        if self._hooks.on_stop_failed:
+            self._hooks.on_stop_failed(entry)
 
     def nominate(self, entry: Entry, allocation: Allocation) -> None:
         """Book the nodes on top of whoever is still there, so that nobody else can take them."""
@@ -87,8 +87,8 @@ class JobLifecycle:
             entry.request_class.queue.remove(entry)
         entry.state, entry.nomination = states.NOMINATE[entry.state], allocation
         self._ledger.book(allocation)
-        for hook in self._hooks.on_nominate:
-            hook(entry)
+        if self._hooks.on_nominate:
+            self._hooks.on_nominate(entry)
 
     def cancel_nomination(self, entry: Entry) -> None:
         entry.state = states.CANCEL_NOMINATION[entry.state]
@@ -100,8 +100,8 @@ class JobLifecycle:
         """The job has left its nodes unfinished."""
         assert entry.attempt
         entry.progress = entry.attempt.close(self._state.now, lost)
-        for hook in self._hooks.on_interrupt if entry.state is RUNNING else ():
-            hook(entry)
+        if entry.state is RUNNING and self._hooks.on_interrupt:
+            self._hooks.on_interrupt(entry)
         entry.state = states.LEAVE_NODES[entry.state]
         self._release_attempt(entry)
         entry.since = self._state.now
@@ -113,9 +113,8 @@ class JobLifecycle:
     def end(self, entry: Entry, finished: bool) -> None:
         if entry.attempt:
             entry.progress = entry.attempt.close(self._state.now)
-        if finished:
-            for hook in self._hooks.on_finish:
-                hook(entry)
+        if finished and self._hooks.on_finish:
+            self._hooks.on_finish(entry)
         del self._state.entries[entry.job.id]
         if entry.state is WAITING:
             entry.request_class.queue.remove(entry)
@@ -125,8 +124,8 @@ class JobLifecycle:
             self._release_nomination(entry)
         if entry.attempt:
             self._release_attempt(entry)
-        for hook in self._hooks.on_end:
-            hook(entry)
+        if self._hooks.on_end:
+            self._hooks.on_end(entry)
 
     def update(self, entry: Entry, job: Job, request_class: RequestClass) -> None:
         if entry.nomination and request_class is not entry.request_class:
@@ -136,8 +135,8 @@ class JobLifecycle:
         if job.checkpointable != entry.job.checkpointable:
             self._queues.retry(request_class.queue)
         entry.job, entry.request_class, entry.shape = job, request_class, request_class.shape
-        for hook in self._hooks.on_update:
-            hook(entry)
+        if self._hooks.on_update:
+            self._hooks.on_update(entry)
         if entry.state is WAITING:
             self._queues.join(entry)
 
@@ -156,15 +155,15 @@ class JobLifecycle:
         else:
             self._ledger.book(entry.allocation, -1)
             self._queues.retry(entry.request_class.queue)
-        for hook in self._hooks.on_leave:
-            hook(entry)
+        if self._hooks.on_leave:
+            self._hooks.on_leave(entry)
         entry.attempt, entry.allocation, entry.notes_until = None, NOTHING, EXPIRED
-        if not entry.nomination:
-            for hook in self._hooks.on_revoke:
-                hook(entry)
-        for plan in self._state.plans:
-            plan.leaving.pop(entry, None)
+        if self._hooks.on_revoke and not entry.nomination:
+            self._hooks.on_revoke(entry)
+        if self._state.plans:
+            for plan in self._state.plans:
+                plan.leaving.pop(entry, None)
 
     def _revoke(self, entry: Entry) -> None:
-        for hook in self._hooks.on_revoke:
-            hook(entry)
+        if self._hooks.on_revoke:
+            self._hooks.on_revoke(entry)

@@ -1,7 +1,7 @@
 """The points at which stages and features take part in a pass. The pass itself names none of them."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from gpufleet.ledger.nodes import NodeState
@@ -107,46 +107,6 @@ class Plugin:
     def next_wake(self) -> float:
         """When a pass is needed even if nothing happens."""
         return math.inf
-
-
-JobHooks = list[Callable[[Entry], None]]
-
-
-class Hooks:
-    """For each hook of `Plugin`, the methods to call."""
-
-    before_arrival: list[Callable[[Job], Job]]
-    on_arrive: JobHooks
-    on_queued: JobHooks
-    on_update: JobHooks
-    on_nominate: JobHooks
-    on_start: JobHooks
-    on_speed: JobHooks
-    on_revoke: JobHooks
-    on_stop_failed: JobHooks
-    on_interrupt: JobHooks
-    on_leave: JobHooks
-    on_finish: JobHooks
-    on_end: JobHooks
-    on_fleet_changed: list[Callable[[Sequence[NodeState]], None]]
-    before_events: list[Callable[[], None]]
-    before_scheduling: list[Callable[[], None]]
-    before_queue: list[Callable[[WaitQueue], None]]
-    check_limits: list[Callable[[Entry], Reason | None]]
-    reserved_against: list[Callable[[Entry], ReservedNodes | None]]
-    on_only_reserved_room: list[Callable[[Entry], bool]]
-    on_no_room: list[Callable[[Entry], bool]]
-    on_blocked: JobHooks
-    after_scheduling: list[Callable[[bool], None]]
-    update_speeds: list[Callable[[], None]]
-    next_wake: list[Callable[[], float]]
-
-    def register(self, plugins: Iterable[Plugin]) -> None:
-        """These plugins, in this order, in place of any others."""
-        plugins = list(plugins)
-        for hook in Hooks.__annotations__:
-            own = [plugin for plugin in plugins if getattr(type(plugin), hook) is not getattr(Plugin, hook)]
-            setattr(self, hook, [getattr(plugin, hook) for plugin in own])
 
 
 class Stage(Plugin):

@@ -16,9 +16,10 @@ from gpufleet.scheduler.features.quotas import QuotaEnforcement, TeamOrder
 from gpufleet.scheduler.features.rebalancing import Rebalance, Rebalancing
 from gpufleet.scheduler.features.reranking import Reranking
 from gpufleet.scheduler.features.sharing import GpuSharing, Split
+from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.placement.network import Network
 from gpufleet.scheduler.placement.stages import ChooseCluster, Place
-from gpufleet.scheduler.plugin import Hooks, Plugin
+from gpufleet.scheduler.plugin import Plugin
 from gpufleet.scheduler.stages import FairShare, Order, Reserve, Walk
 from gpufleet.scheduler.view import SchedulerView
 

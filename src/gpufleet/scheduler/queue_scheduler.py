@@ -2,11 +2,11 @@
 
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.model.reason import Cause, Reason
+from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
 from gpufleet.scheduler.lifecycle import JobLifecycle
 from gpufleet.scheduler.placement.diagnose import why_not_now
 from gpufleet.scheduler.placement.placer import PolicyPlacer
-from gpufleet.scheduler.plugin import Hooks
 from gpufleet.scheduler.stages import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Outcome, Walk
 from gpufleet.scheduler.wait_queues import WaitQueues
 
@@ -21,8 +21,8 @@ class QueueScheduler:
     def schedule(self, queue: WaitQueue) -> None:
         if queue is self._queues.cloud_only:
             return
-        for hook in self._hooks.before_queue:
-            hook(queue)
+        if self._hooks.before_queue:
+            self._hooks.before_queue(queue)
         blocker = self._walk.walk(queue, self._try_start)
         if blocker and len(queue.not_behind) > 1:
             self._report_behind(queue, blocker)
@@ -30,26 +30,25 @@ class QueueScheduler:
     def _try_start(self, entry: Entry) -> Outcome:
         """Start the job if it fits; else let a feature find it a way; else say why it waits."""
         hooks, request_class = self._hooks, entry.request_class
-        if hooks.check_limits and (limit := self._placer.limit_reached(entry)):
+        if hooks.check_limits and (limit := hooks.check_limits(entry)):
             self._queues.set_reason(request_class, limit)
             return SET_ASIDE
 
         epoch = request_class.queue.epoch
         if request_class.stuck_at != epoch and (offer := self._placer.offer(entry)):
-            reserved = self._placer.reserved_against(entry) if hooks.reserved_against else None
+            reserved = hooks.reserved_against(entry) if hooks.reserved_against else None
             if reserved and not (offer := self._placer.offer(entry, reserved.nodes)):
-                if any(hook(entry) for hook in hooks.on_only_reserved_room):
+                if hooks.on_only_reserved_room and hooks.on_only_reserved_room(entry):
                     return STARTED
                 self._queues.set_reason(request_class, reserved.reason)
                 return PASSED_OVER
             self._jobs.start(entry, offer[1])
             return STARTED
 
-        for find_a_way in hooks.on_no_room:
-            if find_a_way(entry):
-                return STARTED
-        for hook in hooks.on_blocked:
-            hook(entry)
+        if hooks.on_no_room and hooks.on_no_room(entry):
+            return STARTED
+        if hooks.on_blocked:
+            hooks.on_blocked(entry)
         if request_class.stuck_at != epoch:
             request_class.stuck_at, request_class.diagnosis = epoch, why_not_now(entry.shape, self._ledger)
         self._queues.set_reason(request_class, request_class.diagnosis)

@@ -16,13 +16,13 @@ from gpufleet.model.reason import Cause, Reason
 from gpufleet.scheduler.classifier import JobClassifier
 from gpufleet.scheduler.events import EventHandler
 from gpufleet.scheduler.features.base import SchedulerParts
+from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.jobs.queue import RequestClass
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import RUNNING, WAITING
 from gpufleet.scheduler.lifecycle import JobLifecycle
 from gpufleet.scheduler.nominations import Nominations
 from gpufleet.scheduler.placement.placer import PolicyPlacer
-from gpufleet.scheduler.plugin import Hooks
 from gpufleet.scheduler.plugin_set import PluginSet, Stages
 from gpufleet.scheduler.queue_scheduler import QueueScheduler
 from gpufleet.scheduler.view import SchedulerOptions, SchedulerView
@@ -63,26 +63,26 @@ class Scheduler:
         # 2. Start the nominated jobs whose nodes have been cleared.
         if self.state.plans:
             self._nominations.start_ready_jobs()
-        for prepare in hooks.before_scheduling:
-            prepare()
+        if hooks.before_scheduling:
+            hooks.before_scheduling()
         # 3. Walk each queue in which something changed.
         changed, queues.changed = queues.changed, {}
         for queue in changed:
             if queue.heads:
                 self._queue_scheduler.schedule(queue)
         # 4. Let the features act on what is left.
-        for act in hooks.after_scheduling:
-            act(bool(changed))
-        for update in hooks.update_speeds:
-            update()
+        if hooks.after_scheduling:
+            hooks.after_scheduling(bool(changed))
+        if hooks.update_speeds:
+            hooks.update_speeds()
         # 5. Say what was decided, who is left waiting, and when to look again.
         return self._take_decisions()
 
     def apply(self, now: float, events: Iterable[Event]) -> None:
         """Take in events without scheduling. Whatever they lead to comes out of the next `step`."""
         self.state.now = now
-        for hook in self._hooks.before_events:
-            hook()
+        if self._hooks.before_events:
+            self._hooks.before_events()
         handlers = self._events.by_type
         for event in events:
             handlers[type(event)](event)
@@ -90,10 +90,7 @@ class Scheduler:
     def _take_decisions(self) -> list[Decision]:
         if self.queues.joined:
             self.queues.report_joined()
-        time = math.inf
-        for next_wake in self._hooks.next_wake:
-            if (asked := next_wake()) < time:
-                time = asked
+        time = self._hooks.next_wake() if self._hooks.next_wake else math.inf
         if self.state.plans:
             time = min(time, *(plan.ready_at for plan in self.state.plans))
         decisions = self._decisions.copy()

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from gpufleet.ledger.nodes import ClusterState
 from gpufleet.model.decisions import Blocked, Decision, Queued
 from gpufleet.model.reason import Cause, Reason
+from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass, Standing, WaitQueue
 from gpufleet.scheduler.jobs.states import NOMINATED, WAITING
-from gpufleet.scheduler.plugin import Hooks
 from gpufleet.scheduler.stages import Order
 from gpufleet.scheduler.view import Routing
 
@@ -21,7 +21,7 @@ class WaitQueues:
         self.cloud_only = WaitQueue()  # of jobs that no owned cluster can take; it is never walked
         self.changed: dict[WaitQueue, None] = {}  # since they were last walked
         self.joined: list[Entry] = []  # the jobs that began to wait in this pass
-        self._rank, self._hooks, self._decisions = order.rank, hooks, decisions
+        self._order, self._hooks, self._decisions = order, hooks, decisions
         self._queues: dict[ClusterState | None, WaitQueue] = {}
 
     def of_cluster(self, cluster: ClusterState) -> WaitQueue:
@@ -43,11 +43,11 @@ class WaitQueues:
         if announce:
             self.joined.append(entry)
         queue = entry.request_class.queue
-        entry.key = (-entry.job.priority, self._rank(entry), entry.serial, entry)
+        entry.key = (-entry.job.priority, self._order.rank(entry), entry.serial, entry)
         queue.add(entry)
         self.changed[queue] = None
-        for hook in self._hooks.on_queued:
-            hook(entry)
+        if self._hooks.on_queued:
+            self._hooks.on_queued(entry)
 
     def rerank(self, entry: Entry) -> None:
         """Give a waiting job the place that its rank now earns."""

@@ -53,6 +53,9 @@ class InOrder(Walk):
     depth: Annotated[int, Ge(1)] = 100
 
     def walk(self, queue: WaitQueue, try_start: Callable[[Entry], Outcome]) -> Entry | None:
+        if len(queue.heads) == 1 and len(keys := queue.heads[0][-1].request_class.keys) == 1:  # the commonest pass
+            only = keys[0][-1]
+            return only if try_start(only) is BLOCKED and not self.skip else None
         next_of_each_class: list[SortKey] = (
             sorted(map(queue.sort_key, queue.heads)) if queue.standing else [*queue.heads]
         )

@@ -7,12 +7,13 @@ from gpufleet.ledger.ledger import Ledger
 from gpufleet.ledger.nodes import ClusterState, NodeSet
 from gpufleet.model.allocation import Allocation
 from gpufleet.model.reason import Reason
+from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.placement.context import PlacementContext
 from gpufleet.scheduler.placement.gang import fit_gang
 from gpufleet.scheduler.placement.network import Network
 from gpufleet.scheduler.placement.stages import ChooseCluster, Place
-from gpufleet.scheduler.plugin import Hooks, ReservedNodes
+from gpufleet.scheduler.plugin import ReservedNodes
 from gpufleet.scheduler.view import NodesByCluster, Offer
 
 
@@ -60,16 +61,10 @@ class PolicyPlacer:
         return offer and offer[1]
 
     def limit_reached(self, entry: Entry) -> Reason | None:
-        for check in self._hooks.check_limits:
-            if reason := check(entry):
-                return reason
-        return None
+        return self._hooks.check_limits(entry) if self._hooks.check_limits else None
 
     def reserved_against(self, entry: Entry) -> ReservedNodes | None:
-        for ask in self._hooks.reserved_against:
-            if reserved := ask(entry):
-                return reserved
-        return None
+        return self._hooks.reserved_against(entry) if self._hooks.reserved_against else None
 
     def _fit_with_links(self, entry: Entry, cluster: ClusterState, links: Links, nodes: NodeSet) -> Offer | None:
         if entry.shape.whole_gpus > cluster.idle:

@@ -47,16 +47,15 @@ class Tightest(Place):
     """The node with the fewest idle GPUs that fits. A share goes to the fullest GPU that has room."""
 
     def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
-        gpus, share, cpus, memory, _, _ = task
-        if share < GPU and (choice := _fullest_gpu(cluster, nodes & cluster.shared, task)):
+        if task.share < GPU and (choice := _fullest_gpu(cluster, nodes & cluster.shared, task)):
             return choice
-        by_idle = cluster.by_idle
+        by_idle, gpus = cluster.by_idle, task.gpus
         for idle in range(gpus, len(by_idle)):
             fitting = by_idle[idle] & nodes
             while fitting:
                 first = fitting & -fitting
                 node = cluster.nodes[first.bit_length() - 1]
-                if cpus <= node.cpus and memory <= node.memory:
+                if task.cpus <= node.cpus and task.memory <= node.memory:
                     return idle - gpus, node, None
                 fitting ^= first
         return None

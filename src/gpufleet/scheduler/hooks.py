@@ -1,0 +1,85 @@
+"""Joins the hooks of the installed plugins, so that the pass makes one call for each, or none."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Any
+
+from gpufleet.ledger.nodes import NodeState
+from gpufleet.model.job import Job
+from gpufleet.model.reason import Reason
+from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
+from gpufleet.scheduler.plugin import Plugin, ReservedNodes
+
+JobHook = Callable[[Entry], None] | None
+_Methods = list[Callable[..., Any]]
+
+
+class Hooks:
+    """Each hook of `Plugin`, or None if no plugin overrides it."""
+
+    before_arrival: Callable[[Job], Job] | None
+    on_arrive: JobHook
+    on_queued: JobHook
+    on_update: JobHook
+    on_nominate: JobHook
+    on_start: JobHook
+    on_speed: JobHook
+    on_revoke: JobHook
+    on_stop_failed: JobHook
+    on_interrupt: JobHook
+    on_leave: JobHook
+    on_finish: JobHook
+    on_end: JobHook
+    on_fleet_changed: Callable[[Sequence[NodeState]], None] | None
+    before_events: Callable[[], None] | None
+    before_scheduling: Callable[[], None] | None
+    before_queue: Callable[[WaitQueue], None] | None
+    check_limits: Callable[[Entry], Reason | None] | None
+    reserved_against: Callable[[Entry], ReservedNodes | None] | None
+    on_only_reserved_room: Callable[[Entry], bool] | None
+    on_no_room: Callable[[Entry], bool] | None
+    on_blocked: JobHook
+    after_scheduling: Callable[[bool], None] | None
+    update_speeds: Callable[[], None] | None
+    next_wake: Callable[[], float] | None
+
+    def register(self, plugins: Collection[Plugin]) -> None:
+        """These plugins, in this order, in place of any others."""
+        for name in Hooks.__annotations__:
+            methods = [
+                getattr(each, name) for each in plugins if getattr(type(each), name) is not getattr(Plugin, name)
+            ]
+            joined = partial(_JOINED_BY.get(name, _call_all), methods)
+            setattr(self, name, joined if len(methods) > 1 else next(iter(methods), None))
+
+
+def _call_all(methods: _Methods, *arguments: object) -> None:
+    for method in methods:
+        method(*arguments)
+
+
+def _first_answer(methods: _Methods, entry: Entry) -> Any:
+    for method in methods:
+        if answer := method(entry):
+            return answer
+    return None
+
+
+def _earliest(methods: _Methods) -> Any:
+    return min([method() for method in methods])
+
+
+def _one_after_another(methods: _Methods, job: Job) -> Job:
+    for method in methods:
+        job = method(job)
+    return job
+
+
+_JOINED_BY: dict[str, Callable[..., Any]] = {
+    "before_arrival": _one_after_another,
+    "check_limits": _first_answer,
+    "reserved_against": _first_answer,
+    "on_only_reserved_room": _first_answer,
+    "on_no_room": _first_answer,
+    "next_wake": _earliest,
+}
