@@ -79,6 +79,7 @@ class Bursting(Feature):
         self._refused: dict[Entry, None] = {}  # their time has come, but the clouds are full or the money is gone
         self._retry_at = math.inf
         self._wasted_runs: dict[Entry, int] = {}
+        self._outlasted: dict[Entry, float] = {}  # the last term that ended before the job did
         self._ask_all = True
 
     def attach(self, state: SchedulerView) -> None:
@@ -133,6 +134,7 @@ class Bursting(Feature):
     def on_end(self, entry: Entry) -> None:
         self._forget(entry)
         self._wasted_runs.pop(entry, None)
+        self._outlasted.pop(entry, None)
 
     def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
         if (self._accounts.clouds, self._accounts.cap) != (self.offers.clouds, self.offers.cap):
@@ -209,8 +211,7 @@ class Bursting(Feature):
             quotes = [quote for quote in quotes if not quote.spot]
         cause = Cause.CLOUD_FULL
         for quote in filter(self._accounts.has_room, self._stage.prefer(entry, quotes)):
-            seconds = self.offers.commitment(job, quote, entry.progress, state.restart_cost if entry.attempts else 0.0)
-            terms = max(seconds, self._fixed_term(entry, quote)), seconds
+            terms = self._terms(entry, quote)
             if rental := next(filter(None, (self._accounts.open(quote, state.now, term) for term in terms)), None):
                 entry.request_class.queue.remove(entry)
                 self.jobs.begin_attempt(entry, Allocation((), rental=rental), state.now + quote.cloud.startup_time)
@@ -219,18 +220,24 @@ class Bursting(Feature):
             cause = Cause.SPENDING_CAP
         return Reason(cause, job.request.gpus / GPU)
 
-    def _fixed_term(self, entry: Entry, quote: Quote) -> float:
-        """The seconds to commit for a job that has no time limit and whose lease cannot be renewed.
+    def _terms(self, entry: Entry, quote: Quote) -> list[float]:
+        """The seconds to commit for the job, the preferred first.
 
-        It takes up to half of the money that is left, so that it is seldom stopped and others can still rent.
-        The upper limit doubles with each attempt, so that a job that cannot checkpoint finishes in the end.
+        A job with no time limit, whose lease cannot be renewed, takes half of the money that is left, so that
+        it is seldom stopped and others can still rent. If a stop would lose its work, it takes more, and
+        never a term that it has outlasted before.
         """
         job, cap = entry.job, self._accounts.cap
+        least = self.offers.commitment(job, quote, entry.progress, self.state.restart_cost if entry.attempts else 0.0)
         if job.extendable or cap is None or (job.time_limit or 0.0) > entry.progress:
-            return 0.0
-        left = cap.amount - self._accounts.charged_at(self.state.now)
-        longest = DAY * 2.0 ** min(entry.attempts, 10)
-        return min(left / 2 / quote.hourly * HOUR, longest) if quote.hourly else longest
+            return [least]
+        left = cap.amount - self._accounts.charged_at(self.state.now) - quote.transfer
+        affordable = left / quote.hourly * HOUR - 1.0 if quote.hourly else math.inf
+        longer = 2.0 ** min(entry.attempts, 10)
+        if job.checkpointable:
+            return [max(least, min(affordable / 2, DAY * longer)), least]
+        term = min(max(affordable / 2, min(affordable, DAY)), 7 * DAY * longer)
+        return [term] if term >= max(least, self._outlasted.get(entry, 0.0) + cap.lease) else []
 
     def _review(self, entry: Entry) -> None:
         now, rental, cap = self.state.now, entry.allocation.rental, self._accounts.cap
@@ -241,7 +248,7 @@ class Bursting(Feature):
             if entry.job.extendable and self._accounts.renew(rental, cap.lease):
                 self.decisions.append(Renew(entry.job.id, rental.paid_until))
             else:
-                reason = Reason(Cause.LEASE_ENDED)
+                reason, self._outlasted[entry] = Reason(Cause.LEASE_ENDED), rental.paid_until - rental.start
         if reason:
             self.nominations.commit(Plan({entry: reason}, {}))
         else:
