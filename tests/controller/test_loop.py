@@ -341,3 +341,24 @@ def test_a_stored_database_opens_whole():
     access = Access(bench.database, Path("state"))
     assert access.tokens.all()[0].user == "ben"
     assert [entry.action for entry in access.audit.latest(10, None)].count("drain") == 1
+
+
+def test_a_shadow_counts_and_bills_no_start_that_it_only_simulates():
+    a = Memory("a", [], clouds=["sky"])
+    a.add("job", 8)
+    bench = Bench(a, policy="no-wait", clouds=(Cloud("sky", 2.0),), shadow=True).settle().settle(DAY)
+    assert [each.ours for each in bench.workers["a"].backend.decisions] == ["start in sky"]
+    assert (bench.view("a/job").phase, bench.view("a/job").cause) == (Phase.WAITING, "shadow")
+    del a.jobs["job"]
+    assert (bench.settle().view("a/job").cost, bench.controller.store.bills(), a.calls) == (0, [], [])
+
+
+def test_a_shadow_says_why_it_would_have_kept_a_job_waiting():
+    a = Memory("a", [8])
+    a.add("old", 6, on="n0")
+    a.add("first", 8)
+    bench = Bench(a, policy="fifo", shadow=True).settle()
+    a.add("jumper", 2, on="n0", time=1)
+    (decision,) = bench.settle().workers["a"].backend.decisions
+    assert (decision.ours[:5], decision.theirs, decision.same) == ("wait:", "started on n0 of a", False)
+    assert bench.view("a/jumper").phase is Phase.RUNNING

@@ -84,3 +84,20 @@ def test_no_policy_calls_back_a_job_that_cannot_restart():
     bench.settle(900).settle(HOUR)
     assert ("stop", "job") not in cluster.calls
     assert cluster.where("job") == "sky"
+
+
+def test_a_lease_is_still_renewed_after_a_restart_of_the_service():
+    cluster, bench = renting(70, checkpointable=True)
+    first = cluster.jobs["job"].deadline
+    bench.restart().settle().settle(HOUR)
+    assert cluster.jobs["job"].deadline == first + HOUR
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_an_end_that_is_reported_late_is_charged_against_the_cap_as_it_is_billed(restarts):
+    cluster, bench = renting(70, checkpointable=True)
+    cluster.finish("job", bench.now + HOUR / 4)
+    (bench.restart() if restarts else bench).settle(HOUR / 2)
+    accounts = bench.state.ledger.accounts
+    assert bench.view("c/job").cost == bench.controller.store.spent["sky"] == HOURLY / 4
+    assert (accounts.charged_at(bench.now), accounts.rented["sky"]) == (pytest.approx(HOURLY / 4), 0)

@@ -32,7 +32,7 @@ class FolderLock(Election):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._lock = FileLock(folder / "lock", timeout=0, mode=0o600, thread_local=False)
+        self._lock = FileLock(folder / "lock", timeout=0, mode=0o600, thread_local=False, fallback_to_soft=False)
 
     def win(self, closing: threading.Event) -> bool:
         advice = "choose another --state folder."

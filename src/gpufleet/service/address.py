@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from gpufleet.formats.atomic import write_private
 
@@ -37,18 +37,23 @@ def published(folder: Path, address: ServerAddress) -> Iterator[None]:
     content = {"version": _VERSION, "address": address.url, "certificate": address.certificate}
     (folder / _CLIENT_LOCK).touch(0o600)  # so that it is the service's, even if root is the first to ask
     write_private(folder / _FILE, json.dumps(content).encode() + b"\n")
-    with FileLock(folder / _SERVICE_LOCK, mode=0o600):
+    with _lock(folder / _SERVICE_LOCK, timeout=-1):
         yield
 
 
 def published_in(folder: Path) -> ServerAddress | None:
     """Clients take turns, or one would mistake another's test of the lock for a running service."""
     if (folder / _FILE).is_file():
-        with suppress(OSError, ValueError, KeyError), FileLock(folder / _CLIENT_LOCK, timeout=30, mode=0o600):
+        with suppress(OSError, ValueError, KeyError), _lock(folder / _CLIENT_LOCK, timeout=30):
             try:
-                with FileLock(folder / _SERVICE_LOCK, timeout=0, mode=0o600):
+                with _lock(folder / _SERVICE_LOCK, timeout=0):
                     return None
             except Timeout:
                 content = json.loads((folder / _FILE).read_bytes())
                 return ServerAddress(content["address"], content["certificate"])
     return None
+
+
+def _lock(path: Path, timeout: float) -> BaseFileLock:
+    """Only a lock that the kernel keeps ends with its process."""
+    return FileLock(path, timeout, mode=0o600, fallback_to_soft=False)
