@@ -94,7 +94,8 @@ class GroupedPlace(Place):
         self._edition = -1
 
     def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
-        self._turns += range(len(self._turns), len(self.state.ledger.nodes))
+        known = len(self._turns)
+        self._turns += [known + turn for turn in self.turns(len(self.state.ledger.nodes) - known)]
         for cluster in self.state.ledger.clusters.values():
             if cluster not in self.groups:
                 self.groups[cluster] = NodeGroups(cluster, self._turns)

@@ -185,7 +185,7 @@ class JobReconciler:
             return
         if run.eviction:
             self._evictor.advance(record, run.eviction)
-        elif run.rental and max(run.sent_deadline, state.now) < run.rental.paid_until < math.inf:
+        elif run.rental and state.now < run.rental.paid_until < math.inf and run.rental.paid_until != run.sent_deadline:
             self._jobs.extend(record, run, run.rental.paid_until)
 
     def _starting(self, record: JobRecord, run: Run, report: JobReport) -> None:

@@ -1,10 +1,11 @@
 """What the scheduler has learned and spent, across a restart."""
 
-from dataclasses import replace
-
+from gpufleet.backends.base import JobSpec
+from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.formats.fleet import fleet_as_yaml
 from gpufleet.model.fleet import Fleet
+from gpufleet.model.job import Job
 
 _LEARNED = "learned"
 _JOBS_LEARNED_FROM, _JOBS_IN_THE_MIX = 50_000, 20_000
@@ -24,9 +25,14 @@ class SchedulerCheckpoint:
         accounts.reset(accounts.cap, state.store.bills(), (), state.now)
         past = state.store.past_jobs(_JOBS_LEARNED_FROM)
         for index, (job, duration) in enumerate(past):
-            if cluster := job.id.rpartition("/")[0].partition("/")[0]:  # it was found there, and could go nowhere else
-                job = replace(job, request=job.request._replace(clusters=(cluster,)))
-            state.scheduler.learn_from(job, duration, counts_as_demand=len(past) - index <= _JOBS_IN_THE_MIX)
+            in_mix = len(past) - index <= _JOBS_IN_THE_MIX
+            state.scheduler.learn_from(self._constrained(job) if in_mix else job, duration, counts_as_demand=in_mix)
+
+    def _constrained(self, job: Job) -> Job:
+        """A job that was found in a cluster could go nowhere else."""
+        cluster, was_found, _ = job.id.partition("/")
+        specs = dict.fromkeys([cluster] if was_found else self._state.workers, JobSpec(job))
+        return self._state.constrained(JobRecord(job, "", specs=specs))
 
     def save(self, force: bool = False) -> None:
         """As part of the next commit. The fleet is saved for `export`."""

@@ -1,0 +1,77 @@
+"""The controller and a replay make the same decisions at the same times, with every stage of the policy on."""
+
+import math
+import random
+
+import pytest
+
+import gpufleet
+
+from support.build import trace_of
+from support.live import Bench, Memory
+from support.serving import saved
+
+SIZES, RESTART_COST = [8, 8, 8, 4], 60
+START = 2.0**30  # `auto` ranks waiting jobs anew at multiples of powers of two, counted from time 0
+
+
+def workload(seed):
+    draw, time = random.Random(seed), 0
+    for number in range(60):
+        workers, user = draw.choice([1, 1, 1, 2, 3]), draw.choice(["ada", "ben", "cy"])
+        labels = {"user": user, "priority": draw.choice([0, 0, 0, 1]), "checkpointable": draw.random() < 0.6}
+        duration = draw.randrange(200, 4000) + number % 8 / 8
+        yield f"j{number:02}", time, duration, workers * draw.choice([1, 2, 4, 8]), labels | {"workers": workers}
+        time += draw.randrange(1, 600)
+
+
+def run_live(jobs, policy):
+    """Each run of each job: its start, its end and its nodes. The cluster here keeps the jobs' progress itself."""
+    cluster = Memory("k", SIZES)
+    bench = Bench(cluster, policy=policy, now=START).settle()
+    arrivals, left, running, runs = jobs[::-1], {job[0]: job[2] for job in jobs}, {}, []
+
+    def leave(name, now):
+        start, end, nodes = running.pop(name)
+        left[name] = min(left[name], end - now)
+        runs.append((name, start - START, now - START, nodes))
+
+    def after(verb, name):
+        if verb == "start":
+            end = bench.now + left[name] + RESTART_COST * (cluster.jobs[name].starts > 1)
+            running[name] = bench.now, end, sorted(cluster.where(name).split())
+        elif verb == "stop":
+            leave(name, bench.now)
+
+    cluster.after = after
+    while arrivals or bench.controller.records:
+        next_arrival = START + arrivals[-1][1] if arrivals else math.inf
+        bench.now = now = min(next_arrival, bench.wake_at, *(end for _, end, _ in running.values()))
+        assert now < math.inf
+        for name in [name for name, (_, end, _) in running.items() if end == now]:
+            cluster.finish(name, now)
+            leave(name, now)
+        if now == next_arrival:
+            name, _, _, gpus, labels = arrivals.pop()
+            cluster.add(name, gpus, time=now, **labels)
+        bench.settle(rounds=16)
+    return runs
+
+
+def rounded(runs):
+    return sorted((round(start, 3), name, round(end, 3), nodes) for name, start, end, nodes in runs)
+
+
+PRESETS = ["fifo", "easy", "tiresias", "qssf", "random", "fgd", "mcg", "defrags"]
+
+
+@pytest.mark.parametrize(("policy", "seed"), [*((name, 0) for name in PRESETS), *(("auto", n) for n in range(4))])
+def test_every_run_has_the_same_times_and_nodes(policy, seed):
+    jobs = list(workload(seed))
+    nodes = [{"names": [f"n{index}"], "gpus": gpus} for index, gpus in enumerate(SIZES)]
+    replay = gpufleet.simulate(trace_of(jobs), saved({"clusters": [{"name": "k", "nodes": nodes}]}), policy)
+    by_run = replay.allocations.group_by("job_id", "start_time", "end_time").agg("node")
+    replayed = [(name, start, end, sorted(nodes)) for name, start, end, nodes in by_run.rows()]
+    assert replay.summary["mean_delay"] > 0
+    assert (replay.summary["restarts"] > 0) == (policy in ("auto", "tiresias", "defrags"))
+    assert rounded(run_live(jobs, policy)) == rounded(replayed)
