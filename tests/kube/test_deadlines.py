@@ -62,10 +62,16 @@ def test_a_rented_pod_is_bound_with_a_deadline_that_leaves_time_for_its_stop_and
     until(lambda: len(kube.kubelet.bound) == 2)
     (bound,) = [each for each, _ in kube.kubelet.bound.values() if each["spec"]["nodeName"] != "a"]
     paid = client.fleet()["cap"]["charged"] / HOURLY * HOUR
-    assert paid == pytest.approx(5 * HOUR)  # half of the cap, since the deadline cannot be extended
+    assert paid == pytest.approx(10 * HOUR, abs=2)  # all of the cap, since a stop would lose the job's work
     assert paid - 660 < bound["spec"].get("activeDeadlineSeconds", 0) <= paid - 600
-    kube.create(job("next", 8))
-    until(lambda: pods_of(kube, "next"))
+
+
+def test_a_job_that_can_checkpoint_leaves_half_of_the_money_for_the_next(kube, rent):
+    client = rent()
+    for name in ("first", "next"):
+        _, name = submit(client, job(name, 8), checkpointable=True)
+        until(lambda name=name: pods_of(kube, name))
+    assert client.fleet()["cap"]["charged"] == pytest.approx(80 + 40)
 
 
 def test_a_healthy_job_is_not_stopped_at_each_lease_or_by_a_restart_of_the_service(kube, serve, rent):
@@ -81,7 +87,7 @@ def test_a_healthy_job_is_not_stopped_at_each_lease_or_by_a_restart_of_the_servi
 
 def test_a_job_is_stopped_before_its_deadline_and_rents_again(kube, rent):
     client = rent(amount=170 * HOURLY / HOUR, lease=60)  # enough for two of the shortest terms
-    number, name = submit(client, without_retries(job("long", 8, terminationGracePeriodSeconds=0)))
+    number, name = submit(client, without_retries(job("long", 8, terminationGracePeriodSeconds=0)), checkpointable=True)
     (first,) = until(lambda: pods_of(kube, name))
     until(lambda: [each for each in pods_of(kube, name) if each["metadata"]["uid"] != first["metadata"]["uid"]], 85)
     assert client.job(number)["restarts"] >= 1

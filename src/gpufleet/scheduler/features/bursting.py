@@ -232,11 +232,11 @@ class Bursting(Feature):
         if job.extendable or cap is None or (job.time_limit or 0.0) > entry.progress:
             return [least]
         left = cap.amount - self._accounts.charged_at(self.state.now) - quote.transfer
-        affordable = left / quote.hourly * HOUR - 1.0 if quote.hourly else math.inf
+        affordable = left / quote.hourly * HOUR if quote.hourly else math.inf
         longer = 2.0 ** min(entry.attempts, 10)
         if job.checkpointable:
             return [max(least, min(affordable / 2, DAY * longer)), least]
-        term = min(max(affordable / 2, min(affordable, DAY)), 7 * DAY * longer)
+        term = min(max(affordable / 2, min(affordable - 1.0, DAY)), 7 * DAY * longer)  # a second less, for rounding
         return [term] if term >= max(least, self._outlasted.get(entry, 0.0) + cap.lease) else []
 
     def _review(self, entry: Entry) -> None:
