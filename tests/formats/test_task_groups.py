@@ -97,12 +97,20 @@ def test_what_is_written_reads_back_exactly(name):
         ({"task_groups": "1x8 cpus=4 + 4x1", "cpus": 5}, "cpus is '5'. It is the whole job's"),
         ({"task_groups": None}, "task_groups is blank"),
         ({"gpus": 1, "required_topology": "rack", "preferred_topology": "block"}, "Leave one of the two blank"),
+        ({"gpus": 1, "node_selector": "ssd"}, "as KEY=VALUE"),
         ({"gpus": 1, "spread": "wide"}, "Write true or false"),
     ],
 )
 def test_bad_groups_are_refused_with_the_line_and_the_cause(columns, words):
     with pytest.raises(InputError, match=f"trace.csv, line 2: .*{words}"):
         one_job(**columns)
+
+
+def test_words_for_no_value_are_blank_and_a_level_that_no_node_has_gets_a_warning():
+    trace = one_job(gpus=1, task_groups="n/a", required_topology="None", preferred_topology="Rack", node_selector="-")
+    run = simulate(trace, racks(wired=False), "fifo")
+    assert run.summary["jobs"]["finished"] == 1
+    assert "the topology level 'Rack', which no node has" in run.summary["warnings"][0]
 
 
 def racks(wired):
@@ -164,6 +172,16 @@ def test_a_heterogeneous_job_is_one_job_in_each_of_its_attempts_however_often_it
     trace = read_trace(write("jobs.psv", SACCT + rows))
     assert trace.jobs["job_id", "duration"].rows() == [("6", 9), ("6#2", 9)]
     assert groups_in(trace) == [(TaskGroup(1, 8 * GPU, 8 * CPU, 0, ("a",)), TaskGroup(2, 0, CPU, spread=True))] * 2
+
+
+def test_a_slurm_job_keeps_to_its_partition_if_the_fleet_has_partitions():
+    rows = "".join(f"{n}|{name}|0|01:00|gres/gpu=8,node=1\n" for n, name in enumerate(["own", "own", "all", "gone"]))
+    write("jobs.psv", "JobID|Partition|Submit|Elapsed|AllocTRES\n" + rows)
+    write("nodes.psv", "NODELIST|PARTITION|GRES\nn[1-4]|all*|gpu:8\nn2|own|gpu:8\n")
+    check_run(run := simulate("jobs.psv", "nodes.psv", "greedy", out="out", report=False))
+    assert nodes_of(run) == {"0": ["n2"], "2": ["n1"], "3": ["n3"], "1": ["n2"]}
+    assert simulate("out/jobs.csv", "out/replayed-fleet.yaml", "greedy").jobs.equals(run.jobs)
+    assert simulate("jobs.psv", "4x8", "greedy").summary["max_delay"] == 0
 
 
 def test_shards_are_parts_of_a_gpu_if_the_fleet_says_how_large():

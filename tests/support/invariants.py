@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpufleet.fabric.contention import crowding, speed
-from gpufleet.formats.trace.groups import group_defaults, parse_groups
+from gpufleet.formats.trace.groups import group_defaults, parse_groups, parse_selector
 from gpufleet.model.units import CPU, GPU, HOUR
 from gpufleet.scheduler.features.sharing import SharingJob, Split
 from gpufleet.scheduler.jobs.states import RUNNING, WAITING
@@ -204,6 +204,7 @@ def _check_nodes(job, rows, used, run):
     else:
         assert sum(row["gpus"] < node.gpus for row, node in zip(rows, used, strict=True)) <= 1
     _check_groups(job, rows, used, run)
+    assert all(set(parse_selector(job["node_selector"])) <= set(node.labels) for node in used)
     if run.summary["routing"] == "home":
         assert cluster == job["cluster"]
     elif job["allowed_clusters"]:

@@ -22,7 +22,8 @@ Summary = dict[str, Any]
 RUN_FILES = [*(f"{name}.csv" for name in SCHEMAS), "replayed-fleet.yaml", "summary.json"]
 _OPTIONAL_TABLES = {"speeds", "shares", "routes", "links", "rentals"}
 _OPTIONAL_COLUMNS = {"comm_share": 0.0, "collective": "ring", "network": "", "may_burst": True, "data_bytes": 0}
-_OPTIONAL_COLUMNS |= {"spread": False, "required_topology": "", "preferred_topology": "", "task_groups": ""}
+_OPTIONAL_COLUMNS |= {"spread": False, "task_groups": "", "node_selector": ""}
+_OPTIONAL_COLUMNS |= {"required_topology": "", "preferred_topology": ""}
 
 
 @dataclass(frozen=True, eq=False)

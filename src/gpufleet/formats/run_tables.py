@@ -25,7 +25,7 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
         "may_burst": pl.Boolean(),
         "data_bytes": _WHOLE,
         "spread": pl.Boolean(),
-        **dict.fromkeys(["required_topology", "preferred_topology", "task_groups"], _TEXT),
+        **dict.fromkeys(["required_topology", "preferred_topology", "task_groups", "node_selector"], _TEXT),
     },
     "allocations": {
         "job_id": _TEXT,

@@ -1,29 +1,25 @@
 """A trace as one replay meets it: compressed, jittered, in order, and split into what a policy may see and not."""
 
 from collections.abc import Iterator
-from functools import cache
-from itertools import starmap
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from gpufleet.formats.trace import Trace
-from gpufleet.formats.trace.groups import alternatives, group_defaults, parse_groups
+from gpufleet.formats.trace.groups import alternatives, group_defaults, parse_groups, parse_selector
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job, Request
 from gpufleet.model.units import GPU
 from gpufleet.replay.options import Options
 from gpufleet.translate.kubernetes.nodes import REPLICAS
-from gpufleet.translate.slurm.nodes import SHARDS
+from gpufleet.translate.slurm.nodes import PARTITION, SHARDS
 
 DECIMALS = 6  # times are kept to the microsecond
 
 # The fields of `Job` that a trace gives, in order, after its request.
 _LABELS = "cluster user team name priority time_limit checkpointable comm_share profile may_burst data".split()  # noqa: SIM905
-_REQUEST = ["gpus", "cpus", "memory", "workers", "task_groups", "allowed_clusters", "network", "collective"]
-_REQUEST += ["gpu_type", "spread", "required_topology", "preferred_topology"]
 
 _MIX = {"halving-doubling": 0.5, "all-to-all": 0.3, "ring": 0.2}  # for jobs whose GPUs are a power of two
 
@@ -36,7 +32,7 @@ def with_homes(trace: Trace, fleet: Fleet) -> pl.DataFrame:
 
 def arrange(trace: Trace, fleet: Fleet, options: Options) -> pl.DataFrame:
     """The trace's rows in order of submission, ties in file order, with the first at time 0."""
-    rows = _with_fractions(with_homes(trace, fleet), fleet)
+    rows = _with_partitions(_with_fractions(with_homes(trace, fleet), fleet), fleet)
     if options.routing == "home":
         _check_homes(rows, fleet)
     times = rows["submit_time"].to_numpy()
@@ -65,6 +61,17 @@ def _with_fractions(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
     return rows.with_columns(gpus=pl.when(known).then(each * workers).otherwise("gpus").cast(pl.Int64))
 
 
+def _with_partitions(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
+    """A Slurm job keeps to its partition, if the fleet has that and gives the partitions of all its nodes."""
+    keys = [{key for key, _ in labels if key.startswith(PARTITION)} for labels in {n.labels for n in fleet.nodes}]
+    if not all(keys):
+        return rows
+    selectors = {key.removeprefix(PARTITION): f"{key}=true" for each in keys for key in each}
+    return rows.with_columns(
+        node_selector=pl.col("partition").replace_strict(selectors, default=pl.col("node_selector"))
+    )
+
+
 def _collectives(count: int, options: Options) -> pl.Expr:
     named, gpus = pl.col("collective").replace("", options.collective), pl.col("gpus") // GPU
     drawn = np.random.default_rng([options.seed, 1]).choice(len(_MIX), count, p=list(_MIX.values()))
@@ -89,17 +96,42 @@ def jobs_of(rows: pl.DataFrame) -> Iterator[Job]:
         yield Job(job_id, time, request, *rest)
 
 
-def requests_in(rows: pl.DataFrame) -> Iterator[Request]:
-    @cache
-    def request(gpus: int, cpus: int, memory: int, workers: int, groups: str, clusters: str, *more: Any) -> Request:
-        network, collective, *placement = more
-        if groups:
-            return Request(parse_groups(groups), alternatives(clusters), network, collective)
-        rules = group_defaults(*placement)
-        request = Request.simple(
-            gpus, cpus, memory, workers, rules.gpu_types, alternatives(clusters), network, collective
-        )
-        fields = {name: getattr(rules, name) for name in ("spread", "topology", "topology_required")}
-        return request.map_groups(lambda group: group._replace(**fields))
+class _RequestColumns(NamedTuple):
+    gpus: int
+    cpus: int
+    memory: int
+    workers: int
+    gpu_type: str
+    spread: bool
+    required_topology: str
+    preferred_topology: str
+    task_groups: str
+    allowed_clusters: str
+    network: str
+    collective: str
+    node_selector: str
 
-    return starmap(request, rows.select(_REQUEST).iter_rows())
+
+def requests_in(rows: pl.DataFrame) -> Iterator[Request]:
+    """Jobs that request the same share one `Request`."""
+    fields = _RequestColumns._fields
+    distinct = rows.select(fields).unique()
+    requests = [_request(_RequestColumns(*row)) for row in distinct.iter_rows()]
+    positions = rows.select(fields).join(distinct.with_row_index(), fields, "left", maintain_order="left")["index"]
+    return map(requests.__getitem__, positions.to_list())
+
+
+def _request(row: _RequestColumns) -> Request:
+    if row.task_groups:
+        groups = parse_groups(row.task_groups)
+    else:
+        (sized,) = Request.simple(row.gpus, row.cpus, row.memory, row.workers).groups
+        group = group_defaults(row.gpu_type, row.spread, row.required_topology, row.preferred_topology)
+        groups = (
+            group._replace(
+                count=sized.count, gpus=sized.gpus, cpus=sized.cpus, memory=sized.memory, splits=sized.splits
+            ),
+        )
+    return Request(
+        groups, alternatives(row.allowed_clusters), row.network, row.collective, parse_selector(row.node_selector)
+    )

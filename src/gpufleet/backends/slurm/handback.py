@@ -1,6 +1,8 @@
 """Gives waiting jobs back to Slurm's own scheduler. It needs only the queue, not the service or its state."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from gpufleet.backends.errors import RefusedError, UnreachableError
 from gpufleet.backends.slurm import holds
@@ -52,22 +54,25 @@ def _from_cluster(settings: SlurmSection, dry_run: bool) -> HandedBack:
 
 def _hand_back(commands: Commands, job: QueuedJob, result: HandedBack, dry_run: bool) -> None:
     row = job.row
-    if job.is_held_for_us or (job.admin and row.pending):
+
+    def attempt(change: Callable[[], None], done: list[str], problem: str) -> None:
         try:
             if not dry_run:
-                holds.return_to_slurm(commands, row, job.admin)
-            result.released.append(row.id)
+                change()
+            done.append(row.id)
         except RefusedError as refusal:
-            result.problems.append(f"Job {row.id} is still held ({refusal}).")
+            result.problems.append(f"Job {row.id} {problem} ({refusal}).")
+
+    if job.is_held_for_us or (job.admin and row.pending):
+        attempt(partial(holds.return_to_slurm, commands, row, job.admin), result.released, "is still held")
     elif job.admin and row.state == "COMPLETING" and row.priority == "0":
         result.problems.append(f"Job {row.id} is still stopping, and will then be held. Try again in a minute.")
     elif job.admin and row.state in ("RUNNING", "CONFIGURING", "SUSPENDED"):
-        try:
-            if not dry_run:
-                holds.drop_deadline(commands, row, job.admin)
-            result.running.append(row.id)
-        except RefusedError as refusal:
-            result.problems.append(f"Job {row.id} still has the deadline of its rental ({refusal}).")
+        attempt(
+            partial(holds.drop_deadline, commands, row, job.admin),
+            result.running,
+            "still has the deadline of its rental",
+        )
     elif job.submit_tag and row.held:
         result.problems.append(
             f"Job {row.id} was half delivered. The service will run it once; or else use `scontrol release {row.id}`, "

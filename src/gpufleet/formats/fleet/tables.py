@@ -13,7 +13,7 @@ from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Cluster, Node
 from gpufleet.model.units import CPU, UNLIMITED
 from gpufleet.translate.slurm import values as slurm
-from gpufleet.translate.slurm.nodes import node_from_record
+from gpufleet.translate.slurm.nodes import PARTITION, node_from_record
 
 SINFO = "sinfo -N -o '%N|%T|%c|%m|%G'"
 ALIBABA_2020 = ["machine", "gpu_type", "cap_cpu", "cap_mem", "cap_gpu"]
@@ -68,7 +68,10 @@ def _sinfo(table: Table, notes: list[str]) -> list[Node]:
                 node = replace(node, memory=memory)
         except ValueError as advice:
             table.fail(column, row, f"{str(advice).removesuffix('.')}.")
-        nodes |= {name: replace(node, name=name) for name in names}  # a node is listed in each of its partitions
+        partition = (cells.get("partition") or "").removesuffix("*")  # which marks the default one
+        for name in names:  # a node is listed in each of its partitions
+            labels = {*node.labels, *nodes.get(name, node).labels, *[(PARTITION + partition, "true")] * bool(partition)}
+            nodes[name] = replace(node, name=name, labels=tuple(sorted(labels)))
         down.update(names if is_out_of_service(cells.get("state") or "") else ())
         if len(nodes) > MOST_NODES:
             table.fail(hosts, row, f"A fleet can have at most {MOST_NODES:,} nodes.")

@@ -116,7 +116,7 @@ def moments(table: Table, column: str) -> pl.Series:
     """Seconds as given, or dates as seconds since 1970. A date with no zone is taken as UTC."""
     text = table.cells[column]
     if text.dtype == pl.String and column not in table.units and looks_like_dates(text):
-        return dates(table, _present(text))
+        return dates(table, present(text))
     values = seconds(table, column)
     advice = "That is too large for seconds. Convert it to seconds or a date."
     table.refuse(column, values > _LATEST_SECONDS, advice, "--unit {column}=ms")
@@ -136,7 +136,8 @@ def _are_day_numbers(values: pl.Series) -> bool:
     )
 
 
-def _present(text: pl.Series) -> pl.Series:
+def present(text: pl.Series) -> pl.Series:
+    """Null where a cell has a word for no value, such as `n/a`."""
     short = text.filter(text.str.len_bytes() <= max(map(len, _ABSENT))).unique()
     absent = short.filter(short.str.to_lowercase().is_in(_ABSENT))
     return text.replace(absent, None) if len(absent) else text
@@ -156,7 +157,7 @@ def _convert(
     stated = DECIMAL_MARKS.get(table.hints.decimal or "", "") if table.hints else ""
     unusual = not scale or table.decimal_comma or stated == "," or values.null_count() > text.null_count()
     if unusual and text.dtype == pl.String:
-        text = _present(text)
+        text = present(text)
         mark = stated or _decimal_mark(table, text)
         # Where commas mark decimals, 1.234 is over a thousand, so Polars's reading of it cannot stand.
         others = values.is_null() | (not scale) | (text.str.contains(".", literal=True) & (mark == ","))

@@ -40,6 +40,7 @@ NAMES = {
     "required_topology": ["required_topology"],
     "preferred_topology": ["preferred_topology"],
     "task_groups": ["task_groups"],
+    "node_selector": ["node_selector"],
     "cluster": ["cluster", "vc"],
     "allowed_clusters": ["allowed_clusters"],
     "user": ["user"],

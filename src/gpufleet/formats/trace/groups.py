@@ -9,7 +9,7 @@ from typing import Any
 from gpufleet.formats.quantities import parse_bytes, parse_number
 from gpufleet.formats.table.cells import normalise
 from gpufleet.model.errors import suggest
-from gpufleet.model.job import TaskGroup
+from gpufleet.model.job import Labels, TaskGroup
 from gpufleet.model.units import CPU, GPU
 from gpufleet.translate.amounts import gpu_amount
 
@@ -86,6 +86,14 @@ def group_defaults(gpu_type: str, spread: bool, required_topology: str, preferre
         topology=required_topology or preferred_topology,
         topology_required=bool(required_topology),
     )
+
+
+def parse_selector(text: str) -> Labels:
+    """The `node_selector` column: `KEY=VALUE`, several joined by commas."""
+    pairs = [tuple(map(str.strip, part.split("="))) for part in text.split(",") if part.strip()]
+    if not all(len(pair) == 2 and pair[0] for pair in pairs):
+        raise ValueError("Write the labels that its nodes must have as KEY=VALUE, joined by commas.")
+    return tuple(sorted((pair[0], pair[1]) for pair in pairs))
 
 
 def alternatives(text: str) -> tuple[str, ...]:

@@ -121,9 +121,12 @@ def _jobs(file: TraceFile, first_row: int) -> pl.DataFrame:
         comm_share=optional("comm_share", columns.shares, None, pl.Float64),
         may_burst=optional("may_burst", columns.flags, True, pl.Boolean),
         data=as_integers(columns.sizes(table, read["data"]) if "data" in read else None),
-        # What a replay needs to turn a part of a GPU into a fraction, once it has a fleet.
+        # These get their meaning from the fleet of a replay.
         shards=as_integers(table.cells[read["shards"]] if "shards" in read else None),
-        ran_on_node=table.cells[read["ran_on_node"]].fill_null("") if "ran_on_node" in read else pl.lit(""),
+        **{
+            name: table.cells[read[name]].fill_null("") if name in read else pl.lit("")
+            for name in ("ran_on_node", "partition")
+        },
         stem=pl.lit("" if "cluster" in read else Path(table.path.name.removesuffix(".gz")).stem),
     )
 

@@ -1,14 +1,16 @@
 """The columns of a trace that say what each job requests."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from gpufleet.formats.table import Table, columns
-from gpufleet.formats.trace.groups import MOST_TASKS, group_columns, group_defaults, parse_groups
+from gpufleet.formats.trace.groups import MOST_TASKS, group_columns, group_defaults, parse_groups, parse_selector
 from gpufleet.model.job import COLLECTIVES, ISOLATED, ONE_LEAF, Request
 from gpufleet.model.units import CPU, GPU
 
 _TEXT = ["gpu_type", "cluster", "allowed_clusters", "user", "team", "name", "profile"]
-_TEXT += ["required_topology", "preferred_topology", "task_groups"]
+_PLACEMENT = ["required_topology", "preferred_topology", "task_groups", "node_selector"]
 _CHOICES = {
     "collective": {name.replace("-", ""): name for name in (*COLLECTIVES, "mix")} | {"a2a": "all-to-all"},
     "network": {"leaf": ONE_LEAF, "oneleaf": ONE_LEAF, "isolated": ISOLATED, "any": ""},
@@ -19,6 +21,10 @@ _DEFAULTS = ["gpu_type", "spread", "required_topology", "preferred_topology"]
 
 def requests_of(table: Table, read: dict[str, str]) -> pl.DataFrame:
     """What each row requests, and its labels. A row keeps its `task_groups` only if it has several."""
+    placement = (columns.present(table.cells[read[field]]) for field in _PLACEMENT if field in read)
+    table = replace(table, cells=table.cells.with_columns(placement))
+    if "node_selector" in read:
+        columns.distinct(table, read["node_selector"], lambda text: bool(parse_selector(text)), pl.Boolean())
     # Alibaba's rows are pods, and a pod lies inside one node.
     workers = pl.repeat(int("gpu_milli" in read), len(table.cells), dtype=pl.Int64, eager=True)
     if "workers" in read:
@@ -31,7 +37,7 @@ def requests_of(table: Table, read: dict[str, str]) -> pl.DataFrame:
         memory=as_integers(columns.sizes(table, read["memory"]) if "memory" in read else None),
         workers=workers,
         spread=columns.flags(table, read["spread"]).fill_null(False) if "spread" in read else pl.lit(False),
-        **{field: pl.col(read[field]).fill_null("") if field in read else pl.lit("") for field in _TEXT},
+        **{field: pl.col(read[field]).fill_null("") if field in read else pl.lit("") for field in _TEXT + _PLACEMENT},
         **{
             field: columns.choices(table, read[field], meanings).fill_null("") if field in read else pl.lit("")
             for field, meanings in _CHOICES.items()

@@ -95,6 +95,7 @@ def read_sacct(table: Table) -> TraceFile:
         team="account",
         name="job_name",
         cluster="cluster",
+        partition="partition",
     )
     return replace(made, snapshot=True)
 

@@ -10,6 +10,9 @@ from gpufleet.translate.slurm.values import is_absent, parse_count, parse_gres, 
 SHARDS = "slurm/shards-per-gpu"
 """A label of a node whose GPUs are divided into shards."""
 
+PARTITION = "slurm/partition."
+"""A node in the partition `gpu` has the label `slurm/partition.gpu=true`."""
+
 _MIB = 2**20
 
 
