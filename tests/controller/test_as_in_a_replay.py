@@ -8,11 +8,10 @@ import pytest
 import gpufleet
 
 from support.build import trace_of
-from support.live import Bench, Memory
+from support.live import REPLAY_START, Bench, Memory
 from support.serving import saved
 
 SIZES, RESTART_COST = [8, 8, 8, 4], 60
-START = 2.0**30  # `auto` ranks waiting jobs anew at multiples of powers of two, counted from time 0
 
 
 def workload(seed):
@@ -28,13 +27,13 @@ def workload(seed):
 def run_live(jobs, policy):
     """Each run of each job: its start, its end and its nodes. The cluster here keeps the jobs' progress itself."""
     cluster = Memory("k", SIZES)
-    bench = Bench(cluster, policy=policy, now=START).settle()
+    bench = Bench(cluster, policy=policy, now=REPLAY_START).settle()
     arrivals, left, running, runs = jobs[::-1], {job[0]: job[2] for job in jobs}, {}, []
 
     def leave(name, now):
         start, end, nodes = running.pop(name)
         left[name] = min(left[name], end - now)
-        runs.append((name, start - START, now - START, nodes))
+        runs.append((name, start - REPLAY_START, now - REPLAY_START, nodes))
 
     def after(verb, name):
         if verb == "start":
@@ -45,7 +44,7 @@ def run_live(jobs, policy):
 
     cluster.after = after
     while arrivals or bench.controller.records:
-        next_arrival = START + arrivals[-1][1] if arrivals else math.inf
+        next_arrival = REPLAY_START + arrivals[-1][1] if arrivals else math.inf
         bench.now = now = min(next_arrival, bench.wake_at, *(end for _, end, _ in running.values()))
         assert now < math.inf
         for name in [name for name, (_, end, _) in running.items() if end == now]:

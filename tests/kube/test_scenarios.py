@@ -3,16 +3,22 @@
 import itertools
 import random
 import time
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 import gpufleet
+from gpufleet.backends.base import Phase, Setup
 from gpufleet.backends.errors import UnreachableError
+from gpufleet.backends.kubernetes import KubernetesBackend
 from gpufleet.backends.kubernetes.client.api import Api, Stream
+from gpufleet.formats.backends.kubernetes import KubernetesSection
 
 from support.build import trace_of
 from support.kubernetes import container, gang, job, node, own_path, pod
-from support.serving import saved, until
+from support.live import REPLAY_START, Bench
+from support.serving import backend_of, saved, until
 from support.watching import held, placed, pods_of, reaches, told
 from support.webhook import refusing_binds
 
@@ -235,32 +241,43 @@ def test_why_and_a_dry_run_agree_and_the_dry_run_changes_nothing(kube, serve):
 
 
 @pytest.mark.parametrize("policy", ["fifo", "fgd", "auto"])
-def test_a_scripted_workload_is_placed_live_as_in_a_replay(kube, serve, policy):
-    """Each job arrives and ends at a step of its own. Live steps take less time, so no stage here reads the clock."""
+def test_a_scripted_workload_is_placed_live_as_in_a_replay(kube, policy):
+    """The control loop is given the replay's clock. That lies in the past, so the server's later times yield to it."""
     draw, sizes = random.Random(8), {"a": 8, "b": 8, "c": 4}
-    settings = {"order": "arrival", "place.time": 0, "reserve": "none"} if policy == "auto" else {}
     shapes = {f"j{number:02}": (draw.choice([1, 1, 2, 3]), draw.choice([1, 2, 4])) for number in range(20)}
     rows = [
         (name, 100 * n, draw.randrange(200, 900, 100) + 1.01**n, workers * gpus, {"workers": workers})
         for n, (name, (workers, gpus)) in enumerate(shapes.items())
     ]
     fleet = {"clusters": [{"name": "k", "nodes": [{"names": [n], "gpus": gpus} for n, gpus in sizes.items()]}]}
-    run = gpufleet.simulate(trace_of(rows), saved(fleet, "replayed.yaml"), policy, settings=settings)
+    run = gpufleet.simulate(trace_of(rows), saved(fleet, "replayed.yaml"), policy)
     stays = run.allocations["job_id", "node", "start_time", "end_time"].rows()
     assert run.summary["mean_delay"] > 0
 
     kube.create(*(node(name, gpus) for name, gpus in sizes.items()))
-    client, pods = serve(policy, settings=settings), {name: gang(name, *shape) for name, shape in shapes.items()}
+    pods = {name: gang(name, *shape) for name, shape in shapes.items()}
+    backend = KubernetesBackend(Setup("k", KubernetesSection(**backend_of(kube)), Path("state/k")))
 
-    def is_queued(name):
-        return any(each["id"].endswith(name) and each["phase"] != "held" for each in client.fleet()["jobs"])
+    def is_reported(name):
+        jobs = backend.poll().jobs.items()
+        return any(key.endswith(name) and each.phase in (Phase.WAITING, Phase.RUNNING) for key, each in jobs)
 
-    def agrees(now):
-        replayed = [(name, node) for name, node, start, end in stays if start <= now < end]
-        return sorted((name[:3], node) for name, node in kube.placed().items()) == sorted(replayed)
+    def agrees():
+        records, now = bench.settle(rounds=1).controller.records.values(), bench.now - REPLAY_START
+        replayed = sorted((name, node) for name, node, start, end in stays if start <= now + 1e-4 < end)
+        settled = all(each.phase is not Phase.STARTING for each in records)
+        return settled and sorted((name[:3], node) for name, node in kube.placed().items()) == replayed
 
     steps = [(row[1], True, row[0]) for row in rows] + [(t, False, j) for j, t in run.jobs["job_id", "end_time"].rows()]
-    for now, arrives, name in sorted(steps):
-        for each in pods[name]:
-            kube.create(each) if arrives else kube.finish(each)
-        until(lambda name=name, arrives=arrives, now=now: is_queued(name) == arrives and agrees(now))
+    with closing(backend):
+        bench = Bench(backend, policy=policy, now=REPLAY_START)
+        until(lambda: bench.settle(rounds=1).controller.nodes.fleet.gpus == sum(sizes.values()))
+        for now, arrives, name in sorted(steps):
+            while bench.wake_at < REPLAY_START + now:
+                bench.now = bench.wake_at
+                until(agrees)
+            for each in pods[name]:
+                kube.create(each) if arrives else kube.finish(each)
+            until(lambda name=name, arrives=arrives: is_reported(name) == arrives)
+            bench.now = REPLAY_START + now
+            until(agrees)

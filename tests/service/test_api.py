@@ -5,6 +5,8 @@ import json
 import signal
 import sqlite3
 import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,6 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import gpufleet
 from gpufleet import Client, InputError, ServiceError
 from gpufleet.backends.local.account import own_name
+from gpufleet.scheduler.forecast import Snapshot
 
 from support.build import command
 from support.manual import follow, text_of
@@ -228,3 +231,32 @@ def test_logs_shows_the_newest_output_of_a_rotated_log_once(serve):
     assert "older output were dropped" in notice
     assert len(lines) > 100_000
     assert lines == [str(number) for number in range(1_000_001 - len(lines), 1_000_001)]
+
+
+@pytest.mark.parametrize("question", ["why", "status", "dry run"])
+def test_jobs_are_scheduled_while_a_forecast_runs(serve, monkeypatch, question):
+    serve()
+    client, forecasting, may_go_on, build = Client(), threading.Event(), threading.Event(), Snapshot.scheduler
+    gpus = len(client.fleet()["clusters"][0]["nodes"][0]["used"])
+    first, second = (client.submit(["sh", "-c", WAIT], gpus=gpus)["job"]["id"] for _ in range(2))
+    reaches(client, first, "running")
+
+    def slowly(snapshot):
+        forecasting.set()
+        assert may_go_on.wait(60)
+        return build(snapshot)
+
+    monkeypatch.setattr(Snapshot, "scheduler", slowly)
+    ask = {
+        "why": lambda: client.why(second)["job"],
+        "status": lambda: until(lambda: client.jobs() and forecasting.is_set()),  # it reuses one for some seconds
+        "dry run": lambda: client.submit(["true"], dry_run=True)["job"],
+    }
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(ask[question])
+        assert forecasting.wait(60)
+        client.cancel(first)
+        reaches(client, second, "running")
+        assert not answer.done()
+        may_go_on.set()
+        assert answer.result() if question == "status" else answer.result()["expected_start"]

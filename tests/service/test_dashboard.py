@@ -39,5 +39,8 @@ def test_it_asks_for_a_token_shows_the_fleet_as_text_and_follows_it(visit):
 
         client.cancel(first)
         expect(page.locator("#headline")).to_have_text("2 of 4 GPUs held, and nothing waiting", timeout=30_000)
+        saved({"clusters": [machine], "teams": [{"name": "vision", "quota": HOSTILE}]})
+        expect(page.locator("#warnings")).to_contain_text("teams[0].quota: cannot be '<img", timeout=30_000)
+        assert page.locator("img").count() == 0
         page.click("#sign-out")
         assert HOSTILE not in page.inner_text("body")

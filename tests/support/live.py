@@ -22,6 +22,9 @@ from gpufleet.model.job import Job, Request
 from gpufleet.model.units import GPU
 from gpufleet.policy.presets import preset
 
+REPLAY_START = 2.0**30
+"""Stands for a replay's time 0, since `auto` ranks waiting jobs anew at multiples of powers of two."""
+
 
 class Crash(BaseException):
     """The service is killed at this point."""

@@ -1,4 +1,4 @@
-"""A service's past as a trace and a fleet file, which `simulate` replays."""
+"""A service's history as a trace and a fleet file, which `simulate` replays."""
 
 from pathlib import Path
 

@@ -1,1 +1,1 @@
-"""The web application: its gate, its routes and its metrics."""
+"""The web application: its middleware, its routes and its metrics."""

@@ -1,4 +1,4 @@
-"""What every request passes before a route sees it: the token, then the rate, then the size.
+"""What is checked of every request before a route sees it: the token, then the rate, then the size.
 
 Nothing is open unless it is listed as public, and no body is read from a caller without a token.
 """
