@@ -256,7 +256,7 @@ def test_jobs_are_scheduled_while_a_forecast_runs(serve, monkeypatch, question):
         answer = pool.submit(ask[question])
         assert forecasting.wait(60)
         client.cancel(first)
-        reaches(client, second, "running")
+        until(lambda: client.job(second)["phase"] == "running")
         assert not answer.done()
         may_go_on.set()
         assert answer.result() if question == "status" else answer.result()["expected_start"]

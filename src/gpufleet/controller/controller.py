@@ -14,7 +14,7 @@ from gpufleet.controller.manager import ControllerManager
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.status.dry_run import DryRun
-from gpufleet.controller.status.fleet import fleet_status
+from gpufleet.controller.status.fleet import FleetSnapshot
 from gpufleet.controller.status.jobs import explain, job_view
 from gpufleet.controller.storage import disk
 from gpufleet.controller.storage.job_store import job_events
@@ -142,12 +142,13 @@ class Controller:
         """With `estimates`, waiting jobs have expected starts, which may be some seconds old."""
         starts = self._expected_starts() if estimates else {}
         with self._locked() as loop:
-            status = fleet_status(loop.state)
+            snapshot = FleetSnapshot(loop.state)
+        status = snapshot.status(job_events(self.manager.database, _EVENTS_SHOWN))
         jobs = (
             replace(job, expected_start=starts[job.id]) if job.phase is Phase.WAITING and job.id in starts else job
             for job in status.jobs
         )
-        return replace(status, jobs=tuple(jobs), happenings=tuple(job_events(self.manager.database, _EVENTS_SHOWN)))
+        return replace(status, jobs=tuple(jobs))
 
     def _expected_starts(self) -> dict[str, float]:
         with self._estimating:

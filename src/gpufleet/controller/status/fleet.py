@@ -1,67 +1,88 @@
 """The whole fleet as its users see it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from gpufleet.backends.base import Phase
 from gpufleet.controller.clusters.shadow import MOST_DECISIONS, ShadowBackend
-from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
-from gpufleet.controller.status.jobs import job_view
-from gpufleet.controller.views import CapView, CloudView, ClusterView, FleetStatus, NodeView, TeamView
-from gpufleet.ledger.nodes import NodeState
-from gpufleet.model.fleet import Cluster, Queue
+from gpufleet.controller.status.jobs import snapshot_job
+from gpufleet.controller.views import (
+    CapView,
+    CloudView,
+    ClusterView,
+    FleetStatus,
+    JobEvent,
+    JobView,
+    NodeView,
+    TeamView,
+)
+from gpufleet.model.allocation import TaskAllocation
+from gpufleet.model.fleet import Cluster, Node, Queue
 from gpufleet.model.units import GPU
 
-
-def fleet_status(state: ControllerState) -> FleetStatus:
-    """Without what has to be read from the database, and without expected starts."""
-    accounts, cap = state.ledger.accounts, None
-    if accounts.cap:
-        charged, period_ends = accounts.charged_at(state.now), accounts.next_period(state.now)
-        cap = CapView(accounts.cap.amount, charged, period_ends, state.renting_held)
-    shadows = [each.backend for each in state.workers.values() if isinstance(each.backend, ShadowBackend)]
-    decisions = sorted((each for shadow in shadows for each in shadow.decisions), key=lambda each: -each.time)
-    return FleetStatus(
-        time=state.now,
-        policy=state.settings.recipe.name,
-        shadow=bool(shadows),
-        clusters=tuple(_cluster(state, cluster) for cluster in state.nodes.fleet.clusters),
-        clouds=_clouds(state),
-        cap=cap,
-        teams=_teams(state),
-        jobs=tuple(job_view(state, record) for record in _queue_first(state)),
-        happenings=(),
-        differences=tuple(decisions[:MOST_DECISIONS]),
-        counts=dict(sum((shadow.counts.copy() for shadow in shadows), state.store.counts)),
-        pass_seconds=state.pass_seconds,
-    )
+_NOT_STARTED = (Phase.WAITING, Phase.HELD)
 
 
-def _cluster(state: ControllerState, cluster: Cluster) -> ClusterView:
-    name, closed = cluster.name, state.nodes.closed[cluster.name]
-    nodes = tuple(_node(state.ledger.named[name, node.name], closed[node.name]) for node in cluster.nodes)
-    return ClusterView(name, state.settings.fleet.backends[name].settings.kind, state.workers[name].error, nodes)
+class FleetSnapshot:
+    """Making it copies what can change, and needs the controller's lock. `status` does the rest without."""
+
+    def __init__(self, state: ControllerState) -> None:
+        accounts, self._cap = state.ledger.accounts, None
+        if accounts.cap:
+            charged, period_ends = accounts.charged_at(state.now), accounts.next_period(state.now)
+            self._cap = CapView(accounts.cap.amount, charged, period_ends, state.renting_held)
+        self._now, self._settings, self._workers = state.now, state.settings, state.workers
+        self._fleet, self._closed, self._clouds = state.nodes.fleet, state.nodes.closed.copy(), _clouds(state)
+        self._tasks = {name: node.tasks.copy() for name, node in state.ledger.named.items() if node.tasks}
+        self._jobs = {id: snapshot_job(state, record) for id, record in state.records.items()}
+        self._queue = [entry.job.id for entry in state.scheduler.queues.waiting_jobs()]
+        self._counts, self._pass_seconds = state.store.counts.copy(), state.pass_seconds
+
+    def status(self, events: Iterable[JobEvent]) -> FleetStatus:
+        shadows = [each.backend for each in self._workers.values() if isinstance(each.backend, ShadowBackend)]
+        decisions = sorted((each for shadow in shadows for each in shadow.decisions), key=lambda each: -each.time)
+        jobs = {id: view() for id, view in self._jobs.items()}
+        queue = [jobs.pop(id) for id in self._queue]
+        in_order = (*queue, *sorted(jobs.values(), key=lambda job: job.phase not in _NOT_STARTED))
+        return FleetStatus(
+            time=self._now,
+            policy=self._settings.recipe.name,
+            shadow=bool(shadows),
+            clusters=tuple(map(self._cluster, self._fleet.clusters)),
+            clouds=self._clouds,
+            cap=self._cap,
+            teams=_teams(self._fleet.queues, in_order, {cloud.name for cloud in self._clouds}),
+            jobs=in_order,
+            happenings=tuple(events),
+            differences=tuple(decisions[:MOST_DECISIONS]),
+            counts=dict(sum((shadow.counts.copy() for shadow in shadows), self._counts)),
+            pass_seconds=self._pass_seconds,
+        )
+
+    def _cluster(self, cluster: Cluster) -> ClusterView:
+        name, fabric = cluster.name, cluster.fabric
+        leaves = [fabric.leaves[leaf] for leaf in fabric.leaf_of] if fabric else [""] * len(cluster.nodes)
+        nodes = tuple(
+            _node(node, leaf, self._closed[name], self._tasks.get((name, node.name), ()))
+            for node, leaf in zip(cluster.nodes, leaves, strict=True)
+        )
+        return ClusterView(name, self._settings.fleet.backends[name].settings.kind, self._workers[name].error, nodes)
 
 
-def _node(node: NodeState, closed: str) -> NodeView:
-    jobs: list[dict[str, None]] = [{} for _ in node.used]
-    for task in node.tasks:
+def _node(node: Node, leaf: str, closed: Mapping[str, str], tasks: Sequence[TaskAllocation]) -> NodeView:
+    used, jobs = [0] * node.gpus, [dict[str, None]() for _ in node.devices]
+    for task in tasks:
         for device in task.devices:
+            used[device] += task.share
             jobs[device][task.job] = None
-    links = node.cluster.links
-    return NodeView(
-        name=node.spec.name,
-        gpu_type=node.spec.gpu_type,
-        leaf=links.fabric.leaves[node.leaf.number] if links and node.leaf else "",
-        closed=closed,
-        used=tuple(held / GPU for held in node.used),
-        jobs=tuple(map(tuple, jobs)),
-    )
+    shares = tuple(held / GPU for held in used)
+    return NodeView(node.name, node.gpu_type, leaf, closed[node.name], shares, tuple(map(tuple, jobs)))
 
 
 def _clouds(state: ControllerState) -> tuple[CloudView, ...]:
     spent = defaultdict(float, state.store.spent)
-    for record in state.records.values():
+    for record in state.records.values() if state.constraints.backend_of else ():
         if (run := record.real_run) and run.rental:
             spent[run.rental.quote.cloud.name] += run.rental.bill(state.now).cost
     return tuple(
@@ -70,22 +91,16 @@ def _clouds(state: ControllerState) -> tuple[CloudView, ...]:
     )
 
 
-def _teams(state: ControllerState) -> tuple[TeamView, ...]:
+def _teams(queues: Iterable[Queue], jobs: Iterable[JobView], clouds: Collection[str]) -> tuple[TeamView, ...]:
     held, waiting = Counter[str](), Counter[str]()
-    for record in state.records.values():
-        if record.phase in (Phase.WAITING, Phase.HELD):
-            waiting[record.job.team] += record.job.request.gpus
-        elif record.run and not record.run.rental:
-            held[record.job.team] += record.job.request.gpus
-    teams = {team.name: team for team in state.nodes.fleet.queues}
+    for job in jobs:
+        if job.phase in _NOT_STARTED:
+            waiting[job.team] += round(job.gpus * GPU)
+        elif job.seats and job.cluster not in clouds:
+            held[job.team] += round(job.gpus * GPU)
+    teams = {team.name: team for team in queues}
     teams |= {name: Queue(name) for name in sorted({*held, *waiting} - {"", *teams})}
     return tuple(
         TeamView(name, team.quota / GPU, team.limit and team.limit / GPU, held[name] / GPU, waiting[name] / GPU)
         for name, team in teams.items()
     )
-
-
-def _queue_first(state: ControllerState) -> list[JobRecord]:
-    queued = [state.records[entry.job.id] for entry in state.scheduler.queues.waiting_jobs()]
-    others = sorted(state.records.values(), key=lambda record: record.phase not in (Phase.WAITING, Phase.HELD))
-    return list(dict.fromkeys([*queued, *others]))

@@ -1,6 +1,6 @@
 """One job as its user sees it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from gpufleet.backends.base import Phase, PlacedTask
@@ -11,6 +11,9 @@ from gpufleet.controller.views import JobExplanation, JobView, TaskView
 from gpufleet.controller.wording import where
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.scheduler import Scheduler
+
+Ending = tuple[Phase, str, float]
+"""How a job ended, why and when."""
 
 
 def reason_of(state: ControllerState, record: JobRecord) -> tuple[str, str]:
@@ -52,12 +55,19 @@ def queue_reason(scheduler: Scheduler, job: str) -> tuple[str, str]:
     return reason.cause.value, str(reason)
 
 
-def job_view(state: ControllerState, record: JobRecord, ending: tuple[Phase, str, float] | None = None) -> JobView:
-    """An `ending` is how the job ended, why and when."""
-    job, run, worker = record.job, record.real_run, state.workers.get(record.cluster)
+def job_view(state: ControllerState, record: JobRecord, ending: Ending | None = None) -> JobView:
+    return snapshot_job(state, record, ending)()
+
+
+def snapshot_job(state: ControllerState, record: JobRecord, ending: Ending | None = None) -> Callable[[], JobView]:
+    """Copies what can change. The function that it returns builds the view, and needs no lock."""
+    job, run, worker, name = record.job, record.real_run, state.workers.get(record.cluster), record.name
     phase, (cause, reason) = (ending[0], ("", ending[1])) if ending else (record.phase, reason_of(state, record))
-    rental = run.rental if run else None
-    return JobView(
+    tasks, rental = (run.tasks, run.rental) if run else ((), None)
+    cluster, end = rental.quote.cloud.name if rental else record.cluster, ending[2] if ending else None
+    cost = record.cost + (rental.bill(end or state.now).cost if rental else 0.0)
+    managed, start, runs = record.managed, record.first_start, record.runs
+    return lambda: JobView(
         id=job.id,
         name=job.name,
         user=job.user,
@@ -66,18 +76,18 @@ def job_view(state: ControllerState, record: JobRecord, ending: tuple[Phase, str
         gpus=job.request.gpus / GPU,
         priority=job.priority,
         checkpointable=job.checkpointable,
-        managed=record.managed,
+        managed=managed,
         submitted=record.submission is not None,
-        cluster=rental.quote.cloud.name if rental else record.cluster,
-        local_name=record.name,
-        seats=task_views(run.tasks, bool(worker and worker.backend.assigns_devices)) if run else (),
+        cluster=cluster,
+        local_name=name,
+        seats=task_views(tasks, bool(worker and worker.backend.assigns_devices)),
         cause=cause,
         reason=reason,
         submit_time=job.submit_time,
-        start_time=record.first_start,
-        end_time=ending[2] if ending else None,
-        restarts=max(record.runs - 1, 0),
-        cost=record.cost + (rental.bill(ending[2] if ending else state.now).cost if rental else 0.0),
+        start_time=start,
+        end_time=end,
+        restarts=max(runs - 1, 0),
+        cost=cost,
     )
 
 
