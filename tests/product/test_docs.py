@@ -118,3 +118,10 @@ def test_stages_for_nodes_and_clusters_need_only_the_documented_names(monkeypatc
     run = simulate(trace, fleet, "fifo", settings={"place": "emptiest", "cluster": "largest"})
     assert run.allocations["node"].to_list()[:2] == ["west0", "west1"]
     assert gpufleet.why("c", run)["outlook"]["expected_start"] > 2
+
+
+def test_every_file_that_the_architecture_names_exists():
+    text = text_of("architecture.md")
+    paths = [path for path in re.findall(r"`([\w/]+(?:\.py|/))`", text) if path.count("/") and path != "lhrs/"]
+    assert len(paths) > 30
+    assert [path for path in paths if not (ROOT / "src" / "gpufleet" / path).exists()] == []
