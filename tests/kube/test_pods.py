@@ -154,7 +154,7 @@ def test_a_gang_waits_for_its_own_kind_of_pod_group_and_its_further_pods_go_alon
     assert reaches(client, "k/default/g-3", "running")["gpus"] == 4
 
 
-def test_a_gang_is_told_its_ranks_and_takes_its_launcher_along_and_a_replacement_gets_the_same_seat(kube, serve):
+def test_a_gang_gets_ranks_for_its_workers_and_a_replacement_gets_the_same_node(kube, serve):
     kube.create(*(node(name) for name in "abc"))
     launcher, *workers = gang("g", 3, 8, cpus=4)
     launcher["spec"]["containers"] = [container(cpu=2)]

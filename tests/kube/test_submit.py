@@ -40,7 +40,7 @@ def test_a_job_runs_as_a_gang_is_stopped_by_suspension_and_ends(kube, serve):
     assert pods_of(kube, urgent_name) == []
 
 
-def test_a_job_with_more_completions_than_pods_keeps_its_seat_and_a_failure_is_reported(kube, serve):
+def test_a_job_with_more_completions_than_pods_keeps_its_node_and_a_failure_is_reported(kube, serve):
     kube.create(node("a", 1))
     client, manifest = serve(), job("sweep")
     manifest["spec"] |= {"completions": 2, "backoffLimit": 0}

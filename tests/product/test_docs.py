@@ -10,7 +10,7 @@ import pytest
 import gpufleet
 from gpufleet import simulate
 from gpufleet.formats.fleet.tables import SINFO
-from gpufleet.formats.trace.sacct import EXPORT
+from gpufleet.formats.trace.importers.sacct import EXPORT
 from gpufleet.model.reason import Cause
 from gpufleet.policy import ChooseCluster, Place, registry
 from gpufleet.policy.presets import PRESETS

@@ -1,4 +1,4 @@
-"""The backend's contract with the driver, against a real Slurm."""
+"""The backend's contract with the controller, against a real Slurm."""
 
 import json
 import shlex
@@ -103,6 +103,13 @@ def test_starts_a_job_on_the_chosen_nodes_and_tells_it_their_order(slurm, backen
     assert backend.poll().jobs[job].phase in (Phase.STARTING, Phase.RUNNING)
     assert gpus_of(reaches(backend, job, Phase.RUNNING)) == {"gpu1": 2, "gpu2": 2, "gpu3": 2}
     assert slurm.written("ranks") == "gpu3,gpu1,gpu2\n"
+
+
+def test_gpus_that_do_not_divide_evenly_run_as_two_groups(slurm, backend):
+    job = offered(slurm, backend, "--nodes=3", "--gpus=4")
+    backend.start(launch(job, gpu1=2, gpu2=1, gpu3=1))
+    tasks = reaches(backend, job, Phase.RUNNING).tasks
+    assert sorted((task.group, task.gpus // GPU) for task in tasks) == [(0, 2), (1, 1), (1, 1)]
 
 
 def test_its_owner_cannot_release_a_job_that_was_taken_over_or_stopped(slurm, backend):

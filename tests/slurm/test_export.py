@@ -6,7 +6,7 @@ import pytest
 
 import gpufleet
 from gpufleet.formats.fleet.tables import SINFO
-from gpufleet.formats.trace.sacct import EXPORT
+from gpufleet.formats.trace.importers.sacct import EXPORT
 
 from support.build import column, write
 from support.slurm import ALICE, Slurm, until

@@ -7,7 +7,7 @@ import pytest
 
 from gpufleet import simulate
 from gpufleet.backends.base import Phase
-from gpufleet.formats.trace.sacct import EXPORT
+from gpufleet.formats.trace.importers.sacct import EXPORT
 from gpufleet.model.job import Request
 from gpufleet.model.units import GPU
 

@@ -158,12 +158,12 @@ def detached_supervisors(state: Path) -> list[int]:
     return found
 
 
-def _kill_leftovers(mark: str) -> bool:
+def _kill_leftovers(run_id: str) -> bool:
     """Kill what a dead supervisor left behind, and say whether there was anything."""
     found = False
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.environ().get(RUN_ID) == mark:
+            if process.environ().get(RUN_ID) == run_id:
                 found = True
                 for each in (*process.children(recursive=True), process):
                     with suppress(psutil.Error):

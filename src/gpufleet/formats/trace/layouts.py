@@ -9,9 +9,9 @@ from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.table.reader import Table, is_binary, read_content, table_in, tidy
 from gpufleet.formats.table.text import Header, find_header, read_text
 from gpufleet.formats.table.typed import from_records
-from gpufleet.formats.trace import alibaba, public, sacct, sacct_rows
 from gpufleet.formats.trace.fields import KNOWN, TraceFile, by_headings, check_hints, check_hints_were_used, with_hints
-from gpufleet.formats.trace.pods import read_pod_list
+from gpufleet.formats.trace.importers import alibaba, public, sacct, sacct_rows
+from gpufleet.formats.trace.importers.pods import read_pod_list
 from gpufleet.model.errors import InputError
 
 _KNOWN = KNOWN | sacct.KNOWN | alibaba.KNOWN

@@ -11,7 +11,7 @@ from gpufleet.formats.objects import read_each
 from gpufleet.formats.table.cells import Grid, Vocabulary, text_schema
 from gpufleet.formats.table.text import Header, count_lines
 from gpufleet.formats.table.typed import from_records
-from gpufleet.formats.trace.sacct import EXPORT
+from gpufleet.formats.trace.importers.sacct import EXPORT
 from gpufleet.model.errors import InputError
 
 # sacct escapes nothing, so what users wrote can hold bars and line ends. The other fields' shapes say where it lies.

@@ -1,0 +1,1 @@
+"""The traces of other systems: Slurm, Kubernetes and the public data sets."""
