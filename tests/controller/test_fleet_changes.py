@@ -1,5 +1,6 @@
 """Nodes, fabrics and settings change in a running scheduler, and it keeps what it has learned."""
 
+import random
 from collections import Counter
 from dataclasses import replace
 
@@ -165,3 +166,45 @@ def test_a_cap_that_is_added_counts_what_was_spent_and_ends_a_running_rental_in_
     while a.where("job"):
         assert bench.settle(60, rounds=4).now < 10 * DAY + 3 * HOUR
     assert 8 < bench.view("a/job").cost <= 20
+
+
+def change_something(draw, a, bench, name):
+    some_node, some_job = f"n{draw.randrange(5)}", draw.choice([*a.jobs, ""])
+    action = draw.choice(["add"] * 5 + ["finish", "let go", "let go", "node", "node", "remove", "teams", "other"])
+    if action == "add":
+        workers, labels = draw.choice([1, 1, 2]), {"priority": draw.randrange(3), "team": draw.choice("xy")}
+        gpus = workers * draw.choice([1, 2, 4, 8])
+        a.add(name, gpus, workers=workers, time=bench.now, checkpointable=draw.random() < 0.7, **labels)
+    elif action == "finish" and some_job:
+        a.finish(some_job)
+    elif action == "let go":
+        for job in [job for job, thing in a.jobs.items() if thing.phase is Phase.STOPPING or job == some_job]:
+            a.let_go(job)
+    elif action == "node":
+        a.nodes |= node(some_node, 8, leaf=draw.choice(["", "p", "q"]), cpus=draw.choice([1000, 2000]))
+    elif action == "remove":
+        a.nodes.pop(some_node, None)
+    elif action == "teams":
+        bench.edit(a, teams=draw.choice([(), (Queue("x", 8 * GPU, draw.choice([None, 8 * GPU])), Queue("y"))]))
+    elif action == "other":
+        a.reachable = draw.random() < 0.8
+        draw.choice([bench.restart, lambda: bench.loop.drain("a", some_node, draw.random() < 0.5)])()
+
+
+@pytest.mark.parametrize("seed", range(40, 52))
+def test_under_any_changes_no_gpu_is_given_twice_and_the_ledger_follows_the_cluster(seed):
+    draw, a = random.Random(seed), Memory("a", [8, 8, 8])
+    a.prompt = False
+    bench = Bench(a, policy=("auto", "tiresias", "defrags")[seed % 3]).settle()
+    for step in range(120):
+        change_something(draw, a, bench, f"j{step}")
+        bench.settle(draw.choice([0, 1, 200]), rounds=draw.choice([1, 2, 8]))
+        held = Counter(task.node for job in a.jobs.values() for task in job.tasks for _ in range(task.gpus // GPU))
+        assert max(held.values(), default=0) <= 8
+    a.reachable = a.prompt = True
+    for job in [job for job, thing in a.jobs.items() if thing.phase is Phase.STOPPING]:
+        a.let_go(job)
+    bench.settle(1, rounds=30)
+    held = Counter(task.node for job in a.jobs.values() for task in job.tasks for _ in range(task.gpus // GPU))
+    booked = {name: 8 - each.idle for (_, name), each in bench.state.ledger.named.items()}
+    assert booked == {name: held[name] for name in a.nodes}

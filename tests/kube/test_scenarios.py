@@ -281,3 +281,17 @@ def test_a_scripted_workload_is_placed_live_as_in_a_replay(kube, policy):
             until(lambda name=name, arrives=arrives: is_reported(name) == arrives)
             bench.now = REPLAY_START + now
             until(agrees)
+
+
+def test_a_backends_new_settings_are_taken_up_around_running_pods(kube, serve):
+    kube.create(node("a"), pod("first", 8), pod("second", 8))
+    client = serve("fifo")
+    until(lambda: kube.placed() == {"first": "a"})
+    saved({"clusters": [{"name": "k", "backend": backend_of(kube, namespaces={"*": "other"})}]})
+    serve.service.reload()
+    kube.create(node("b"))
+    until(lambda: kube.placed() == {"first": "a", "second": "b"})
+    assert (client.fleet()["reload_error"], client.job("k/default/first")["restarts"]) == ("", 0)
+    manifest = saved(job("mine", 1) | {"metadata": {"name": "mine", "namespace": "default"}}, "job.yaml")
+    with pytest.raises(gpufleet.ServiceError, match="default"):
+        client.submit(manifest, dry_run=True)

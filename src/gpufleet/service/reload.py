@@ -38,12 +38,15 @@ class FleetFileWatcher:
                 self._versions = {path: before.get(path, version) for path, version in now.items()}
 
     def reload(self, apply: Callable[[LiveFleet], None]) -> None:
-        with self._lock, suppress(UnavailableError):
+        with self._lock:
             try:
                 apply(self.read())
-            except InputError as refusal:
-                self.error = str(refusal)
-                log.error("the fleet file is refused, and the old settings stay: %s", refusal)
+            except UnavailableError:
+                pass  # the service is stopping, and has said why
+            except Exception as error:  # no edit may end the service
+                foreseen = isinstance(error, InputError)
+                self.error = str(error) if foreseen else repr(error)
+                log.error("the fleet file is refused, and the old settings stay: %s", self.error, exc_info=not foreseen)
             else:
                 self.error = ""
                 log.info("the fleet file is reloaded")

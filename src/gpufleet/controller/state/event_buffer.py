@@ -63,12 +63,18 @@ class EventBuffer:
         state, runs = self._scheduler.state, [(each, each.run) for each in self._to_adopt if each.run]
         self._to_adopt = {}
         runs.sort(key=lambda each: not any(task.devices for task in each[1].tasks))  # named devices are taken first
+        nominations = [allocation for plan in state.plans for allocation in plan.starts.values()]
+        nominated = {(task.node, device) for each in nominations for task in each.tasks for device in task.devices}
         with state.ledger.trial():
+            # A nomination can be cancelled. A job that gave way to it would then overlap another, and leave a GPU
+            # looking free that is not.
+            for allocation in nominations:
+                state.ledger.release(allocation)
             for record, _ in runs:
                 if entry := state.entries.get(record.id):
                     state.ledger.release(entry.allocation)
             for record, run in runs:
-                allocation = self._nodes.book(job := constrained(record), record.cluster, run)
+                allocation = self._nodes.book(job := constrained(record), record.cluster, run, nominated)
                 if allocation.tasks or allocation.rental:
                     record.scheduled_as, record.rejected = job, None
                     self.add(Adopted(job, allocation, run.since, record.runs - 1, record.progress))

@@ -1,6 +1,6 @@
 """Keeps the scheduler's nodes equal to those that the clusters report, and translates between names and numbers."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from gpufleet.backends.base import PlacedTask
@@ -10,6 +10,7 @@ from gpufleet.fabric.traffic import Layout, layout_of, traffic_of
 from gpufleet.formats.backends.live_fleet import LiveFleet
 from gpufleet.formats.routes.stored import StoredWiring
 from gpufleet.ledger.ledger import Ledger
+from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.allocation import Allocation, TaskAllocation, Tasks
 from gpufleet.model.events import CloudChanged, Event, FleetChange, NodeChanged, OverheadChanged, fleet_changes
 from gpufleet.model.fleet import Cluster
@@ -66,13 +67,16 @@ class NodeIndex:
             if (cloud in self._ledger.accounts.down) != bool(worker.error):
                 yield CloudChanged(cloud, up=not worker.error)
 
-    def book(self, job: Job, cluster: str, run: Run) -> Allocation:
-        """Book a reported run, on the devices that it names if they are free. Its tasks get the devices that it has."""
+    def book(self, job: Job, cluster: str, run: Run, nominated: Collection[tuple[int, int]]) -> Allocation:
+        """Book a reported run, on the devices that it names if they are free, and give its tasks those devices.
+
+        `nominated` are the node numbers and devices that are held for other jobs, which it takes last.
+        """
         booked, placed = [], list(run.tasks)
         for index, task in enumerate(placed):
             if node := self._ledger.named.get((cluster, task.node)):
                 share, group = min(task.gpus, GPU) or GPU, min(task.group, len(job.request.groups) - 1)
-                devices = _choose_devices(node.used, task, share)
+                devices = _choose_devices(node, task, share, nominated)
                 booked.append(TaskAllocation(job.id, node.number, devices, share, task.cpus, task.memory, group))
                 self._ledger.book(Allocation((booked[-1],)))
                 placed[index] = task._replace(devices=devices)
@@ -103,14 +107,16 @@ def placed_tasks(ledger: Ledger, tasks: Tasks) -> tuple[PlacedTask, ...]:
     )
 
 
-def _choose_devices(used: Sequence[int], task: PlacedTask, share: int) -> tuple[int, ...]:
+def _choose_devices(
+    node: NodeState, task: PlacedTask, share: int, nominated: Collection[tuple[int, int]]
+) -> tuple[int, ...]:
     """On a node with too few GPUs left some are booked twice, so that the overuse lasts until this job has gone."""
-    count = -(-task.gpus // GPU)
+    used, count = node.used, -(-task.gpus // GPU)
     if not used:
         return ()
     if len(task.devices) == count and all(d < len(used) and used[d] + share <= GPU for d in task.devices):
         return task.devices
-    best_first = sorted(
-        range(len(used)), key=lambda d: (used[d] + share > GPU, -used[d] if used[d] + share <= GPU else used[d])
-    )
+    fitting = [d for d in range(len(used)) if used[d] + share <= GPU]
+    best_first = sorted(fitting, key=lambda d: ((node.number, d) in nominated, -used[d]))
+    best_first += sorted(set(range(len(used))).difference(fitting), key=lambda d: (used[d], d))
     return tuple(sorted(best_first[index % len(used)] for index in range(count)))

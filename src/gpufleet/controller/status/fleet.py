@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from gpufleet.backends.base import Phase
 from gpufleet.controller.clusters.shadow import MOST_DECISIONS, ShadowBackend
 from gpufleet.controller.state.controller_state import ControllerState
-from gpufleet.controller.status.jobs import snapshot_job
+from gpufleet.controller.status.jobs import JobSnapshot
 from gpufleet.controller.views import (
     CapView,
     CloudView,
@@ -35,14 +35,14 @@ class FleetSnapshot:
         self._now, self._settings, self._workers = state.now, state.settings, state.workers
         self._fleet, self._closed, self._clouds = state.nodes.fleet, state.nodes.closed.copy(), _clouds(state)
         self._tasks = {name: node.tasks.copy() for name, node in state.ledger.named.items() if node.tasks}
-        self._jobs = {id: snapshot_job(state, record) for id, record in state.records.items()}
+        self._jobs = {id: JobSnapshot(state, record) for id, record in state.records.items()}
         self._queue = [entry.job.id for entry in state.scheduler.queues.waiting_jobs()]
         self._counts, self._pass_seconds = state.store.counts.copy(), state.pass_seconds
 
     def status(self, events: Iterable[JobEvent]) -> FleetStatus:
         shadows = [each.backend for each in self._workers.values() if isinstance(each.backend, ShadowBackend)]
         decisions = sorted((each for shadow in shadows for each in shadow.decisions), key=lambda each: -each.time)
-        jobs = {id: view() for id, view in self._jobs.items()}
+        jobs = {id: job.view() for id, job in self._jobs.items()}
         queue = [jobs.pop(id) for id in self._queue]
         in_order = (*queue, *sorted(jobs.values(), key=lambda job: job.phase not in _NOT_STARTED))
         return FleetStatus(

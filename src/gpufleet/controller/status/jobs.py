@@ -1,6 +1,6 @@
 """One job as its user sees it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpufleet.backends.base import Phase, PlacedTask
@@ -56,39 +56,46 @@ def queue_reason(scheduler: Scheduler, job: str) -> tuple[str, str]:
 
 
 def job_view(state: ControllerState, record: JobRecord, ending: Ending | None = None) -> JobView:
-    return snapshot_job(state, record, ending)()
+    return JobSnapshot(state, record, ending).view()
 
 
-def snapshot_job(state: ControllerState, record: JobRecord, ending: Ending | None = None) -> Callable[[], JobView]:
-    """Copies what can change. The function that it returns builds the view, and needs no lock."""
-    job, run, worker, name = record.job, record.real_run, state.workers.get(record.cluster), record.name
-    phase, (cause, reason) = (ending[0], ("", ending[1])) if ending else (record.phase, reason_of(state, record))
-    tasks, rental = (run.tasks, run.rental) if run else ((), None)
-    cluster, end = rental.quote.cloud.name if rental else record.cluster, ending[2] if ending else None
-    cost = record.cost + (rental.bill(end or state.now).cost if rental else 0.0)
-    managed, start, runs = record.managed, record.first_start, record.runs
-    return lambda: JobView(
-        id=job.id,
-        name=job.name,
-        user=job.user,
-        team=job.team,
-        phase=phase,
-        gpus=job.request.gpus / GPU,
-        priority=job.priority,
-        checkpointable=job.checkpointable,
-        managed=managed,
-        submitted=record.submission is not None,
-        cluster=cluster,
-        local_name=name,
-        seats=task_views(tasks, bool(worker and worker.backend.assigns_devices)),
-        cause=cause,
-        reason=reason,
-        submit_time=job.submit_time,
-        start_time=start,
-        end_time=end,
-        restarts=max(runs - 1, 0),
-        cost=cost,
-    )
+class JobSnapshot:
+    """Making it copies what can change, and needs the controller's lock. `view` does not."""
+
+    def __init__(self, state: ControllerState, record: JobRecord, ending: Ending | None = None) -> None:
+        run, self._worker = record.real_run, state.workers.get(record.cluster)
+        self._record, self._job, self._managed = record, record.job, record.managed
+        self._phase, self._end = (ending[0], ending[2]) if ending else (record.phase, None)
+        self._cause, self._reason = ("", ending[1]) if ending else reason_of(state, record)
+        self._tasks, rental = (run.tasks, run.rental) if run else ((), None)
+        self._cluster = rental.quote.cloud.name if rental else record.cluster
+        self._cost = record.cost + (rental.bill(self._end or state.now).cost if rental else 0.0)
+        self._start, self._runs = record.first_start, record.runs
+
+    def view(self) -> JobView:
+        job = self._job
+        return JobView(
+            id=job.id,
+            name=job.name,
+            user=job.user,
+            team=job.team,
+            phase=self._phase,
+            gpus=job.request.gpus / GPU,
+            priority=job.priority,
+            checkpointable=job.checkpointable,
+            managed=self._managed,
+            submitted=self._record.submission is not None,
+            cluster=self._cluster,
+            local_name=self._record.name,
+            seats=task_views(self._tasks, bool(self._worker and self._worker.backend.assigns_devices)),
+            cause=self._cause,
+            reason=self._reason,
+            submit_time=job.submit_time,
+            start_time=self._start,
+            end_time=self._end,
+            restarts=max(self._runs - 1, 0),
+            cost=self._cost,
+        )
 
 
 def task_views(tasks: Iterable[PlacedTask], with_devices: bool) -> tuple[TaskView, ...]:
