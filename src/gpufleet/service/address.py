@@ -36,6 +36,7 @@ def is_loopback(host: str) -> bool:
 def published(folder: Path, address: ServerAddress) -> Iterator[None]:
     content = {"version": _VERSION, "address": address.url, "certificate": address.certificate}
     (folder / _CLIENT_LOCK).touch(0o600)  # so that it is the service's, even if root is the first to ask
+    write_private(folder / _SERVICE_LOCK, b"")  # a new file, since a deposed leader that hangs still holds the old one
     write_private(folder / _FILE, json.dumps(content).encode() + b"\n")
     with _lock(folder / _SERVICE_LOCK, timeout=-1):
         yield

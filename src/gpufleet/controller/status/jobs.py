@@ -65,7 +65,8 @@ class JobSnapshot:
     def __init__(self, state: ControllerState, record: JobRecord, ending: Ending | None = None) -> None:
         run, self._worker = record.real_run, state.workers.get(record.cluster)
         self._record, self._job, self._managed = record, record.job, record.managed
-        self._phase, self._end = (ending[0], ending[2]) if ending else (record.phase, None)
+        self._phase = ending[0] if ending else record.phase
+        self._end = ending[2] if ending else None
         self._cause, self._reason = ("", ending[1]) if ending else reason_of(state, record)
         self._tasks, rental = (run.tasks, run.rental) if run else ((), None)
         self._cluster = rental.quote.cloud.name if rental else record.cluster
