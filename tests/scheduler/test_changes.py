@@ -7,7 +7,7 @@ import pytest
 
 from gpufleet.model.allocation import Allocation
 from gpufleet.model.cloud import Cloud, SpendingCap
-from gpufleet.model.events import Adopted
+from gpufleet.model.events import Adopted, Cancelled, Submitted
 from gpufleet.model.fleet import Node, Queue
 from gpufleet.model.reason import Cause
 from gpufleet.model.units import DAY, GPU, HOUR
@@ -108,6 +108,14 @@ def test_fair_share_and_the_delay_budget_are_the_same_after_a_restart():
     jobs = [Adopted(e.job, Allocation(e.allocation.tasks), e.since) for e in old.state.entries.values()]
     new.scheduler.apply(old.now, jobs)
     assert _learned(new) == _learned(old)
+
+
+def test_a_job_that_is_held_and_released_counts_once_in_the_delay_budget():
+    world = _after_a_day()
+    waiting = next(entry for entry in world.state.entries.values() if not entry.attempt)
+    before = world.state.find(Lhrs).budget.balance()
+    world.scheduler.apply(world.now, [Cancelled(waiting.job.id), Submitted(waiting.job)])
+    assert world.state.find(Lhrs).budget.balance() == pytest.approx(before, abs=100)  # its estimate is newer
 
 
 def test_what_one_policy_learned_is_kept_while_another_runs():

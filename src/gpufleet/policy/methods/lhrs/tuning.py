@@ -1,6 +1,7 @@
 """Keeps the promise that total delay stays within a share of total run time, and spends what it allows evenly."""
 
 import math
+from collections import OrderedDict
 from typing import Any
 
 from gpufleet.model.units import DAY
@@ -11,6 +12,7 @@ _SURE = 0.1  # the quantile of a job's estimate that is counted on before it has
 _MEMORY = 30 * DAY  # the reserve and the overdraft are shares of what is earned in this time
 _RESERVE = _OVERDRAFT = 0.05
 _MOST_EASE = 2.0
+_REMEMBERED_JOBS = 10_000
 _FIRST_STEP, _STEPS_TO_HALVE = 0.002, 50
 _MOST_DRIFT = math.log(100)  # of θ from where it began
 
@@ -22,6 +24,8 @@ class DelayBudget:
         self._state = state
         self._counted_on: dict[Entry, float] = {}
         self._restored: dict[str, float] = {}  # the same, for jobs that have yet to be adopted
+        # The last jobs to leave. One that was only held, or backed off, comes back and must not count twice.
+        self._withdrawn: OrderedDict[tuple[str, float], tuple[float, float]] = OrderedDict()
         self._past_work = self._past_delay = 0.0
         self._opened = math.inf
 
@@ -41,11 +45,18 @@ class DelayBudget:
         sure = self._state.estimator.forecast(entry.job).remaining(0.0, _SURE)
         self._counted_on[entry] = self._restored.pop(entry.job.id, sure)
         self._opened = min(self._opened, entry.job.submit_time)
+        work, delay = self._withdrawn.pop((entry.job.id, entry.job.submit_time), (0.0, 0.0))
+        self._past_work -= work
+        self._past_delay -= delay
 
     def close(self, entry: Entry) -> None:
         del self._counted_on[entry]
-        self._past_work += entry.progress
-        self._past_delay += self._state.now - entry.job.submit_time - entry.progress
+        work, delay = entry.progress, self._state.now - entry.job.submit_time - entry.progress
+        self._past_work += work
+        self._past_delay += delay
+        self._withdrawn[entry.job.id, entry.job.submit_time] = work, delay
+        if len(self._withdrawn) > _REMEMBERED_JOBS:
+            self._withdrawn.popitem(last=False)
 
     def balance(self) -> tuple[float, float]:
         """The seconds that may still be spent, overdraft included, and what that would be with a full reserve."""
