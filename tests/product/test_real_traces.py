@@ -3,6 +3,7 @@
 import statistics
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 
@@ -94,11 +95,28 @@ def test_packing_matches_the_published_values_and_auto_beats_them(data, pods):
     assert mean("auto") >= published["fgd"] + 0.2
 
 
+@cache
+def auto_on_venus(shared, routing, checkpointable):
+    data, options = Data(shared), {"routing": routing, "checkpointable": checkpointable, "repeats": 5}
+    return gpufleet.compare(data.trace("venus"), data.fleet("venus"), ["auto"], **options).summary["policies"]["auto"]
+
+
+# Listed in every run, and strict, so that it cannot stay here once the target is met.
+MISSED = pytest.mark.xfail(reason="auto misses this target; see docs/results.md", raises=AssertionError, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("routing", "checkpointable", "key"),
+    [
+        pytest.param(*case, key, marks=[MISSED] if (*case, key) == ("home", "none", "mean_delay") else [])
+        for case, targets in VENUS_TARGETS.items()
+        for key in targets
+    ],
+)
+def test_auto_meets_its_targets_on_venus(shared, routing, checkpointable, key):
+    assert auto_on_venus(shared, routing, checkpointable)[key] <= VENUS_TARGETS[routing, checkpointable][key]
+
+
 @pytest.mark.parametrize(("routing", "checkpointable"), VENUS_TARGETS)
-def test_auto_meets_its_targets_on_venus(data, routing, checkpointable):
-    options = {"routing": routing, "checkpointable": checkpointable, "repeats": 5}
-    found = gpufleet.compare(data.trace("venus"), data.fleet("venus"), ["auto"], **options).summary["policies"]["auto"]
-    missed = {key for key, limit in VENUS_TARGETS[routing, checkpointable].items() if found[key] > limit}
-    # The one target that is not met. docs/results.md gives the figure.
-    assert missed <= ({"mean_delay"} if (routing, checkpointable) == ("home", "none") else set())
-    assert found["mean_delay"] < KNOWN_DELAYS["venus", routing, "greedy"]
+def test_auto_beats_greedys_known_answer_on_venus(shared, routing, checkpointable):
+    assert auto_on_venus(shared, routing, checkpointable)["mean_delay"] < KNOWN_DELAYS["venus", routing, "greedy"]
