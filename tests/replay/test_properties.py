@@ -15,7 +15,7 @@ from gpufleet.policy.presets import PRESETS
 from gpufleet.scheduler.jobs.states import WAITING
 from gpufleet.scheduler.placement.gang import fit_gang
 from gpufleet.scheduler.placement.placer import PolicyPlacer
-from gpufleet.scheduler.placement.stages import Tightest
+from gpufleet.scheduler.placement.stages import TightestFit
 from gpufleet.scheduler.scheduler import Scheduler
 
 from support.build import trace_of
@@ -136,7 +136,7 @@ def test_a_saved_scheduler_decides_as_the_original_does(policy, fleet, jobs, cho
 def test_no_placement_stage_refuses_a_job_that_fits(fleet, jobs, policy):
     def compared(scheduler, now, events):
         decisions = step(scheduler, now, events)
-        state, plain = scheduler.state, Tightest()
+        state, plain = scheduler.state, TightestFit()
         for entry in state.entries.values():
             for cluster, nodes in entry.shape.options.items():
                 fits = fit_gang(entry, cluster, nodes, plain, state.ledger)

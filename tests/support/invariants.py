@@ -8,7 +8,7 @@ import pytest
 from gpufleet.fabric.contention import crowding, speed
 from gpufleet.formats.trace.groups import group_defaults, parse_groups, parse_selector
 from gpufleet.model.units import CPU, GPU, HOUR
-from gpufleet.scheduler.features.sharing import SharingJob, Split
+from gpufleet.scheduler.features.sharing import GpuSharingStage, SharingJob
 from gpufleet.scheduler.jobs.states import RUNNING, WAITING
 
 
@@ -88,7 +88,7 @@ def check_shared_gpus(state):
             assert share >= entry.job.floor
             on_gpu[node, device].append(entry)
     for (node, device), sharers in on_gpu.items():
-        assert len(sharers) <= state.find(Split).most
+        assert len(sharers) <= state.find(GpuSharingStage).most
         assert [each.job.profile for each in sharers].count("huge") <= 1
         claims = [task for task in state.ledger.nodes[node].tasks if device in task.devices]
         if len(claims) == len(sharers) and all(each.state is RUNNING for each in sharers):

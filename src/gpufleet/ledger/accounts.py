@@ -9,7 +9,7 @@ from gpufleet.model.cloud import Bill, Cloud, Quote, Rental, SpendingCap
 from gpufleet.model.units import GPU
 
 
-class Accounts:
+class CloudAccounts:
     """Money counts in the period in which the machines run. Without a cap nothing needs to be committed."""
 
     def __init__(self, clouds: tuple[Cloud, ...], cap: SpendingCap | None, transaction: Transaction) -> None:

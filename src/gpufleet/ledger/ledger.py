@@ -9,7 +9,7 @@ from bisect import insort
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpufleet.ledger.accounts import Accounts
+from gpufleet.ledger.accounts import CloudAccounts
 from gpufleet.ledger.nodes import ClusterState, NodeState
 from gpufleet.ledger.quotas import Quotas
 from gpufleet.ledger.transaction import Transaction
@@ -28,7 +28,7 @@ class Ledger:
         self.named: dict[NodeName, NodeState] = {}
         self._transaction = Transaction()
         self.quotas = Quotas(fleet.queues, self._transaction)
-        self.accounts = Accounts(fleet.clouds, fleet.spending_cap, self._transaction)
+        self.accounts = CloudAccounts(fleet.clouds, fleet.spending_cap, self._transaction)
         self._removed: list[NodeState] = []
         for cluster in fleet.clusters:
             for node in cluster.nodes:

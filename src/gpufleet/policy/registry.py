@@ -38,43 +38,43 @@ from gpufleet.policy.methods import (
 )
 from gpufleet.policy.methods.lhrs.placer import LearnedPlace, LearnedRent
 from gpufleet.policy.methods.lhrs.rule import Lhrs
-from gpufleet.scheduler.features.bursting import Rent
+from gpufleet.scheduler.features.bursting import CloudBurstStage
 from gpufleet.scheduler.features.preemption import MakeRoom
 from gpufleet.scheduler.features.rebalancing import Rebalance
-from gpufleet.scheduler.features.sharing import Split
-from gpufleet.scheduler.placement.network import Network
-from gpufleet.scheduler.placement.stages import ChooseCluster, Place, Tightest
+from gpufleet.scheduler.features.sharing import GpuSharingStage
+from gpufleet.scheduler.placement.network import NetworkStage
+from gpufleet.scheduler.placement.stages import ChooseCluster, Place, TightestFit
 from gpufleet.scheduler.plugin_set import Stages
-from gpufleet.scheduler.stages import FairShare, Order, Reserve, Walk
+from gpufleet.scheduler.stages import FairShare, Order, QueueTraversal, ReservationStage
 
 _BASES: dict[str, type] = {
     "share": FairShare,
     "order": Order,
-    "walk": Walk,
+    "walk": QueueTraversal,
     "cluster": ChooseCluster,
     "place": Place,
-    "network": Network,
+    "network": NetworkStage,
     "room": MakeRoom,
-    "reserve": Reserve,
+    "reserve": ReservationStage,
     "tidy": Rebalance,
-    "burst": Rent,
-    "split": Split,
+    "burst": CloudBurstStage,
+    "split": GpuSharingStage,
     "estimate": Estimator,
 }
 
 BUILT_IN: dict[str, dict[str, type | None]] = {
     "share": {"none": None, "recent-use": fair_share.RecentUse},
     "order": {
-        "arrival": plain.Arrival,
-        "shortest": plain.Shortest,
+        "arrival": plain.ArrivalOrder,
+        "shortest": plain.ShortestFirst,
         "least-gpu-time": plain.LeastGpuTime,
         "attained-service": preempt.AttainedService,
         "expected-work": ExpectedWork,
     },
-    "walk": {"in-order": plain.InOrder, "adaptive-window": mcg.AdaptiveWindow},
+    "walk": {"in-order": plain.TryInOrder, "adaptive-window": mcg.AdaptiveWindow},
     "cluster": {"none": None, "balance": mcg.Balance, "least-needed": LeastNeededCluster},
     "place": {
-        "tightest": Tightest,
+        "tightest": TightestFit,
         "random": fgd.AnyNode,
         "best-fit": fgd.BestFit,
         "fgd": fgd.Fgd,

@@ -10,7 +10,7 @@ from gpufleet.model.arrays import Floats
 from gpufleet.model.units import GPU
 
 
-class Steps:
+class StepFunction:
     """A quantity that starts at zero and changes by the column `change` at each `time`."""
 
     def __init__(self, changes: pl.DataFrame) -> None:
@@ -57,7 +57,7 @@ class Timeline:
         self.fleet, self.jobs, self.allocations = run.fleet, run.jobs, _as_held(run)
         self.span = span_of(run.jobs)
 
-    def mean(self, quantity: Steps) -> float:
+    def mean(self, quantity: StepFunction) -> float:
         return float(quantity.means(np.array([0.0, self.span]))[0])
 
     @cached_property
@@ -73,10 +73,10 @@ class Timeline:
         )
         return changes_of(spans, (pl.col("gpus") * GPU).round().cast(pl.Int64), "devices", *self.nodes.columns)
 
-    def utilization(self) -> Steps:
-        return Steps(self.holdings.with_columns(pl.col("change") / (self.fleet.gpus * GPU)))
+    def utilization(self) -> StepFunction:
+        return StepFunction(self.holdings.with_columns(pl.col("change") / (self.fleet.gpus * GPU)))
 
-    def fragmentation(self) -> Steps:
+    def fragmentation(self) -> StepFunction:
         """Free GPUs on partly used nodes, as a share of all GPUs."""
 
         def stranded(held: pl.Expr) -> pl.Expr:
@@ -84,18 +84,18 @@ class Timeline:
 
         held = pl.col("change").cum_sum().over("number")
         change = stranded(held) - stranded(held - pl.col("change"))
-        return Steps(self.holdings.with_columns(change=change / (self.fleet.gpus * GPU)))
+        return StepFunction(self.holdings.with_columns(change=change / (self.fleet.gpus * GPU)))
 
-    def imbalance(self) -> Steps:
+    def imbalance(self) -> StepFunction:
         """The variance of the clusters' utilization."""
         count = sum(cluster.gpus > 0 for cluster in self.fleet.clusters)
         step = pl.col("change") / pl.col("cluster_size")
         used = pl.col("change").cum_sum().over("cluster") / pl.col("cluster_size")
         variance = (used**2 - (used - step) ** 2).cum_sum() / count - (step.cum_sum() / count) ** 2
         levels = self.holdings.select("time", variance=variance if count > 1 else step * 0)
-        return Steps(levels.with_columns(change=pl.col("variance") - pl.col("variance").shift(fill_value=0.0)))
+        return StepFunction(levels.with_columns(change=pl.col("variance") - pl.col("variance").shift(fill_value=0.0)))
 
-    def gangs_that_fit(self, gpus: int) -> Steps:
+    def gangs_that_fit(self, gpus: int) -> StepFunction:
         """How many gangs of this many GPUs could start: inside nodes, or on a cluster's smaller empty ones."""
         size, change = pl.col("size") // GPU, pl.col("change")
         idle = size - change.cum_sum().over("number")
@@ -113,7 +113,7 @@ class Timeline:
         empty = pl.col("empty") + pl.col("emptied").cum_sum().over("cluster")
         across = empty // gpus - (empty - pl.col("emptied")) // gpus
         first = at_first.select(time=0.0, change=(pl.col("inside") + pl.col("empty") // gpus).sum())
-        return Steps(pl.concat([first, changes.select("time", change=pl.col("inside") + across)]))
+        return StepFunction(pl.concat([first, changes.select("time", change=pl.col("inside") + across)]))
 
     @cached_property
     def _busy_cards(self) -> pl.DataFrame:

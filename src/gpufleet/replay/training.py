@@ -14,7 +14,7 @@ from gpufleet.policy.methods.lhrs.placer import LearnedRent
 from gpufleet.policy.methods.lhrs.weights import Weights
 from gpufleet.replay.options import Options
 from gpufleet.replay.replay import replay
-from gpufleet.replay.timeline import Steps, Timeline, changes_of
+from gpufleet.replay.timeline import StepFunction, Timeline, changes_of
 from gpufleet.scheduler.scheduler import Scheduler
 
 _HORIZON = 12 * HOUR
@@ -51,8 +51,8 @@ def _reward_until(run: Run, weights: Weights, times: Floats) -> Floats:
     """Cost is rented GPUs for each owned one, and time is waiting jobs for each that runs, on average."""
     timeline = Timeline(run)
     running = float(run.jobs["duration"].sum()) / timeline.span or 1.0
-    rented = Steps(changes_of(run.allocations.filter(pl.col("node") == ""), pl.col("gpus") / run.fleet.gpus))
-    waiting = Steps(changes_of(run.waits, pl.repeat(1 / running, pl.len())))
+    rented = StepFunction(changes_of(run.allocations.filter(pl.col("node") == ""), pl.col("gpus") / run.fleet.gpus))
+    waiting = StepFunction(changes_of(run.waits, pl.repeat(1 / running, pl.len())))
     while_arriving = times.clip(max=timeline.span)
     return (
         weights.utilization * timeline.utilization().area_until(while_arriving)

@@ -9,7 +9,7 @@ import polars as pl
 from gpufleet.formats.run import Run
 from gpufleet.model.arrays import Floats
 from gpufleet.model.units import GPU, HOUR
-from gpufleet.replay.timeline import Steps, Timeline, changes_of
+from gpufleet.replay.timeline import StepFunction, Timeline, changes_of
 from gpufleet.report.network import LinkMap, link_map, slowed_jobs
 from gpufleet.report.spending import Spending, spending_of
 
@@ -50,7 +50,7 @@ def digest(run: Run) -> RunSeries:
     grouped_by = next((name for name in ("team", "cluster", "user") if (done[name] != "").any()), "team")
     series = {
         "utilization": timeline.utilization(),
-        "waiting": Steps(changes_of(run.waits, pl.repeat(1, pl.len()))),
+        "waiting": StepFunction(changes_of(run.waits, pl.repeat(1, pl.len()))),
         "fragmentation": timeline.fragmentation(),
         "imbalance": timeline.imbalance(),
     }
@@ -125,7 +125,7 @@ def _use(timeline: Timeline, edges: Floats, unit: pl.Expr, label: pl.Expr) -> di
     held = timeline.holdings.join(nodes.select("number", "row"), on="number").partition_by("row", as_dict=True)
     rows = nodes.group_by("row", maintain_order=True).agg(pl.first("label"), pl.sum("size"))
     return {
-        label: Steps(held.get((row,), timeline.holdings.clear())).means(edges) / size
+        label: StepFunction(held.get((row,), timeline.holdings.clear())).means(edges) / size
         for row, label, size in rows.iter_rows()
     }
 

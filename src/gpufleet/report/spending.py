@@ -9,7 +9,7 @@ import polars as pl
 from gpufleet.formats.run import Run, Summary
 from gpufleet.model.arrays import Floats
 from gpufleet.model.units import HOUR
-from gpufleet.replay.timeline import Steps, changes_of
+from gpufleet.replay.timeline import StepFunction, changes_of
 from gpufleet.report.figures import COLOURS, Figure, clock, figure, line, short, text, titled
 from gpufleet.report.wording import label
 
@@ -28,7 +28,7 @@ def spending_of(run: Run, grouped_by: str) -> Spending | None:
         return None
     end = max(run.jobs.select(pl.max("submit_time")).item(), run.rentals.select(pl.max("end_time")).item() or 1.0)
     times = np.linspace(0, end, _POINTS)
-    machines = Steps(changes_of(run.rentals, pl.col("hourly_price") / HOUR)).area_until(times)
+    machines = StepFunction(changes_of(run.rentals, pl.col("hourly_price") / HOUR)).area_until(times)
     transfers = np.histogram(run.rentals["start_time"], times, weights=run.rentals["transfer_cost"])[0].cumsum()
     groups = run.jobs.group_by(pl.col(grouped_by).replace("", "(none)")).agg(pl.sum("cloud_cost"))
     by_group = dict(groups.filter(pl.col("cloud_cost") > 0).iter_rows())

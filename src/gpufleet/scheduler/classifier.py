@@ -10,7 +10,7 @@ from gpufleet.model.reason import Reason
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.placement.diagnose import fitting_clusters, why_never
-from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.network import NetworkStage
 from gpufleet.scheduler.view import SchedulerView
 from gpufleet.scheduler.wait_queues import WaitQueues
 
@@ -30,7 +30,7 @@ class _Criteria:
 
 
 class JobClassifier:
-    def __init__(self, state: SchedulerView, queues: WaitQueues, network: Network) -> None:
+    def __init__(self, state: SchedulerView, queues: WaitQueues, network: NetworkStage) -> None:
         self._state, self._ledger, self._queues, self._network = state, state.ledger, queues, network
         self._criteria = self._present_criteria()
         self._ids = count()

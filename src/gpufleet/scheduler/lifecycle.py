@@ -7,7 +7,7 @@ from gpufleet.model.job import Job
 from gpufleet.model.reason import Reason
 from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.jobs import states
-from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import EXPIRED, Entry, RequestClass
 from gpufleet.scheduler.jobs.states import RUNNING, WAITING
 from gpufleet.scheduler.view import SchedulerView
@@ -42,7 +42,7 @@ class JobLifecycle:
         now = self._state.now
         if allocation.wiring and allocation.wiring.setup:
             self.nominate(entry, allocation)
-            self._state.plans.append(Plan({}, {entry: allocation}, now + allocation.wiring.setup))
+            self._state.plans.append(PreemptionPlan({}, {entry: allocation}, now + allocation.wiring.setup))
             return
         entry.request_class.queue.remove(entry)
         self._ledger.book(allocation)

@@ -4,7 +4,7 @@ import math
 
 from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.decisions import Decision, Start
-from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import RUNNING, STOPPING
 from gpufleet.scheduler.lifecycle import JobLifecycle
@@ -15,7 +15,7 @@ class Nominations:
     def __init__(self, state: SchedulerView, jobs: JobLifecycle, decisions: list[Decision]) -> None:
         self._state, self._plans, self._jobs, self._decisions = state, state.plans, jobs, decisions
 
-    def commit(self, plan: Plan) -> None:
+    def commit(self, plan: PreemptionPlan) -> None:
         """Tell the victims to stop, and hold the nodes for the jobs that are to start."""
         for entry, reason in plan.leaving.items():
             if entry.state is RUNNING:
@@ -52,7 +52,7 @@ class Nominations:
             if entry.nomination and any(task.node == node.number for task in entry.nomination.tasks):
                 self._jobs.cancel_nomination(entry)
 
-    def _set_ready_time(self, plan: Plan) -> None:
+    def _set_ready_time(self, plan: PreemptionPlan) -> None:
         if not plan.leaving and plan.ready_at == math.inf:
             setups = (each.wiring.setup for each in plan.starts.values() if each.wiring)
             plan.ready_at = self._state.now + max(setups, default=0.0)

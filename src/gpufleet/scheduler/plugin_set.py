@@ -8,19 +8,19 @@ from typing import Any
 from gpufleet.chip.model.workload import Workload
 from gpufleet.estimate.base import Estimator
 from gpufleet.scheduler.features.base import SchedulerParts
-from gpufleet.scheduler.features.bursting import Bursting, Rent
+from gpufleet.scheduler.features.bursting import Bursting, CloudBurstStage
 from gpufleet.scheduler.features.learning import DemandCounting, RunTimeLearning
 from gpufleet.scheduler.features.link_speeds import LinkSpeeds
 from gpufleet.scheduler.features.preemption import MakeRoom, Preemption
-from gpufleet.scheduler.features.quotas import QuotaEnforcement, TeamOrder
+from gpufleet.scheduler.features.quotas import QuotaEnforcer, TeamOrder
 from gpufleet.scheduler.features.rebalancing import Rebalance, Rebalancing
 from gpufleet.scheduler.features.reranking import Reranking
-from gpufleet.scheduler.features.sharing import GpuSharing, Split
+from gpufleet.scheduler.features.sharing import GpuSharing, GpuSharingStage
 from gpufleet.scheduler.hooks import Hooks
-from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.network import NetworkStage
 from gpufleet.scheduler.placement.stages import ChooseCluster, Place
 from gpufleet.scheduler.plugin import Plugin
-from gpufleet.scheduler.stages import FairShare, Order, Reserve, Walk
+from gpufleet.scheduler.stages import FairShare, Order, QueueTraversal, ReservationStage
 from gpufleet.scheduler.view import SchedulerView
 
 
@@ -30,15 +30,15 @@ class Stages:
 
     share: FairShare | None
     order: Order
-    walk: Walk
+    walk: QueueTraversal
     cluster: ChooseCluster | None
     place: Place
-    network: Network
+    network: NetworkStage
     room: MakeRoom | None
-    reserve: Reserve | None
+    reserve: ReservationStage | None
     tidy: Rebalance | None
-    burst: Rent | None
-    split: Split | None
+    burst: CloudBurstStage | None
+    split: GpuSharingStage | None
     estimate: Estimator
 
     def fresh(self, estimator: Estimator) -> "Stages":
@@ -102,7 +102,7 @@ class PluginSet:
 
         yield RunTimeLearning, learns, partial(RunTimeLearning, parts)
         yield DemandCounting, any(stage.uses_demand for stage in used), partial(DemandCounting, parts)
-        yield QuotaEnforcement, ledger.quotas.queues, partial(QuotaEnforcement, parts)
+        yield QuotaEnforcer, ledger.quotas.queues, partial(QuotaEnforcer, parts)
         yield LinkSpeeds, any(cluster.links for cluster in ledger.clusters.values()), partial(LinkSpeeds, parts)
         for stage in filter(None, [*always, burst, split]):
             yield type(stage), any(stage is each for each in used), partial(_itself, stage)

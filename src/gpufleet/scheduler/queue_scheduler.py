@@ -7,13 +7,19 @@ from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
 from gpufleet.scheduler.lifecycle import JobLifecycle
 from gpufleet.scheduler.placement.diagnose import why_not_now
 from gpufleet.scheduler.placement.placer import PolicyPlacer
-from gpufleet.scheduler.stages import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Outcome, Walk
+from gpufleet.scheduler.stages import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Outcome, QueueTraversal
 from gpufleet.scheduler.wait_queues import WaitQueues
 
 
 class QueueScheduler:
     def __init__(
-        self, walk: Walk, ledger: Ledger, queues: WaitQueues, placer: PolicyPlacer, jobs: JobLifecycle, hooks: Hooks
+        self,
+        walk: QueueTraversal,
+        ledger: Ledger,
+        queues: WaitQueues,
+        placer: PolicyPlacer,
+        jobs: JobLifecycle,
+        hooks: Hooks,
     ) -> None:
         self._walk, self._ledger, self._queues = walk, ledger, queues
         self._placer, self._jobs, self._hooks = placer, jobs, hooks

@@ -41,7 +41,7 @@ class FairShare(Stage, ABC):
         """For each queue from the top of the tree down to the job's owner. Lower goes first."""
 
 
-class Walk(Stage, ABC):
+class QueueTraversal(Stage, ABC):
     """Decides which waiting jobs are tried, and in what order."""
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Walk(Stage, ABC):
         """Call `try_start` on jobs of the queue. Return the job that holds up the rest, if one does."""
 
 
-class Reserve(Stage, ABC):
+class ReservationStage(Stage, ABC):
     """Keeps later jobs from delaying one that could not start. It hears of those through `on_blocked`."""
 
     @abstractmethod

@@ -10,7 +10,7 @@ from gpufleet.ledger.ledger import Ledger
 from gpufleet.ledger.nodes import ClusterState, NodeSet
 from gpufleet.model.allocation import Allocation
 from gpufleet.scheduler.jobs.demand import Demand
-from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class SchedulerView:
         self.estimator = estimator
         self.demand = Demand()
         self.entries: dict[str, Entry] = {}  # in order of arrival
-        self.plans: list[Plan] = []  # that are under way
+        self.plans: list[PreemptionPlan] = []  # that are under way
         # The checkpointable jobs that hold nodes. Kept only under a policy that makes room.
         self.preemptible: defaultdict[ClusterState, dict[Entry, None]] = defaultdict(dict)
         self.plugins: dict[type, Any] = {}  # by each of their classes

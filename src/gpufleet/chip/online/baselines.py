@@ -9,7 +9,7 @@ import numpy as np
 from gpufleet.chip.model.bandwidth import striped_reach
 from gpufleet.chip.model.gpu import Gpu
 from gpufleet.chip.model.placement import packed, striped
-from gpufleet.chip.online.control import Counters, Plan
+from gpufleet.chip.online.control import Counters, PartitionPlan
 from gpufleet.chip.static.split import even_chiplets, even_split
 from gpufleet.chip.static.steady import TURN_SECONDS
 from gpufleet.model.arrays import Ints
@@ -23,7 +23,7 @@ class TimeSlicing:
     gpu: Gpu
     turn: int = -1
 
-    def decide(self, counters: Mapping[str, Counters]) -> Plan:
+    def decide(self, counters: Mapping[str, Counters]) -> PartitionPlan:
         self.turn = (self.turn + 1) % len(counters)
         counts = [self.gpu.sms * (index == self.turn) for index in range(len(counters))]
         return _plan(counters, striped(self.gpu, counts), TURN_SECONDS)
@@ -35,7 +35,7 @@ class EvenSplit:
 
     gpu: Gpu
 
-    def decide(self, counters: Mapping[str, Counters]) -> Plan:
+    def decide(self, counters: Mapping[str, Counters]) -> PartitionPlan:
         return _plan(counters, striped(self.gpu, even_split(_floors(counters), self.gpu.sms, 1)))
 
 
@@ -45,7 +45,7 @@ class WholeChiplets:
 
     gpu: Gpu
 
-    def decide(self, counters: Mapping[str, Counters]) -> Plan:
+    def decide(self, counters: Mapping[str, Counters]) -> PartitionPlan:
         counts = even_chiplets(self.gpu, _floors(counters))
         if counts is None:
             raise InputError(f"{self.gpu.name} has too few chiplets for {len(counters)} workloads. Share SMs instead.")
@@ -58,7 +58,7 @@ class Fixed:
 
     sms: Ints
 
-    def decide(self, counters: Mapping[str, Counters]) -> Plan:
+    def decide(self, counters: Mapping[str, Counters]) -> PartitionPlan:
         return _plan(counters, self.sms)
 
 
@@ -81,7 +81,7 @@ class CdSearch:
     _takers: list[str] = field(default_factory=list)
     _last_taker: dict[str, str] = field(default_factory=dict)
 
-    def decide(self, counters: Mapping[str, Counters]) -> Plan:
+    def decide(self, counters: Mapping[str, Counters]) -> PartitionPlan:
         if list(counters) != list(self._sms):
             self._sms = dict(zip(counters, even_split(_floors(counters), self.gpu.sms, 1).tolist(), strict=True))
             self._first_rate, self._takers, self._last_taker = {}, [], {}
@@ -112,7 +112,7 @@ class CdSearch:
         self._sms[giver] -= self.step
         self._sms[taker] += self.step
 
-    def _current(self, seconds: float) -> Plan:
+    def _current(self, seconds: float) -> PartitionPlan:
         return _plan(self._sms, striped(self.gpu, list(self._sms.values())), seconds)
 
 
@@ -124,5 +124,5 @@ def _rate(counters: Counters) -> float:
     return float(counters.progress.sum() / counters.seconds) if counters.seconds else 0.0
 
 
-def _plan(names: Mapping[str, object], sms: Ints, seconds: float = math.inf) -> Plan:
-    return Plan(dict(zip(names, sms, strict=True)), seconds)
+def _plan(names: Mapping[str, object], sms: Ints, seconds: float = math.inf) -> PartitionPlan:
+    return PartitionPlan(dict(zip(names, sms, strict=True)), seconds)

@@ -34,7 +34,7 @@ class Counters:
 
 
 @dataclass(frozen=True)
-class Plan:
+class PartitionPlan:
     """Who owns which SMs, until it is time for the next decision."""
 
     sms: Mapping[str, Ints]
@@ -48,5 +48,5 @@ class Plan:
 
 
 class Partitioner(Protocol):
-    def decide(self, counters: Mapping[str, Counters]) -> Plan:
+    def decide(self, counters: Mapping[str, Counters]) -> PartitionPlan:
         """Called when the last plan has run out, and when a workload arrives or ends. All present are named."""

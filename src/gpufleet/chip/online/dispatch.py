@@ -8,7 +8,7 @@ import numpy as np
 
 from gpufleet.chip.model.bandwidth import bottlenecks, load, served_once
 from gpufleet.chip.model.gpu import Gpu
-from gpufleet.chip.online.control import Plan
+from gpufleet.chip.online.control import PartitionPlan
 from gpufleet.chip.online.running import RunningWorkload
 
 
@@ -18,7 +18,7 @@ class Dispatcher:
         self.running: list[RunningWorkload] = []
         self._borrowers: list[RunningWorkload] = []
 
-    def adopt(self, plan: Plan) -> None:
+    def adopt(self, plan: PartitionPlan) -> None:
         by_name = {one.tenant.name: one for one in self.running}
         self._borrowers = [by_name[name] for name in plan.borrowers]
         sms, pages = [], []

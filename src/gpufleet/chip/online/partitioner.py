@@ -12,7 +12,7 @@ from gpufleet.chip.model.bandwidth import load, reach, served, striped_reach
 from gpufleet.chip.model.goal import Goal
 from gpufleet.chip.model.gpu import Gpu
 from gpufleet.chip.model.placement import near_pages, striped
-from gpufleet.chip.online.control import Counters, Limit, Plan
+from gpufleet.chip.online.control import Counters, Limit, PartitionPlan
 from gpufleet.chip.online.estimate import WorkloadEstimate
 from gpufleet.chip.static.split import best_trade, even_chiplets, even_split
 from gpufleet.model.arrays import Floats, Ints
@@ -44,7 +44,7 @@ class MaxSm:
         self._lend = lend and self._striped
         self._known: dict[str, _Known] = {}
 
-    def decide(self, counters: Mapping[str, Counters]) -> Plan:
+    def decide(self, counters: Mapping[str, Counters]) -> PartitionPlan:
         least = np.array([each.floor for each in counters.values()])
         if list(counters) != list(self._known):
             self._regroup(list(counters), least)
@@ -67,7 +67,7 @@ class MaxSm:
             one.sms = count
         return self._plan(sms, _PLAN_SECONDS)
 
-    def _plan(self, counts: Ints, seconds: float, sampling: str | None = None) -> Plan:
+    def _plan(self, counts: Ints, seconds: float, sampling: str | None = None) -> PartitionPlan:
         known = list(self._known.values())
         limits = [one.estimate.limit(one.sms) for one in known]
 
@@ -82,7 +82,7 @@ class MaxSm:
                 self._touch(one, first)
 
         # 4. Until the next decision, lend idle SMs.
-        return Plan(
+        return PartitionPlan(
             dict(zip(self._known, sms, strict=True)),
             seconds,
             borrowers=tuple(sorted(self._known, key=self._place_in_line)) if self._lend else (),

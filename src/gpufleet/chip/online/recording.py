@@ -9,7 +9,7 @@ from gpufleet.chip.model.goal import Goal
 from gpufleet.chip.model.gpu import Gpu
 from gpufleet.chip.model.timing import timing_of
 from gpufleet.chip.model.workload import Workload
-from gpufleet.chip.online.control import Plan
+from gpufleet.chip.online.control import PartitionPlan
 from gpufleet.chip.online.partitioner import MaxSm
 from gpufleet.chip.online.running import RunningWorkload, ScheduledWorkload
 from gpufleet.chip.online.simulator import simulate
@@ -24,7 +24,7 @@ _BINS = 250
 @dataclass(frozen=True)
 class PartitionRecording:
     seconds: float
-    plans: list[tuple[float, Plan]]
+    plans: list[tuple[float, PartitionPlan]]
     busy: dict[str, Floats]
     """Each workload's mean of busy SMs, in equal stretches of the time."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gpufleet.chip.model.gpu import Gpu
-from gpufleet.chip.online.control import Partitioner, Plan
+from gpufleet.chip.online.control import Partitioner, PartitionPlan
 from gpufleet.chip.online.dispatch import Dispatcher
 from gpufleet.chip.online.running import RunningWorkload, ScheduledWorkload
 from gpufleet.chip.static.steady import HANDOVER_SECONDS
@@ -17,7 +17,7 @@ Watcher = Callable[[float, float, Sequence[RunningWorkload]], None]
 class Outcome:
     speeds: dict[str, float]
     """From each one's arrival to its end, as a share of its speed alone on the whole GPU."""
-    plans: list[tuple[float, Plan]]
+    plans: list[tuple[float, PartitionPlan]]
 
 
 def simulate(

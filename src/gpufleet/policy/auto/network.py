@@ -19,14 +19,14 @@ from gpufleet.model.wiring import Flows
 from gpufleet.scheduler.features.link_speeds import LinkSpeeds
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.placement.context import PlacementContext
-from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.network import NetworkStage
 from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets
 from gpufleet.scheduler.preemption.reservation import roughly_ends_in
 from gpufleet.scheduler.view import Offer, SchedulerView
 
 
 @dataclass
-class LeastSlowdown(Network):
+class LeastSlowdown(NetworkStage):
     """The fewest leaves, with ranks leaf by leaf and routes pinned to the links that carry least.
 
     If that would slow the job or another, it looks for other nodes that unused links join. Failing that,

@@ -18,12 +18,12 @@ from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
 from gpufleet.scheduler.plugin import ReservedNodes
 from gpufleet.scheduler.preemption.reservation import Reservation, earliest_fit, roughly_ends_in
 from gpufleet.scheduler.preemption.shortlist import SEARCH_INTERVAL, has_many_nodes, shortlist
-from gpufleet.scheduler.stages import Reserve
+from gpufleet.scheduler.stages import ReservationStage
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
 
 @dataclass
-class WeighedReservations(Reserve):
+class WeighedReservations(ReservationStage):
     """Holds nodes for a waiting gang, and lets another job onto them only if that is the lesser delay.
 
     Going first, the job delays the gang's class by as long as it is expected to outstay the reservation, up

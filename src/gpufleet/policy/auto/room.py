@@ -13,7 +13,7 @@ from gpufleet.model.allocation import Allocation
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.scheduler.features.bursting import Bursting
 from gpufleet.scheduler.features.preemption import MakeRoom
-from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import RUNNING
@@ -68,7 +68,7 @@ class CheapestPreemption(MakeRoom):
     def on_arrive(self, entry: Entry) -> None:
         self._least_priority = min(self._least_priority, entry.job.priority)
 
-    def plan(self, entry: Entry, avoid: NodesByCluster) -> Plan | None:
+    def plan(self, entry: Entry, avoid: NodesByCluster) -> PreemptionPlan | None:
         if not has_many_nodes(entry):
             return self._plan(entry, avoid, None)
         state, (last, until) = self.state, self._failed.get(entry.request_class, (None, 0.0))
@@ -86,7 +86,7 @@ class CheapestPreemption(MakeRoom):
         quotas = self.state.ledger.quotas
         return entry.job.priority > self._least_priority or (bool(quotas.queues) and not quotas.would_borrow(entry.job))
 
-    def _plan(self, entry: Entry, avoid: NodesByCluster, among: NodesByCluster | None) -> Plan | None:
+    def _plan(self, entry: Entry, avoid: NodesByCluster, among: NodesByCluster | None) -> PreemptionPlan | None:
         search = _Search(self, entry)
         if not among and not search.promising():
             return None
@@ -99,12 +99,14 @@ class CheapestPreemption(MakeRoom):
             wrongly = [victim for victim in stopped if search.harm_of_stop(victim) == math.inf]
             wrongly += guaranteed_among(self.state, entry, stopped)
             if not wrongly:
-                plan = Plan({victim: search.reason(victim, victim in starts) for victim in eviction.victims}, starts)
+                plan = PreemptionPlan(
+                    {victim: search.reason(victim, victim in starts) for victim in eviction.victims}, starts
+                )
                 return plan if self._worthwhile(entry, plan) else None
             search.spared.update(wrongly)
         return None
 
-    def _worthwhile(self, entry: Entry, plan: Plan) -> bool:
+    def _worthwhile(self, entry: Entry, plan: PreemptionPlan) -> bool:
         state = self.state
         restarts = sum(victim.state is RUNNING for victim in plan.leaving)
         if not restarts or any(reason.cause in (Cause.PRIORITY, Cause.RECLAIMED) for reason in plan.leaving.values()):

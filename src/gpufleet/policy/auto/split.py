@@ -10,7 +10,7 @@ from annotated_types import Ge, Gt
 
 from gpufleet.model.units import DAY
 from gpufleet.scheduler.features.bursting import Bursting
-from gpufleet.scheduler.features.sharing import SharedGpu, SharingOption, Split
+from gpufleet.scheduler.features.sharing import GpuSharingStage, SharedGpu, SharingOption
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.preemption.reservation import earliest_fit, roughly_ends_in
 from gpufleet.scheduler.preemption.shortlist import shortlist
@@ -19,7 +19,7 @@ _GAIN_OF_A_MOVE = 5.0  # times the restart cost
 
 
 @dataclass
-class ShareIfSooner(Split):
+class ShareIfSooner(GpuSharingStage):
     """A job shares if the time that it and its partners are expected to lose is less than `eagerness` times its wait.
 
     The wait counts once for each job in its class, since each of them moves up. Slowdown spends the delay budget

@@ -7,7 +7,7 @@ from gpufleet.model.allocation import Allocation, TaskAllocation, TaskRequest
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.features.rebalancing import Rebalance
-from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import RUNNING
 from gpufleet.scheduler.placement.stages import NodeChoice, Place
@@ -47,7 +47,7 @@ class Defragment(Rebalance):
 
     uses_estimates = True
 
-    def plan(self, cluster: ClusterState) -> Plan | None:
+    def plan(self, cluster: ClusterState) -> PreemptionPlan | None:
         partly_used = [node for node in cluster.members(sum(cluster.by_idle[1:-1])) if node.idle < node.size]
         if len(partly_used) < 2:
             return None
@@ -57,7 +57,7 @@ class Defragment(Rebalance):
             for source in partly_used:
                 moves.empty(source)
         starts = moves.net_moves()
-        return Plan(dict.fromkeys(starts, Reason(Cause.DEFRAGMENTATION)), starts) if starts else None
+        return PreemptionPlan(dict.fromkeys(starts, Reason(Cause.DEFRAGMENTATION)), starts) if starts else None
 
 
 class _TrialMoves:

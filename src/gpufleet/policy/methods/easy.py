@@ -9,12 +9,12 @@ from gpufleet.model.reason import Cause, Reason
 from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
 from gpufleet.scheduler.plugin import ReservedNodes
 from gpufleet.scheduler.preemption.reservation import ExpectedEnds, Reservation, earliest_fit
-from gpufleet.scheduler.stages import Reserve
+from gpufleet.scheduler.stages import ReservationStage
 from gpufleet.scheduler.view import SchedulerView
 
 
 @dataclass
-class Backfill(Reserve):
+class Backfill(ReservationStage):
     """Reserve for the first job that cannot start. Others may use its nodes only if they should end in time.
 
     Every job is expected to run until this `quantile` of its estimate.

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gpufleet.chip.static.steady import Method
-from gpufleet.scheduler.features.sharing import SharedGpu, SharingOption, Split
+from gpufleet.scheduler.features.sharing import GpuSharingStage, SharedGpu, SharingOption
 from gpufleet.scheduler.jobs.queue import Entry
 
 
 @dataclass
-class EvenSplit(Split):
+class EvenSplit(GpuSharingStage):
     """Equal parts of the SMs, on a GPU with the fewest jobs."""
 
     method: ClassVar[Method] = "even-split"
@@ -27,7 +27,7 @@ class TimeSlice(EvenSplit):
 
 
 @dataclass
-class MaxSm(Split):
+class MaxSm(GpuSharingStage):
     """The split with the most throughput, on the GPU where the job adds most to that."""
 
     method = "max-sm"

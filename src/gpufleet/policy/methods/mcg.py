@@ -15,7 +15,7 @@ from gpufleet.policy.scoring import GroupedPlace, best_way
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.placement.stages import ChooseCluster, NodeChoice
-from gpufleet.scheduler.stages import BLOCKED, STARTED, Outcome, Walk
+from gpufleet.scheduler.stages import BLOCKED, STARTED, Outcome, QueueTraversal
 
 _SAME_SCORE = 1e-7
 
@@ -84,7 +84,7 @@ class Balance(ChooseCluster):
 
 
 @dataclass
-class AdaptiveWindow(Walk):
+class AdaptiveWindow(QueueTraversal):
     """Starts the first jobs of the queue in order of score. The window grows while the scores keep improving.
 
     It has a `budget` (L). A new best score adds 1, an equal one takes `tie_cost` (alpha), and any other takes 1.

@@ -9,11 +9,11 @@ from annotated_types import Ge, Interval
 
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.jobs.queue import Entry, SortKey, WaitQueue
-from gpufleet.scheduler.stages import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Order, Outcome, Walk
+from gpufleet.scheduler.stages import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Order, Outcome, QueueTraversal
 
 
 @dataclass
-class Arrival(Order):
+class ArrivalOrder(Order):
     """In order of arrival."""
 
     def rank(self, entry: Entry) -> float:
@@ -21,7 +21,7 @@ class Arrival(Order):
 
 
 @dataclass
-class Shortest(Order):
+class ShortestFirst(Order):
     """The least remaining time first."""
 
     uses_estimates = True
@@ -43,7 +43,7 @@ class LeastGpuTime(Order):
 
 
 @dataclass
-class InOrder(Walk):
+class TryInOrder(QueueTraversal):
     """Try jobs in the queue's order. With `skip`, go on past those that cannot start.
 
     A walk looks at no more than `depth` jobs that fit but are kept out by a reservation.

@@ -10,7 +10,7 @@ from annotated_types import Gt
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.features.preemption import MakeRoom
-from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.preemption.victims import find_victims, guaranteed_among, harm_by_right
 from gpufleet.scheduler.stages import Order
@@ -23,7 +23,7 @@ _SLACK = 1e-3  # GPU-seconds: a job that is woken at a threshold counts as past 
 class PreemptByRank(MakeRoom):
     """Stop jobs of lower priority, borrowers of a team's quota, and jobs that rank behind, the furthest first."""
 
-    def plan(self, entry: Entry, avoid: NodesByCluster) -> Plan | None:
+    def plan(self, entry: Entry, avoid: NodesByCluster) -> PreemptionPlan | None:
         order, quotas = self.state.find(Order), self.state.ledger.quotas
         assert order
         rank, spared = order.rank(entry), set[Entry]()
@@ -41,7 +41,7 @@ class PreemptByRank(MakeRoom):
             if not (guaranteed := guaranteed_among(self.state, entry, eviction.victims)):
                 causes = {victim: quotas.right_to_stop(entry.job, victim.job) for victim in eviction.victims}
                 leaving = {each: Reason(cause or Cause.OUTRANKED, other=entry.job.id) for each, cause in causes.items()}
-                return Plan(leaving, {entry: eviction.allocation})
+                return PreemptionPlan(leaving, {entry: eviction.allocation})
             spared.update(guaranteed)
         return None
 

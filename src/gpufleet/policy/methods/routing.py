@@ -11,12 +11,12 @@ from gpufleet.fabric.routing import Paths, Router
 from gpufleet.model.allocation import Allocation, Tasks
 from gpufleet.model.wiring import Routed
 from gpufleet.scheduler.placement.context import PlacementContext
-from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.network import NetworkStage
 from gpufleet.scheduler.view import Offer
 
 
 @dataclass
-class SharedLinks(Network):
+class SharedLinkRouting(NetworkStage):
     """With `compact`, a job takes the fewest leaves and its ranks go leaf by leaf. Without, leaves are ignored."""
 
     routed: ClassVar[Routed] = Routed.PINNED
@@ -40,7 +40,7 @@ class SharedLinks(Network):
 
 
 @dataclass
-class Ecmp(SharedLinks):
+class Ecmp(SharedLinkRouting):
     """A seeded hash of each flow."""
 
     routed = Routed.HASHED
@@ -53,7 +53,7 @@ class Ecmp(SharedLinks):
 
 
 @dataclass
-class SourceRouting(SharedLinks):
+class SourceRouting(SharedLinkRouting):
     """A leaf's i-th GPU always uses its i-th uplink."""
 
     def paths(self, context: PlacementContext, tasks: Tasks, router: Router) -> Paths:
@@ -61,7 +61,7 @@ class SourceRouting(SharedLinks):
 
 
 @dataclass
-class BalancedRouting(SharedLinks):
+class BalancedRouting(SharedLinkRouting):
     """Each flow takes the spine that carries least. With `colouring`, a job's own flows collide as little as can be."""
 
     colouring: bool = False

@@ -12,7 +12,7 @@ from annotated_types import Ge, Gt
 
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU, MINUTE
-from gpufleet.scheduler.features.bursting import Rent
+from gpufleet.scheduler.features.bursting import CloudBurstStage
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.view import SchedulerView
 
@@ -20,7 +20,7 @@ Amount = Annotated[float, Ge(0)]
 
 
 @dataclass
-class NoWait(Rent):
+class NoWait(CloudBurstStage):
     """A job that does not fit goes at once."""
 
     def leave_at(self, entry: Entry) -> float:
@@ -28,7 +28,7 @@ class NoWait(Rent):
 
 
 @dataclass
-class FixedWait(Rent):
+class FixedWaitBeforeRenting(CloudBurstStage):
     """A job that would make more than `queue_cap` wait goes at once. 0 means no cap."""
 
     saved_as = "fixed-wait"
@@ -79,7 +79,7 @@ class FixedWait(Rent):
 
 
 @dataclass
-class ConstantWait(FixedWait):
+class ConstantWait(FixedWaitBeforeRenting):
     """Every job waits `wait` seconds."""
 
     queue_cap: Annotated[int, Ge(0)] = 0
@@ -90,7 +90,7 @@ class ConstantWait(FixedWait):
 
 
 @dataclass
-class ComputeWait(FixedWait):
+class ComputeWait(FixedWaitBeforeRenting):
     """A job waits `k` times its GPU-seconds."""
 
     uses_estimates = True
@@ -103,7 +103,7 @@ class ComputeWait(FixedWait):
 
 
 @dataclass
-class StarWait(FixedWait):
+class StarWait(FixedWaitBeforeRenting):
     """A job goes at once, for `probe` seconds. If it outlasts that, it loses its progress and waits 3·`k` a GPU."""
 
     k: Amount | None = None

@@ -14,13 +14,13 @@ from gpufleet.model.job import Request
 from gpufleet.model.wiring import Routed, Wiring
 from gpufleet.scheduler.placement.context import LinkSearch, PlacementContext
 from gpufleet.scheduler.placement.diagnose import probe_for
-from gpufleet.scheduler.placement.network import Network
-from gpufleet.scheduler.placement.stages import Tightest
+from gpufleet.scheduler.placement.network import NetworkStage
+from gpufleet.scheduler.placement.stages import TightestFit
 from gpufleet.scheduler.view import Offer, SchedulerView
 
 
 @dataclass
-class Vclos(Network):
+class Vclos(NetworkStage):
     """One node; else the fullest leaf that fits; else equal parts on several leaves, with a spine for each GPU of one.
 
     A size that cannot be cut into equal parts on this fabric is spread unevenly.
@@ -53,7 +53,7 @@ class Vclos(Network):
             empty = self.state.ledger.empty
             probe, cluster = probe_for(key[0], empty), empty.clusters[key[1]]
             assert cluster.links
-            idle = PlacementContext(probe, cluster, cluster.links, probe.shape.options[cluster], Tightest(), empty)
+            idle = PlacementContext(probe, cluster, cluster.links, probe.shape.options[cluster], TightestFit(), empty)
             self._factors[key] = bool(idle.isolated(even=True, lean=False, search=self.search(idle)))
         return self._factors[key]
 

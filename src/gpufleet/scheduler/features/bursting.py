@@ -13,7 +13,7 @@ from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import DAY, GPU, HOUR, MINUTE
 from gpufleet.scheduler.features.base import Feature, SchedulerParts
 from gpufleet.scheduler.features.cloud_offers import CloudOffers
-from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass
 from gpufleet.scheduler.jobs.states import RUNNING, WAITING
 from gpufleet.scheduler.plugin import Stage
@@ -23,7 +23,7 @@ _WASTED_SPOT_RUNS = 2  # after this many interruptions in a row that kept no pro
 _PROGRESS = 1e-3  # seconds; less is rounding
 
 
-class Rent(Stage, ABC):
+class CloudBurstStage(Stage, ABC):
     """Says when a waiting job goes to a cloud."""
 
     revise_at: float = math.inf
@@ -70,7 +70,7 @@ class Rent(Stage, ABC):
 
 
 class Bursting(Feature):
-    def __init__(self, parts: SchedulerParts, stage: Rent) -> None:
+    def __init__(self, parts: SchedulerParts, stage: CloudBurstStage) -> None:
         super().__init__(parts)
         self._stage = stage
         self._rented: dict[Entry, None] = {}
@@ -250,7 +250,7 @@ class Bursting(Feature):
             else:
                 reason, self._outlasted[entry] = Reason(Cause.LEASE_ENDED), rental.paid_until - rental.start
         if reason:
-            self.nominations.commit(Plan({entry: reason}, {}))
+            self.nominations.commit(PreemptionPlan({entry: reason}, {}))
         else:
             self._set_review(entry)
 
@@ -259,7 +259,7 @@ class Bursting(Feature):
         for entry in self._stage.to_move_home(self._rented):
             if entry.state is RUNNING and entry.since < self.state.now and entry.request_class not in no_room:
                 if allocation := self.placer.permitted_fit(entry):
-                    self.nominations.commit(Plan({entry: Reason(Cause.CAME_HOME)}, {entry: allocation}))
+                    self.nominations.commit(PreemptionPlan({entry: Reason(Cause.CAME_HOME)}, {entry: allocation}))
                 else:
                     no_room.add(entry.request_class)
 

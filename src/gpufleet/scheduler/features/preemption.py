@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from gpufleet.scheduler.features.base import Feature, SchedulerParts
-from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.plugin import Stage
 from gpufleet.scheduler.view import NodesByCluster
@@ -11,7 +11,7 @@ from gpufleet.scheduler.view import NodesByCluster
 
 class MakeRoom(Stage, ABC):
     @abstractmethod
-    def plan(self, entry: Entry, avoid: NodesByCluster) -> Plan | None:
+    def plan(self, entry: Entry, avoid: NodesByCluster) -> PreemptionPlan | None:
         """A plan under which the job is certain to start, away from these nodes, or None."""
 
     def may_stop_later(self, entry: Entry) -> bool:
@@ -51,7 +51,7 @@ class Preemption(Feature):
             request_class.searched = search
         return plan is not None
 
-    def _plan(self, entry: Entry) -> Plan | None:
+    def _plan(self, entry: Entry) -> PreemptionPlan | None:
         plan = self._stage.plan(entry, {})
         # Reservations are costly to work out, so they are consulted only once there is a plan.
         if plan and (reserved := self.placer.reserved_against(entry)):

@@ -10,7 +10,7 @@ from gpufleet.scheduler.stages import FairShare
 from gpufleet.scheduler.view import SchedulerView
 
 
-class QuotaEnforcement(Feature):
+class QuotaEnforcer(Feature):
     """Rented GPUs count against no quota."""
 
     def check_limits(self, entry: Entry) -> Reason | None:

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 
 from gpufleet.ledger.nodes import ClusterState
 from gpufleet.scheduler.features.base import Feature, SchedulerParts
-from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.plugin import Stage
 
 
 class Rebalance(Stage, ABC):
     @abstractmethod
-    def plan(self, cluster: ClusterState) -> Plan | None: ...
+    def plan(self, cluster: ClusterState) -> PreemptionPlan | None: ...
 
 
 class Rebalancing(Feature):

@@ -24,7 +24,7 @@ from gpufleet.model.job import Job
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.features.base import Feature, SchedulerParts
-from gpufleet.scheduler.jobs.plan import Plan
+from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import GroupShape
 from gpufleet.scheduler.jobs.states import RUNNING
@@ -62,7 +62,7 @@ class SharingOption(NamedTuple):
 
 
 @dataclass
-class Split(Stage, ABC):
+class GpuSharingStage(Stage, ABC):
     """Lets a job with a profile that finds no free GPU join others on theirs.
 
     A GPU takes at most `most` jobs, and guarantees each `floor` of itself. `gpu` stands in for unknown types.
@@ -88,7 +88,7 @@ class Split(Stage, ABC):
 
 
 class GpuSharing(Feature):
-    def __init__(self, parts: SchedulerParts, stage: Split, profiles: Mapping[str, Workload]) -> None:
+    def __init__(self, parts: SchedulerParts, stage: GpuSharingStage, profiles: Mapping[str, Workload]) -> None:
         super().__init__(parts)
         self._stage, self._profiles = stage, profiles
         self._gpu_of: dict[Entry, SharedGpu] = {}
@@ -158,7 +158,7 @@ class GpuSharing(Feature):
             if entry.since < self.state.now and _has_no_other_claim(self._gpu_of[entry]):
                 if not (allocation := self.placer.permitted_fit(entry)):
                     break
-                self.nominations.commit(Plan({entry: Reason(Cause.OWN_GPU)}, {entry: allocation}))
+                self.nominations.commit(PreemptionPlan({entry: Reason(Cause.OWN_GPU)}, {entry: allocation}))
         for entry in self._repartitioned:
             share, floor = entry.allocation.tasks[0].share, _profile_and_floor(entry)[1]
             self.decisions.append(Repartition(entry.job.id, share, floor))

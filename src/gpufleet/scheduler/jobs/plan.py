@@ -9,7 +9,7 @@ from gpufleet.scheduler.jobs.queue import Entry
 
 
 @dataclass(slots=True)
-class Plan:
+class PreemptionPlan:
     """A job that is in both is moved. A leaving job may already be stopping for another plan."""
 
     leaving: dict[Entry, Reason]

@@ -11,8 +11,8 @@ from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.placement.context import PlacementContext
 from gpufleet.scheduler.placement.gang import fit_gang
-from gpufleet.scheduler.placement.network import Network
-from gpufleet.scheduler.placement.stages import Tightest
+from gpufleet.scheduler.placement.network import NetworkStage
+from gpufleet.scheduler.placement.stages import TightestFit
 
 
 def probe_for(request: Request, ledger: Ledger) -> Entry:
@@ -20,9 +20,9 @@ def probe_for(request: Request, ledger: Ledger) -> Entry:
     return Entry(Job("", 0.0, request), RequestClass(0, JobShape(request, ledger), WaitQueue()), 0)
 
 
-def fitting_clusters(request: Request, ledger: Ledger, network: Network | None = None) -> Iterator[str]:
+def fitting_clusters(request: Request, ledger: Ledger, network: NetworkStage | None = None) -> Iterator[str]:
     """By best fit. Without a `network`, leaves and links are ignored."""
-    probe, place = probe_for(request, ledger), Tightest()
+    probe, place = probe_for(request, ledger), TightestFit()
     for cluster, nodes in probe.shape.options.items():
         if network and cluster.links:
             offer = network.fit(PlacementContext(probe, cluster, cluster.links, nodes, place, ledger))

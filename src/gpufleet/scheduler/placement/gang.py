@@ -8,7 +8,7 @@ from gpufleet.ledger.nodes import ClusterState, Domain, NodeSet
 from gpufleet.model.allocation import Allocation, TaskAllocation, TaskRequest
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import GroupShape, JobShape, size_of_task
-from gpufleet.scheduler.placement.stages import Place, Tightest
+from gpufleet.scheduler.placement.stages import Place, TightestFit
 from gpufleet.scheduler.view import Offer
 
 _EVERY_ORDER_UP_TO = 3  # task groups
@@ -28,7 +28,7 @@ def fit_gang(entry: Entry, cluster: ClusterState, nodes: NodeSet, place: Place, 
         return _fit_group(entry, shape.largest, cluster, nodes, place, ledger)
     # One group can take a node that only another could have used. Best fit is tried last, because it is what
     # decided that the job can run at all.
-    for stage in (place, Tightest()) if len(shape.groups) > 1 and type(place) is not Tightest else (place,):
+    for stage in (place, TightestFit()) if len(shape.groups) > 1 and type(place) is not TightestFit else (place,):
         for groups in group_orders(shape, cluster):
             if offer := _fit_groups(entry, groups, cluster, nodes, stage, ledger):
                 return offer

@@ -8,7 +8,7 @@ from gpufleet.scheduler.plugin import Stage
 from gpufleet.scheduler.view import Offer
 
 
-class Network(Stage, ABC):
+class NetworkStage(Stage, ABC):
     """In a cluster that has a fabric, chooses leaves, the order of ranks and links. `Place` still chooses nodes."""
 
     def fit(self, context: PlacementContext) -> Offer | None:

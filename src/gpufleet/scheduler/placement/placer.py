@@ -11,7 +11,7 @@ from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.placement.context import PlacementContext
 from gpufleet.scheduler.placement.gang import fit_gang
-from gpufleet.scheduler.placement.network import Network
+from gpufleet.scheduler.placement.network import NetworkStage
 from gpufleet.scheduler.placement.stages import ChooseCluster, Place
 from gpufleet.scheduler.plugin import ReservedNodes
 from gpufleet.scheduler.view import NodesByCluster, Offer
@@ -19,7 +19,7 @@ from gpufleet.scheduler.view import NodesByCluster, Offer
 
 class PolicyPlacer:
     def __init__(
-        self, ledger: Ledger, hooks: Hooks, choose: ChooseCluster | None, place: Place, network: Network
+        self, ledger: Ledger, hooks: Hooks, choose: ChooseCluster | None, place: Place, network: NetworkStage
     ) -> None:
         self._ledger, self._hooks = ledger, hooks
         self._choose, self._place, self._network = choose, place, network

@@ -43,7 +43,7 @@ class Place(Stage, ABC):
 
 
 @dataclass
-class Tightest(Place):
+class TightestFit(Place):
     """The node with the fewest idle GPUs that fits. A share goes to the fullest GPU that has room."""
 
     def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:

@@ -32,19 +32,19 @@ class DrainedNode:
 
 
 @dataclass(frozen=True)
-class Drained:
+class DrainResponse:
     nodes: list[DrainedNode]
 
 
 @dataclass(frozen=True)
-class Released:
+class ReleaseResponse:
     jobs: list[JobView]
     tokens: list[Token]
     renting: bool
 
 
 @dataclass(frozen=True)
-class Issued:
+class IssuedToken:
     token: Token
     secret: str
 
@@ -60,13 +60,13 @@ class AuditLog:
 
 
 @router.post("/drain")
-def drain(call: Administrator, body: DrainBody) -> Drained:
+def drain(call: Administrator, body: DrainBody) -> DrainResponse:
     """The nodes get no new jobs. Checkpointable jobs on them are stopped and placed again, and others finish."""
     nodes = _nodes_named(body, call.controller.status())
     for each in nodes:
         call.controller.drain(each.cluster, each.node, not body.undo)
         call.record("undrain" if body.undo else "drain", cluster=each.cluster, node=each.node)
-    return Drained(nodes)
+    return DrainResponse(nodes)
 
 
 def _nodes_named(body: DrainBody, status: FleetStatus) -> list[DrainedNode]:
@@ -93,24 +93,24 @@ def _nodes_named(body: DrainBody, status: FleetStatus) -> list[DrainedNode]:
 
 
 @router.post("/release")
-def release(call: Administrator, body: ReleaseBody) -> Released:
+def release(call: Administrator, body: ReleaseBody) -> ReleaseResponse:
     """End holds that were placed when the state was restored from a backup."""
     if not (body.jobs or body.all_jobs or body.tokens or body.renting):
         raise InputError("Say what to release: jobs by their ids, --all-jobs, --token ID or --renting.")
     call.record("release", **body.model_dump())
     jobs = call.controller.release(None if body.all_jobs else body.jobs, body.renting)
     call.context.changed()
-    return Released(jobs, [call.access.tokens.release(token_id) for token_id in body.tokens], body.renting)
+    return ReleaseResponse(jobs, [call.access.tokens.release(token_id) for token_id in body.tokens], body.renting)
 
 
 @router.post("/tokens")
-def create_token(call: Administrator, body: TokenBody) -> Issued:
+def create_token(call: Administrator, body: TokenBody) -> IssuedToken:
     """The secret is shown only this once."""
     expires = None if body.expires_in is None else time.time() + body.expires_in
     token = Token(body.user, body.admin, body.read_only, tuple(body.teams), body.max_priority, expires)
     secret = call.access.tokens.issue(token)
     call.record("create-token", **asdict(token))
-    return Issued(token, secret)
+    return IssuedToken(token, secret)
 
 
 @router.get("/tokens")

@@ -15,7 +15,7 @@ from gpufleet.model.units import GPU, HOUR
 from gpufleet.policy.methods.lhrs.actor import PARAMETERS, Actor, Decision
 from gpufleet.policy.methods.lhrs.rule import Lhrs
 from gpufleet.scheduler.jobs.queue import Entry
-from gpufleet.scheduler.placement.stages import NodeChoice, Tightest
+from gpufleet.scheduler.placement.stages import NodeChoice, TightestFit
 from gpufleet.scheduler.view import SchedulerView
 
 _NODES_ON_OFFER = 6
@@ -64,7 +64,7 @@ class LearnedRent(Lhrs):
 
 
 @dataclass
-class LearnedPlace(Tightest):
+class LearnedPlace(TightestFit):
     """Offers the actor of `burst=learned` the few tightest nodes that fit. Without that stage it is best fit."""
 
     def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:

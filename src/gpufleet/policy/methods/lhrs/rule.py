@@ -13,7 +13,7 @@ from gpufleet.model.units import DAY, GPU, MINUTE
 from gpufleet.policy.methods.lhrs.load import Load, LoadMonitor
 from gpufleet.policy.methods.lhrs.tuning import DelayBudget, WaitLimitTuner
 from gpufleet.policy.methods.lhrs.weights import weights_from
-from gpufleet.scheduler.features.bursting import Rent
+from gpufleet.scheduler.features.bursting import CloudBurstStage
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import WAITING
 from gpufleet.scheduler.view import SchedulerView
@@ -24,7 +24,7 @@ _ROUNDING = 1e-3  # seconds: a job that is woken at its limit counts as past it
 
 
 @dataclass
-class Lhrs(Rent):
+class Lhrs(CloudBurstStage):
     """A job may wait θ · GPUs · expected duration · h(load), and goes to the cloud when that has passed (reneges).
 
     h is the load, once it is above 1, to the power minus `damping`: the longer the queue, the less one more
