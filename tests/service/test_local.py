@@ -93,15 +93,16 @@ def test_a_stored_folder_opens_and_its_dead_run_is_lost():
 
 
 def test_a_cancelled_job_stays_cancelled_and_its_log_is_kept_for_a_time():
-    start(backend := backend_of(), "a", WAIT, checkpointable=True)
-    until(lambda: "up" in log_of(backend, "a"))
-    backend.cancel("a")
-    once(backend := backend_of(), "a", Phase.CANCELLED)
-    backend.forget("a")
+    start(backend := backend_of(), job := "gpufleet-1-0123abcd", WAIT, checkpointable=True)
+    until(lambda: "up" in log_of(backend, job))
+    backend.cancel(job)
+    once(backend := backend_of(), job, Phase.CANCELLED)
+    backend.forget(job)
     assert backend_of().poll().jobs == {}
-    assert log_of(backend, "a").startswith("up")
+    assert log_of(backend, job).startswith("up")
+    Path("local/thesis").mkdir()
     backend_of(keep_logs=0).poll()
-    assert log_of(backend, "a") == ""
+    assert os.listdir("local") == ["thesis"]
 
 
 def test_a_job_sees_its_share_and_none_of_the_services_variables(monkeypatch):

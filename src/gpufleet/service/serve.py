@@ -43,6 +43,7 @@ def serve(
 ) -> "Service":
     """Start the service and return at once. With no fleet it runs commands on this machine. Port 0 is any free one."""
     require_extra()
+    from gpufleet.controller.clusters.pool import cluster_folder
     from gpufleet.controller.manager import ControllerManager
     from gpufleet.controller.settings import Settings as ControllerSettings
     from gpufleet.service.api.middleware import Limits
@@ -79,7 +80,7 @@ def serve(
     manager = ControllerManager(controller_settings, folder)
     listener = Listener(host, port, Path(tls_cert) if tls_cert else None, Path(tls_key) if tls_key else None)
     try:
-        make_private_folder(folder)
+        make_private_folder(folder, (cluster_folder(folder, name) for name in controller_settings.fleet.backends))
     except InputError:
         listener.socket.close()
         raise

@@ -1,6 +1,7 @@
 """A job's output, in rotated files: `log` begins at byte 0 of the output, and `log.N` at byte N."""
 
 import os
+import re
 import shutil
 import time
 from collections.abc import Collection
@@ -10,6 +11,7 @@ from pathlib import Path
 _FILES = 4  # that a full log is split into
 _SLACK = 2**16  # bytes by which a log may still grow once the disk is nearly full
 _MOST_KEPT_FREE = 2**28
+_JOB_FOLDER = re.compile(r"gpufleet-\d+-[0-9a-f]{8}")  # as the controller names jobs; other folders are not ours
 
 
 def is_nearly_full(folder: Path) -> bool:
@@ -81,7 +83,8 @@ def read_log(folder: Path, offset: int, limit: int) -> tuple[bytes, int]:
 
 def prune_logs(folder: Path, unfinished: Collection[str], keep_seconds: float) -> None:
     """Remove the folders of ended jobs that are too old, or that together pass a quarter of the file system."""
-    ended = [(job.stat().st_mtime, job) for job in folder.iterdir() if job.name not in unfinished and job.is_dir()]
+    jobs = (job for job in folder.iterdir() if _JOB_FOLDER.fullmatch(job.name) and job.is_dir())
+    ended = [(job.stat().st_mtime, job) for job in jobs if job.name not in unfinished]
     room = shutil.disk_usage(folder).total // 4
     for ended_at, job in sorted(ended, reverse=True):
         room -= sum(path.stat().st_blocks * 512 for path in (job, *job.glob("log*")))

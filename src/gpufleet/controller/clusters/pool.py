@@ -56,7 +56,7 @@ class WorkerPool:
             worker.join()
 
     def _backend(self, name: str, fleet: LiveFleet, wake: threading.Event) -> Backend:
-        config, folder = fleet.backends[name], self._folder / quote(name, safe="").replace(".", "%2E")
+        config, folder = fleet.backends[name], cluster_folder(self._folder, name)
         nodes = _declared_nodes(fleet, name)
         setup = Setup(
             name,
@@ -72,6 +72,10 @@ class WorkerPool:
         kind = config.settings.kind  # imported late, since each kind has libraries of its own
         backend: Backend = getattr(import_module(f"gpufleet.backends.{kind}"), f"{kind.title()}Backend")(setup)
         return ShadowBackend(backend) if self._shadow else backend
+
+
+def cluster_folder(state: Path, cluster: str) -> Path:
+    return state / quote(cluster, safe="").replace(".", "%2E")
 
 
 def _configs_of(fleet: LiveFleet) -> dict[str, object]:
