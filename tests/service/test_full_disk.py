@@ -105,9 +105,8 @@ def test_on_a_full_disk_the_service_runs_on_and_records_each_ending_later(restar
         if restart:
             service.kill()
             service.start().ready()
-            client.revoke_token(token["token"]["id"])
-        else:
-            assert refusal(lambda: client.revoke_token(token["token"]["id"])) == 507
+            fill()
+        assert refusal(lambda: client.revoke_token(token["token"]["id"])) == 507
         Path("state/filler").unlink()
         client.wait(queued, 60)
         assert service.kill(signal.SIGTERM) == 0
@@ -118,3 +117,37 @@ def test_on_a_full_disk_the_service_runs_on_and_records_each_ending_later(restar
             Client(token=token["secret"]).jobs()
     assert sorted(Path("runs").read_text().split()) == ["0", "1", "2"]
     assert "Traceback" not in service.log.read_text()
+
+
+def test_a_full_disk_can_be_read():
+    with Process("--gpus=1") as service:
+        client = service.ready().client
+        client.wait(job := submit(client, "echo out"), 60)
+        fill()
+        assert [each["phase"] for each in client.jobs()] == ["succeeded"]
+        assert client.why(job)["story"][0]["kind"] == "submitted"
+        assert "submit" in [entry["action"] for entry in client.audit()]
+        assert b"".join(client.logs(job)) == b"out\n"
+        assert len(client.export("history")[0].read_text().splitlines()) == 2
+    assert len(client.export("history")[0].read_text().splitlines()) == 2
+
+
+def test_the_service_starts_again_and_again_on_a_disk_that_keeps_filling():
+    with Process("--gpus=1") as service:
+        client = service.ready().client
+        client.wait(job := submit(client, "true"), 60)
+        for _ in range(3):
+            fill()
+            service.kill()
+            assert service.start().ready().client.job(job)["phase"] == "succeeded"
+
+
+def test_last_output_that_is_lost_is_counted_in_the_ending():
+    with Process("--gpus=1") as service:
+        client = service.ready().client
+        job = submit(client, "touch began; until [ -e go ]; do sleep 0.05; done; printf 12345")
+        reaches(client, job, "running")
+        until(Path("began").exists)
+        fill()
+        Path("go").touch()
+        assert "5 bytes of its output were lost" in client.wait(job, 60)["reason"]

@@ -102,7 +102,7 @@ def test_a_cancelled_job_stays_cancelled_and_its_log_is_kept_for_a_time():
     assert log_of(backend, job).startswith("up")
     Path("local/thesis").mkdir()
     backend_of(keep_logs=0).poll()
-    assert os.listdir("local") == ["thesis"]
+    assert list(Path("local").iterdir()) == [Path("local/thesis")]
 
 
 def test_a_job_sees_its_share_and_none_of_the_services_variables(monkeypatch):

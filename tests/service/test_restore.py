@@ -62,6 +62,11 @@ def restore_over_folder():
     shutil.copytree("folder", "state", dirs_exist_ok=True)
 
 
+def restore_both_databases():
+    for path in Path("folder").glob("*.db"):
+        shutil.copy(path, "state")
+
+
 @pytest.fixture
 def past():
     """A job waits when the backup is made. Then it runs, a token is revoked, and another job runs."""
@@ -95,7 +100,9 @@ def test_a_database_that_is_restored_as_the_manual_says_is_rolled_forward(past, 
         assert caplog.text.count("gone back in time") == 1
 
 
-@pytest.mark.parametrize("restore", [restore_on_a_new_machine, restore_folder, restore_over_folder])
+@pytest.mark.parametrize(
+    "restore", [restore_on_a_new_machine, restore_folder, restore_over_folder, restore_both_databases]
+)
 def test_where_nothing_says_what_has_happened_since_jobs_and_tokens_are_held(past, restore, capsys):
     restore()
     for _ in range(2):
@@ -112,6 +119,14 @@ def test_where_nothing_says_what_has_happened_since_jobs_and_tokens_are_held(pas
         assert client.wait(past.waiting, 60)["phase"] == "succeeded"
     with serve():
         assert (works(past.revoked), works(past.kept)) == (False, True)
+
+
+@pytest.mark.parametrize("count", [b"", bytes(20), b"1".zfill(20)])
+def test_a_crash_that_left_the_count_of_commits_behind_is_no_restore(past, count):
+    Path("state/commits.count").write_bytes(count)
+    for _ in range(2):
+        with serve():
+            assert works(past.kept)
 
 
 def test_a_job_that_started_after_the_backup_is_found_running_and_not_cancelled():

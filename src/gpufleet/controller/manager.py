@@ -230,6 +230,8 @@ class ControllerManager:
         if self._database:
             self._database.flush()
             self._database.close()
+            if self._election.leading():
+                disk.reserve_space(self.folder, even_the_last=True)
         self._election.resign()
 
 

@@ -10,6 +10,7 @@ from gpufleet.backends.errors import UnavailableError
 from gpufleet.backends.local.machine import bare_node
 from gpufleet.controller.controller import Controller
 from gpufleet.controller.manager import ControllerManager
+from gpufleet.controller.storage.disk import reserve_space
 from gpufleet.formats.backends.live_fleet import LiveFleet, local_fleet
 from gpufleet.model.errors import InputError
 from gpufleet.service.access import Access
@@ -112,6 +113,7 @@ class Service:
         """Only the leader touches the state."""
         access = Access(self._manager.database, self._manager.folder)
         self._parts.enter_context(published(self._manager.folder, self._listener.address))
+        reserve_space(self._manager.folder, even_the_last=True)
         self._context.open(access)
         self._open.set()
         log.info("ready", extra={"dashboard": self.address, "token_file": str(self._manager.folder / TOKEN_FILE)})

@@ -109,9 +109,12 @@ class LocalJob:
         if not self.endings:
             return JobReport(spec, phase, ended=self.cancelled)
         last = self.endings[-1]
+        lost = sum(ending.lost_bytes for ending in self.endings)
+        notes = [f"{lost:,} bytes of its output were lost to a full disk"] if lost else []
         if phase is Phase.CANCELLED:
-            return JobReport(spec, phase, started=last.started, ended=max(last.time, self.cancelled or 0.0))
-        return JobReport(spec, phase, note=_note(last), started=last.started, ended=last.time)
+            ended = max(last.time, self.cancelled or 0.0)
+            return JobReport(spec, phase, note="".join(notes), started=last.started, ended=ended)
+        return JobReport(spec, phase, note="; ".join([_note(last), *notes]), started=last.started, ended=last.time)
 
     def _still_running(self) -> bool:
         """Moves on to the next run's folder once a run has ended."""

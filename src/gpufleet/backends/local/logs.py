@@ -30,17 +30,17 @@ class LogWriter:
         self._starts = _starts_in(folder) or [0]
         self._file = self._open(self._starts[-1])
         self._end = self._starts[-1] + os.fstat(self._file).st_size
-        self._lost = 0
+        self.lost = 0  # bytes that did not fit, and that the log does not mention yet
 
     def write(self, data: bytes) -> None:
         """A full disk costs output, and never the job."""
-        try:
-            if self._lost:
-                self._append(f"\n[gpufleet: {self._lost:,} bytes were lost to a full disk]\n".encode())
-                self._lost = 0
+        notice = f"\n[gpufleet: {self.lost:,} bytes were lost to a full disk]\n".encode() if self.lost else b""
+        end = self._end + len(notice) + len(data)
+        with suppress(OSError):
+            self._append(notice)
+            self.lost = 0
             self._append(data)
-        except OSError:
-            self._lost += len(data)
+        self.lost += min(end - self._end, len(data))
 
     def _append(self, data: bytes) -> None:
         limit = self._present_limit()

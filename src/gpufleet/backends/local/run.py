@@ -55,6 +55,7 @@ class Ending:
     code: int | None
     started: float
     time: float
+    lost_bytes: int = 0  # of its last output, for which the disk had no room
 
 
 class Run:

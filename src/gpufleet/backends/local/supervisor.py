@@ -63,7 +63,8 @@ class Supervisor:
                     break
                 self._stop(Outcome.TIMED_OUT)
         self._kill_remaining()
-        self._record(Ending(self.outcome, self.code, started, time.time()))
+        self.log.write(b"")  # reports lost output, if there is room again
+        self._record(Ending(self.outcome, self.code, started, time.time(), self.log.lost))
 
     def _record(self, ending: Ending) -> None:
         """Space was set aside for this, but a copy-on-write file system needs more: then wait for room."""

@@ -50,8 +50,7 @@ def _archive_batch(db: sqlite3.Connection, table: str, folder: Path, cutoff: flo
 
 def archived_history(database: Database) -> Iterator[dict[str, Any]]:
     """The rows, of which some may be repeats."""
-    with database.transaction() as db:
-        files = dict(_embedded(db))
+    files = dict(_embedded(database))
     files |= {path.name: path.read_bytes() for path in (database.path.parent / ARCHIVE).glob("history-*.gz")}
     for name, content in sorted(files.items()):
         try:
@@ -64,13 +63,14 @@ def archived_history(database: Database) -> Iterator[dict[str, Any]]:
 def unpack_archive(database: Database) -> None:
     """A backup carries the archive's files in a table. Once it is restored, they become files again."""
     with database.transaction() as db:
-        for name, content in _embedded(db):
+        for name, content in _embedded(database):
             _write(database.path.parent / ARCHIVE / Path(name).name, content)
         db.execute("DROP TABLE IF EXISTS archive_files")
 
 
-def _embedded(db: sqlite3.Connection) -> list[tuple[str, bytes]]:
-    return db.execute("SELECT * FROM archive_files").fetchall() if "archive_files" in tables_of(db) else []
+def _embedded(database: Database) -> list[tuple[str, bytes]]:
+    is_backup = database.read("SELECT 1 FROM sqlite_master WHERE name = 'archive_files'")
+    return database.read("SELECT * FROM archive_files") if is_backup else []
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -1,10 +1,12 @@
 """The one SQLite database of a state folder."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from gpufleet.backends.errors import DiskFullError
 from gpufleet.formats.atomic import staged
@@ -29,6 +31,7 @@ class Database:
     def __init__(self, folder: Path, create: bool = True) -> None:
         self.path = folder / FILE
         self.after_migration: Callable[[sqlite3.Connection], None] = lambda db: None
+        self.count_file: Path | None = None  # if set, it and the table `meta` count the commits
         self.deferred: list[tuple[str, Sequence[object]]] = []  # writes that wait for room on the disk
         self._lock = threading.RLock()
         if not create and not self.path.is_file():
@@ -68,12 +71,23 @@ class Database:
                 return
             try:
                 self._db.execute("BEGIN IMMEDIATE")
+                changes, count = self._db.total_changes, ""
                 with self._db:
                     yield self._db
+                    if self.count_file and self._db.total_changes != changes:
+                        self._db.execute("UPDATE meta SET value = value + 1 WHERE key = 'commits'")
+                        [(count,)] = self.read("SELECT value FROM meta WHERE key = 'commits'")
+                if self.count_file and count:  # after the commit, so that a crash never leaves the file ahead
+                    _write_count(self.count_file, count)
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode & 0xFF not in _NO_ROOM:
                     raise
                 raise DiskFullError(f"{self.path} cannot be written: {error}. Free some space on its disk.") from None
+
+    def read(self, query: str, *values: object) -> list[Any]:
+        """Unlike a transaction, this needs no room on the disk."""
+        with self._lock:
+            return self._db.execute(query, values).fetchall()
 
     def write_or_defer(self, statement: str, values: Sequence[object]) -> bool:
         """Whether it has been written. If not, a later `flush` does that."""
@@ -103,6 +117,8 @@ class Database:
 
     def migrate(self, part: str, versions: Sequence[Sequence[str]]) -> None:
         """Bring one part's tables up to date. `versions` has each version's statements: add to it, and never edit."""
+        if self.read("SELECT version FROM schema WHERE part = ?", part) == [(len(versions),)]:
+            return
         with self.transaction() as db:
             (present,) = db.execute("SELECT version FROM schema WHERE part = ?", (part,)).fetchone() or (0,)
             if present > len(versions):
@@ -132,6 +148,12 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._db.close()
+
+
+def _write_count(path: Path, count: str) -> None:
+    """In place, which needs no room. If it fails, the file is only behind."""
+    with suppress(OSError), os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+        file.write(count.zfill(20))
 
 
 def _embed_archive(folder: Path, backup: sqlite3.Connection) -> None:

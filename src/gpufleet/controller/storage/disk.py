@@ -1,6 +1,7 @@
 """Free space in the state folder."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from gpufleet.backends.errors import DiskFullError
@@ -16,12 +17,13 @@ def check_room(folder: Path) -> None:
         raise DiskFullError(f"The disk of {folder} is full, so no new job is accepted. Free some space there.")
 
 
-def reserve_space(folder: Path) -> None:
-    """Set space aside for the next start, which has to write."""
+def reserve_space(folder: Path, even_the_last: bool = False) -> None:
+    """Set space aside for the next start, which has to write. A start that is over returns `even_the_last` of it."""
     disk, path = shutil.disk_usage(folder), folder / _RESERVE_FILE
     size = min(disk.total // 32, _MOST_RESERVED)
-    if disk.free > 4 * size and not path.exists():
-        path.write_bytes(bytes(size))
+    if even_the_last or disk.free > 4 * size:
+        with suppress(OSError), path.open("ab") as file:  # as much as fits
+            file.write(bytes(max(size - file.tell(), 0)))
 
 
 def release_space(folder: Path) -> None:

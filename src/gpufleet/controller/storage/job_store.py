@@ -39,7 +39,7 @@ class JobStore:
     def __init__(self, database: Database) -> None:
         self.migrate(database)
         self.counts: Counter[str] = Counter()
-        self._database = database
+        self._database, self._read = database, database.read
         self._changed: dict[JobRecord, None] = {}
         self._writes: list[tuple[str, tuple[Any, ...]]] = []
         self._meta = {key: json.loads(value) for key, value in self._read("SELECT key, value FROM meta")}
@@ -169,14 +169,9 @@ class JobStore:
     def bills(self) -> list[Bill]:
         return [Bill(*row) for _, *row in self._read("SELECT * FROM bills")]
 
-    def _read(self, query: str, *values: object) -> list[Any]:
-        with self._database.transaction() as db:
-            return db.execute(query, values).fetchall()
-
 
 def job_events(database: Database, limit: int, job: str | None = None) -> list[JobEvent]:
     """The newest first. For any thread."""
     where, values = ("WHERE job = ?", (job, limit)) if job else ("", (limit,))
-    with database.transaction() as db:
-        rows = db.execute(f"SELECT * FROM happenings {where} ORDER BY rowid DESC LIMIT ?", values).fetchall()
+    rows = database.read(f"SELECT * FROM happenings {where} ORDER BY rowid DESC LIMIT ?", *values)
     return [JobEvent(*row) for row in rows]

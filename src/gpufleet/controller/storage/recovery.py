@@ -9,7 +9,7 @@ import json
 import logging
 import secrets
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from gpufleet.controller.storage.database import Database, tables_of
 log = logging.getLogger("gpufleet.live")
 
 RENTING_HELD = "renting_held"
-_COPY, _MARKER = "recovery.db", "folder.id"
+_COPY, _MARKER, _COUNT = "recovery.db", "folder.id", "commits.count"
 _MOST_JOBS_A_SECOND = 100  # more than can have been accepted, on average, since a backup
 _ID_BLOCK = 1000
 
@@ -30,19 +30,20 @@ def recover(database: Database, now: float) -> None:
     folder, is_backup = database.path.parent, _is_untouched_backup(database.path)
     unpack_archive(database)
     database.attach(folder / _COPY, "recovery")
-    identity = _identity(folder)
+    identity, commits = _identity(folder), _commits_counted_in(folder)
     with database.transaction() as db:
         db.execute("CREATE TABLE IF NOT EXISTS recovery.origin (identity TEXT NOT NULL)")
         db.execute("CREATE TABLE IF NOT EXISTS recovery.definitions (name TEXT NOT NULL, sql TEXT NOT NULL)")
         own, copied = _meta(db, "meta"), _meta(db, "copy_meta")
         related = bool(copied) and _is_related(db, own, copied)
-        copy_is_current = related and copied.get("term", 0) >= own.get("term", 0)
+        copy_is_current = related and _age(copied) >= _age(own)
         if copy_is_current and not _is_same(db):
             _roll_forward(db)
             log.warning("%s has gone back in time, and was brought up to date from %s", database.path, _COPY)
         in_place = db.execute("SELECT identity FROM origin").fetchall() == [(identity,)]
+        stored_commits = _meta(db, "meta").get("commits", 0)
         # The first release kept no copy, so of its databases only a backup is known to be old.
-        is_certain = in_place and related if copied or "epochs" in own else True
+        is_certain = in_place and related and stored_commits >= commits if copied or "epochs" in own else True
         if not is_certain or (is_backup and not copy_is_current):
             _hold_everything(db, copied, now)
         elif "epochs" not in _meta(db, "meta"):
@@ -50,6 +51,8 @@ def recover(database: Database, now: float) -> None:
         db.execute("DELETE FROM origin")
         db.execute("INSERT INTO origin VALUES (?)", (identity,))
         _keep_copy(db)
+        _set_meta(db, "commits", max(stored_commits, commits))
+        database.count_file = folder / _COUNT
     database.after_migration = _keep_copy
 
 
@@ -64,6 +67,16 @@ def _identity(folder: Path) -> str:
     if not (folder / _MARKER).exists():
         (folder / _MARKER).touch(0o600)
     return f"{(folder / _MARKER).stat().st_ctime_ns} {(folder / _COPY).stat().st_ino}"
+
+
+def _commits_counted_in(folder: Path) -> int:
+    with suppress(FileNotFoundError, ValueError):  # a power cut may have left it blank
+        return int((folder / _COUNT).read_bytes())
+    return 0
+
+
+def _age(meta: dict[str, Any]) -> tuple[int, int]:
+    return meta.get("term", 0), meta.get("commits", 0)
 
 
 def _is_related(db: sqlite3.Connection, own: dict[str, Any], copied: dict[str, Any]) -> bool:

@@ -48,6 +48,5 @@ class Audit:
     def latest(self, limit: int, before: int | None = None) -> list[AuditEntry]:
         """The oldest first."""
         query = "SELECT * FROM audit WHERE ?1 IS NULL OR number < ?1 ORDER BY number DESC LIMIT ?2"
-        with self._database.transaction() as db:
-            rows = db.execute(query, (before, limit)).fetchall()
+        rows = self._database.read(query, before, limit)
         return [AuditEntry(*(*row[:-1], json.loads(row[-1]))) for row in reversed(rows)]

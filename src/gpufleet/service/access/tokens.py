@@ -40,8 +40,7 @@ class Tokens:
     def __init__(self, database: Database) -> None:
         self._database, self._lock = database, threading.RLock()
         database.migrate("tokens", _SCHEMA)
-        with database.transaction() as db:
-            rows = [(digest, json.loads(text)) for digest, text in db.execute("SELECT hash, token FROM tokens")]
+        rows = [(digest, json.loads(text)) for digest, text in database.read("SELECT hash, token FROM tokens")]
         self._by_hash = {digest: Token(**fields | {"teams": tuple(fields["teams"])}) for digest, fields in rows}
 
     def issue(self, token: Token) -> str:
