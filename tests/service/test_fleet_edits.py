@@ -1,11 +1,14 @@
 """Edits of the fleet file between two starts, while a command runs."""
 
+import os
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
 import gpufleet
 from gpufleet import Client, InputError
+from gpufleet.backends.local.machine import LocalGpu
 
 from support.serving import WAIT, saved, until
 from support.watching import reaches
@@ -84,3 +87,43 @@ def test_a_cluster_is_forgotten_only_when_asked_and_when_no_command_runs_there(r
         assert "m was removed" in Client().wait(running, 60)["reason"]
     with serve(local("renamed")):
         assert Client().wait(submit(), 60)["phase"] == "succeeded"
+
+
+def test_logs_of_a_renamed_cluster_are_served_until_they_are_pruned():
+    with serve(local()):
+        Client().wait(job := Client().submit(["echo", "out"])["job"]["id"], 60)
+    with serve(local("renamed")):
+        assert b"".join(Client().logs(job)) == b"out\n"
+    (folder,) = Path("state/m").iterdir()
+    os.utime(folder, (0, 0))
+    with serve(local("renamed")):
+        until(lambda: not Path("state/m").exists(), 10)
+
+
+@pytest.mark.parametrize("renamed", [local("renamed"), local(node="renamed")])
+def test_a_renaming_that_would_end_a_drain_is_refused(renamed):
+    with serve(local()) as service:
+        Client().drain("n")
+        saved({"clusters": [renamed]})
+        service.reload()
+        assert "node n of m is drained" in str(Client().fleet())
+    with pytest.raises(InputError, match="node n of m is drained"), serve(renamed):
+        pass
+    with serve(local()):
+        Client().drain("n", undo=True)
+    with serve(renamed):
+        assert Client().wait(Client().submit(["true"])["job"]["id"], 60)["phase"] == "succeeded"
+
+
+def test_two_services_do_not_get_the_same_real_gpu(monkeypatch):
+    uuids = [f"GPU-{uuid4()}" for _ in range(2)]
+    found = [LocalGpu(uuid, "H100", 0, (str(index), uuid)) for index, uuid in enumerate(uuids)]
+    monkeypatch.setattr("gpufleet.backends.local.machine._discovered_gpus", lambda: found)
+    with serve(local(devices="1")):
+        with pytest.raises(InputError, match=f"Another gpufleet service on this machine has {uuids[1]}"):
+            gpufleet.serve(state="other", port=0).close()
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+        with gpufleet.serve(state="other", port=0):
+            assert len(Client(state="other").fleet()["clusters"]) == 1
+    with serve(local()):
+        pass

@@ -15,6 +15,7 @@ from gpufleet.backends.base import Launch, Phase, PlacedTask, Setup, Submission
 from gpufleet.backends.errors import ForbiddenError, RefusedError
 from gpufleet.backends.local import LocalBackend
 from gpufleet.backends.local.account import own_name
+from gpufleet.backends.local.logs import read_log
 from gpufleet.backends.local.machine import LocalGpu, find_machine
 from gpufleet.backends.local.shares import gpu_variables
 from gpufleet.formats.backends.local import LocalSection
@@ -41,7 +42,7 @@ def once(backend, name, phase):
 
 
 def log_of(backend, name):
-    return backend.log(name, 0, 2**20)[0].decode()
+    return read_log(backend.setup.folder / name, 0, 2**20)[0].decode()
 
 
 def variables_of(backend, name):

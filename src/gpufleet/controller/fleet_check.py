@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from gpufleet.backends.local.machine import LocalGpu, find_machine
+from gpufleet.backends.local.machine import LocalGpu, bare_node, find_machine
 from gpufleet.backends.local.run import Run, detached_supervisors
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.wording import listed
 from gpufleet.formats.backends.live_fleet import BackendConfig, LiveFleet
 from gpufleet.formats.backends.local import LocalSection
 from gpufleet.model.errors import InputError
+from gpufleet.model.job import NodeName
 
 _ADDRESS_KEYS = ("kind", "kubeconfig", "context", "scheduler_name", "conf")  # they say which jobs a backend sees
 
@@ -26,6 +27,7 @@ class StoredState:
     folder: Path
     jobs: Sequence[JobRecord]
     backends: Mapping[str, Any]
+    drained: Collection[NodeName] = ()
 
 
 def describe_backends(fleet: LiveFleet) -> dict[str, Any]:
@@ -33,6 +35,7 @@ def describe_backends(fleet: LiveFleet) -> dict[str, Any]:
         name: {
             "address": _address(config),
             "clouds": {cloud: pool.model_dump() for cloud, pool in config.clouds.items()},
+            "node": _declared_node(fleet, name),
         }
         for name, config in fleet.backends.items()
     }
@@ -40,12 +43,7 @@ def describe_backends(fleet: LiveFleet) -> dict[str, Any]:
 
 def check_fleet(state: StoredState, fleet: LiveFleet, forget: Collection[str] = ()) -> None:
     """Raise `InputError` with every problem. The jobs of removed clusters that `forget` names are given up."""
-    declared = {cluster.name: cluster.nodes for cluster in fleet.fleet.clusters}
-    local_gpus = {
-        name: find_machine(declared[name], config.settings.devices)[1]
-        for name, config in fleet.backends.items()
-        if isinstance(config.settings, LocalSection)
-    }
+    local_gpus, backends = local_gpus_of(fleet), describe_backends(fleet)
     problems = [
         *(
             f"--forget-cluster names {name}. Remove it from the fleet file."
@@ -54,10 +52,26 @@ def check_fleet(state: StoredState, fleet: LiveFleet, forget: Collection[str] = 
         ),
         *_overlaps(fleet, local_gpus),
         *_lost_commands(state.folder, local_gpus),
-        *_lost_jobs(state, describe_backends(fleet), forget),
+        *_lost_jobs(state, backends, forget),
+        *_lost_drains(state, backends, forget),
     ]
     if problems:
         raise InputError(" ".join(problems))
+
+
+def local_gpus_of(fleet: LiveFleet) -> dict[str, list[LocalGpu]]:
+    declared = {cluster.name: cluster.nodes for cluster in fleet.fleet.clusters}
+    return {
+        name: find_machine(declared[name], config.settings.devices)[1]
+        for name, config in fleet.backends.items()
+        if isinstance(config.settings, LocalSection)
+    }
+
+
+def _declared_node(fleet: LiveFleet, cluster: str) -> str:
+    """The name of a local cluster's one node, unless it is the host's own."""
+    names = (node.name for each in fleet.fleet.clusters if each.name == cluster for node in each.nodes)
+    return next((name for name in names if name != bare_node().name), "")
 
 
 def _address(config: BackendConfig) -> dict[str, str]:
@@ -114,6 +128,23 @@ def _lost_jobs(state: StoredState, backends: Mapping[str, Any], forget: Collecti
             jobs[change, gone_for_good if job.cluster not in backends else ""].append(job.id)
     for (change, other_way), ids in jobs.items():
         yield f"{change}, and it has unfinished jobs ({listed(ids)}). Undo that until they have ended{other_way}."
+
+
+def _lost_drains(state: StoredState, backends: Mapping[str, Any], forget: Collection[str]) -> Iterator[str]:
+    """A cluster that goes while another comes may have been renamed. One that only goes needs no drain."""
+    for cluster, node in sorted(state.drained):
+        if (old := state.backends.get(cluster)) is None or cluster in forget:
+            continue
+        if new := backends.get(cluster):
+            before, after = (each.get("node") or bare_node().name for each in (old, new))
+            renamed = new["address"]["kind"] == "local" and node == before != after
+        else:
+            renamed = bool(backends.keys() - state.backends.keys())
+        if renamed:
+            yield (
+                f"The node {node} of {cluster} is drained, and a new name would end that drain. "
+                "Undo the renaming, or end the drain first with `gpufleet drain --undo`."
+            )
 
 
 def _change_for(job: JobRecord, before: Mapping[str, Any], after: Mapping[str, Any]) -> str:

@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 
 from gpufleet.backends.election import Election, FolderLock
 from gpufleet.backends.errors import DiskFullError, UnavailableError
-from gpufleet.controller.clusters.pool import WorkerPool
-from gpufleet.controller.fleet_check import StoredState, check_fleet, describe_backends
+from gpufleet.backends.local.gpu_locks import GpuLocks
+from gpufleet.backends.local.logs import prune_logs
+from gpufleet.controller.clusters.pool import WorkerPool, cluster_folder
+from gpufleet.controller.fleet_check import StoredState, check_fleet, describe_backends, local_gpus_of
 from gpufleet.controller.loop import ControlLoop
 from gpufleet.controller.settings import Settings
 from gpufleet.controller.storage import disk
@@ -25,6 +28,7 @@ from gpufleet.controller.views import Health
 from gpufleet.controller.wording import listed
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.formats.backends.live_fleet import LiveFleet
+from gpufleet.formats.backends.local import LocalSection
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import HOUR
 from gpufleet.policy import registry
@@ -50,7 +54,7 @@ class ControllerManager:
         self.failure = ""  # why it ended by itself
         self._lock = threading.RLock()
         self._wake, self._ready, self._closing, self._ended = (threading.Event() for _ in range(4))
-        self._election = self._choose_election()
+        self._election, self._gpu_locks = self._choose_election(), GpuLocks()
         self.pool = WorkerPool(folder, settings.shadow, self._election.leading, self._wake.set)
         self.pool.configure(settings.fleet)
         self._thread = threading.Thread(target=self._run, name="gpufleet-controller", daemon=True)
@@ -137,8 +141,9 @@ class ControllerManager:
         if loop:  # a standby checks the file when it takes over
             records = () if self.settings.shadow else loop.state.records.values()
             jobs = [record for record in records if record.managed or record.submission]
-            check_fleet(StoredState(self.folder, jobs, loop.state.store.get("backends", {})), fleet)
-        self.pool.configure(fleet)
+            check_fleet(StoredState(self.folder, jobs, loop.state.store.get("backends", {}), loop.state.drained), fleet)
+        with self._gpu_locks.changing_to(chain(*local_gpus_of(fleet).values()) if loop else ()):
+            self.pool.configure(fleet)
         self.settings = replace(self.settings, fleet=fleet)
         if loop:
             self._remember_backends(loop.state.store)
@@ -166,9 +171,10 @@ class ControllerManager:
                 recover(self._database, time.time())
                 store, settings = JobStore(self._database), self.settings
                 jobs = [] if settings.shadow else store.records({})
-                stored = StoredState(self.folder, jobs, store.get("backends", {}))
+                stored = StoredState(self.folder, jobs, store.get("backends", {}), store.get("drained", []))
                 check_fleet(stored, settings.fleet, settings.forget_clusters)
-                store.become_only_writer()
+                with self._gpu_locks.changing_to(chain(*local_gpus_of(settings.fleet).values())):
+                    store.become_only_writer()
                 self._remember_backends(store)
                 self._loop = ControlLoop(settings, store, self.pool.workers)
         except OSError as error:
@@ -181,6 +187,18 @@ class ControllerManager:
     def _remember_backends(self, store: JobStore) -> None:
         if not self.settings.shadow:
             store.set("backends", describe_backends(self.settings.fleet))
+            store.set("keep_logs", store.get("keep_logs", {}) | _keep_logs_of(self.settings.fleet))
+
+    def _prune_former_clusters(self) -> None:
+        """A local cluster that was renamed or removed has no backend to prune its logs."""
+        with self._lock:
+            assert self._loop
+            for name, keep_seconds in self._loop.state.store.get("keep_logs", {}).items():
+                if name not in _keep_logs_of(self.settings.fleet):
+                    with suppress(OSError):  # it is gone, or not yet empty
+                        prune_logs(folder := cluster_folder(self.folder, name), (), keep_seconds)
+                        if name not in self.settings.fleet.backends:
+                            folder.rmdir()
 
     def _run(self) -> None:
         try:
@@ -211,6 +229,7 @@ class ControllerManager:
         self._database.flush()
         if (now := time.time()) >= self._next_cleanup:
             self._next_cleanup = now + HOUR
+            self._prune_former_clusters()
             try:
                 if apply_retention(self._database, now, self.settings.keep_history):
                     self._next_cleanup = now + _LONGEST_SLEEP
@@ -232,7 +251,13 @@ class ControllerManager:
             self._database.close()
             if self._election.leading():
                 disk.reserve_space(self.folder, even_the_last=True)
+        self._gpu_locks.release()
         self._election.resign()
+
+
+def _keep_logs_of(fleet: LiveFleet) -> dict[str, float]:
+    sections = ((name, backend.settings) for name, backend in fleet.backends.items())
+    return {name: section.keep_logs for name, section in sections if isinstance(section, LocalSection)}
 
 
 def _leased(fleet: LiveFleet) -> list[KubernetesSection]:

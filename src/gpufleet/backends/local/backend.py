@@ -9,7 +9,7 @@ from gpufleet.backends.base import Backend, JobSpec, Launch, NodeReport, Phase, 
 from gpufleet.backends.errors import RefusedError
 from gpufleet.backends.local.account import account_to_switch_to, login_variables
 from gpufleet.backends.local.job import LocalJob, job_of
-from gpufleet.backends.local.logs import is_nearly_full, prune_logs, read_log
+from gpufleet.backends.local.logs import is_nearly_full, prune_logs
 from gpufleet.backends.local.machine import find_machine
 from gpufleet.backends.local.run import RUN_ID, RunSpec
 from gpufleet.backends.local.shares import VARIABLES, gpu_variables
@@ -83,10 +83,6 @@ class LocalBackend(Backend):
     def forget(self, job: str) -> None:
         if job in self.jobs:
             self.jobs.pop(job).forget()
-
-    def log(self, job: str, offset: int, limit: int) -> tuple[bytes, int]:
-        """Some output and the next offset. A job that has not begun has an empty log. Any thread may call this."""
-        return read_log(self.setup.folder / job, offset, limit)
 
     def _check_free(self, launch: Launch) -> None:
         """A start that was decided before the last restart may name GPUs by positions that have changed since."""

@@ -1,13 +1,15 @@
 """What any holder of a token may ask."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
 from gpufleet.backends.local import LocalBackend
+from gpufleet.backends.local.logs import read_log
+from gpufleet.controller.clusters.pool import cluster_folder
 from gpufleet.controller.controller import Controller
 from gpufleet.controller.views import FleetStatus, JobExplanation, JobView
 from gpufleet.model.errors import InputError
@@ -81,15 +83,17 @@ def logs(call: User, job: str, offset: Annotated[int, Query(ge=0, lt=2**62)] = 0
     found = call.own(call.controller.job(job))
     piece = b""
     if found.cluster:
-        piece, offset = _backend_with_log(call.controller, found).log(found.local_name, offset, _LOG_PIECE)
+        piece, offset = read_log(_log_folder(call.controller, found), offset, _LOG_PIECE)
     headers = {"Gpufleet-Ended": str(found.phase.ended).lower(), "Gpufleet-Offset": str(offset)}
     return Response(piece, headers=headers, media_type="application/octet-stream")
 
 
-def _backend_with_log(controller: Controller, job: JobView) -> LocalBackend:
-    with suppress(KeyError):  # a cloud that is part of a cluster has no backend of its own
-        if isinstance(backend := controller.manager.pool.workers[job.cluster].backend, LocalBackend):
-            return backend
+def _log_folder(controller: Controller, job: JobView) -> Path:
+    """A local cluster's logs stay in its folder when it is renamed or removed."""
+    folder = cluster_folder(controller.manager.folder, job.cluster) / job.local_name
+    worker = controller.manager.pool.workers.get(job.cluster)
+    if (worker and isinstance(worker.backend, LocalBackend)) or (job.submitted and folder.is_dir()):
+        return folder
     raise InputError(f"{job.cluster} keeps this job's output, under the name {job.local_name}.")
 
 
