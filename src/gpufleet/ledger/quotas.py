@@ -5,14 +5,23 @@ list has no guarantee, so it always borrows. A job counts against its queue, and
 the moment that it is given nodes until it is told to stop: a waiting job uses no quota.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from gpufleet.ledger.transaction import Transaction
 from gpufleet.model.fleet import Queue
 from gpufleet.model.job import Job
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU
+
+
+class _Branch(NamedTuple):
+    """A queue with all below it, or only the jobs that name a parent queue itself."""
+
+    queue: str
+    quota: int
+    own_jobs_only: bool = False
 
 
 class Quotas:
@@ -24,7 +33,13 @@ class Quotas:
     def set_queues(self, queues: Iterable[Queue]) -> None:
         self.queues = {queue.name: queue for queue in queues}
         self._paths: dict[str, tuple[Queue, ...]] = {}
+        self._branches: dict[str, tuple[_Branch, ...]] = {}
+        self._children: defaultdict[str, list[Queue]] = defaultdict(list)
+        for queue in self.queues.values():
+            if queue.parent:
+                self._children[queue.parent].append(queue)
         self.held: Counter[str] = Counter()
+        self._held_by_own_jobs: Counter[str] = Counter()
         for job in self._charged.values():
             self._add(job, job.request.gpus)
 
@@ -44,9 +59,13 @@ class Quotas:
         if self._transaction.undo is not None:
             self._transaction.undo.append((self.set_charged, job, not charged))
 
+    def own_quota(self, team: str) -> int:
+        """What the jobs that name this team are guaranteed. For a parent, that is what its children leave."""
+        return self._branches_of(team)[-1].quota
+
     def would_borrow(self, job: Job) -> bool:
         """Whether starting this waiting job takes its own queue past its quota."""
-        return self._exceeds(self.path(job.team)[-1], job)
+        return self._exceeds(self._branches_of(job.team)[-1], job)
 
     def over_limit(self, job: Job, alone: bool = False) -> Reason | None:
         """The limit that starting this job would pass; if `alone`, even with nothing else running."""
@@ -60,7 +79,7 @@ class Quotas:
     def right_to_stop(self, job: Job, victim: Job) -> Cause | None:
         """On what ground a waiting job may stop a running one. `OUTRANKED` leaves it to their ranks."""
         if self.queues and victim.team != job.team:
-            mine, theirs = self._branches(job, victim)
+            mine, theirs = self._parted(job, victim)
             if not all(map(self._borrows, theirs)):
                 return None
             if not self._exceeds(mine[0], job):
@@ -75,26 +94,41 @@ class Quotas:
         with self._transaction:
             for victim in sorted(victims, key=lambda victim: victim.request.gpus) if self.queues else ():
                 if victim.team != job.team and victim.id in self._charged:
-                    if not all(map(self._borrows, self._branches(job, victim)[1])):
+                    if not all(map(self._borrows, self._parted(job, victim)[1])):
                         guaranteed.append(victim)
                     self.set_charged(victim, False)
         return guaranteed
 
-    def _branches(self, job: Job, other: Job) -> tuple[tuple[Queue, ...], tuple[Queue, ...]]:
-        """The two jobs' paths, below the last queue that they share. Quota is lent between these branches."""
-        mine, theirs = self.path(job.team), self.path(other.team)
-        while len(mine) > 1 and len(theirs) > 1 and mine[0] == theirs[0]:
+    def _branches_of(self, team: str) -> tuple[_Branch, ...]:
+        """Like `path`. A parent's own jobs are one more child, with the quota that its children leave."""
+        if team not in self._branches:
+            branches = [_Branch(queue.name, self._quota_of(queue)) for queue in self.path(team)]
+            if children := self._children.get(team):
+                left = branches[-1].quota - sum(map(self._quota_of, children))
+                branches.append(_Branch(team, max(left, 0), own_jobs_only=True))
+            self._branches[team] = tuple(branches)
+        return self._branches[team]
+
+    def _quota_of(self, queue: Queue) -> int:
+        """A parent with no quota has those of its children, or grouping them would void their guarantees."""
+        return queue.quota or sum(map(self._quota_of, self._children.get(queue.name, ())))
+
+    def _parted(self, job: Job, other: Job) -> tuple[tuple[_Branch, ...], tuple[_Branch, ...]]:
+        """The branches of two jobs of different teams, below the last that they share. Quota is lent between these."""
+        mine, theirs = self._branches_of(job.team), self._branches_of(other.team)
+        while mine[0] == theirs[0]:
             mine, theirs = mine[1:], theirs[1:]
-        if mine[0] == theirs[0]:  # one job is in a parent queue itself
-            return mine[1:] or mine, theirs[1:] or theirs
         return mine, theirs
 
-    def _borrows(self, queue: Queue) -> bool:
-        return self.held[queue.name] > queue.quota
+    def _borrows(self, branch: _Branch) -> bool:
+        held = self._held_by_own_jobs if branch.own_jobs_only else self.held
+        return held[branch.queue] > branch.quota
 
-    def _exceeds(self, queue: Queue, job: Job) -> bool:
-        return self.held[queue.name] + job.request.gpus > queue.quota
+    def _exceeds(self, branch: _Branch, job: Job) -> bool:
+        held = self._held_by_own_jobs if branch.own_jobs_only else self.held
+        return held[branch.queue] + job.request.gpus > branch.quota
 
     def _add(self, job: Job, gpus: int) -> None:
+        self._held_by_own_jobs[job.team] += gpus
         for queue in self.path(job.team):
             self.held[queue.name] += gpus
