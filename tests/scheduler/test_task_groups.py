@@ -3,7 +3,7 @@
 import pytest
 
 from gpufleet.model.fleet import Cluster, Device, Node, Queue
-from gpufleet.model.job import TaskGroup
+from gpufleet.model.job import Job, Request, TaskGroup
 from gpufleet.model.reason import Cause
 from gpufleet.model.units import CPU, GPU
 from gpufleet.policy.presets import PRESETS
@@ -116,3 +116,36 @@ def test_a_teams_jobs_stay_on_the_nodes_that_it_or_its_parent_selects():
     world.submit("first", gpus=8, team="red")
     world.submit("second", gpus=8, team="red")
     assert world.step() == [Start("first", on="n1")]
+
+
+@pytest.mark.parametrize(
+    ("lab_quota", "holder", "waiter", "reclaims"),
+    [
+        (16, "lab", "red", True),
+        (16, "red", "lab", True),
+        (8, "red", "lab", False),
+        (0, "other", "red", True),
+        (4, "other", "red", False),
+    ],
+)
+def test_a_parent_neither_takes_nor_voids_its_childs_quota(lab_quota, holder, waiter, reclaims):
+    teams = [Queue("lab", lab_quota * GPU), Queue("red", 8 * GPU, parent="lab")]
+    world = World(nodes=[8, 8], policy="fifo", settings={"room": "outranked"}, teams=teams)
+    world.running(a=(8, "n0"), b=(8, "n1"), team=holder, checkpointable=True)
+    world.submit("waiter", gpus=8, team=waiter)
+    assert [type(each) for each in world.step()] == [Stop] * reclaims
+
+
+@pytest.mark.parametrize(
+    ("groups", "ending"),
+    [
+        ([TaskGroup(3, GPU, spread=True)], "has its 3 GPUs, but too few nodes that can take its workers"),
+        ([TaskGroup(1, 3 * GPU, gpu_types=("B",))], "each worker needs 3 GPUs, and the largest node has 2"),
+        ([TaskGroup(3, GPU, gpu_types=("B",))], "(the largest has 2)"),
+        ([TaskGroup(1, 8 * GPU), TaskGroup(1, 3 * GPU, gpu_types=("A",))], "needs 3 GPUs, and the largest node has 2"),
+        ([TaskGroup(1, GPU, gpu_types=("A",)), TaskGroup(1, GPU, gpu_types=("Z",))], "has GPUs of type 'Z'"),
+    ],
+)
+def test_a_rejection_names_the_demand_that_cannot_be_met(groups, ending):
+    world = world_of([Node.uniform("n0", 8, "C"), Node("n1", tuple(map(Device, "ABAB")))])
+    assert str(world.scheduler.refusal(Job("job", 0.0, Request(tuple(groups))))).endswith(ending)

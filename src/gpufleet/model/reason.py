@@ -78,6 +78,7 @@ _SENTENCES = {
     Cause.CHEAPER_TO_WAIT: "it had proved long enough to be worth waiting for owned GPUs",
     Cause.CAME_HOME: "owned GPUs had come free",
 }
+_TASKS_DO_NOT_FIT = "can never fit: a cluster has its {needs:g} GPUs, but too few nodes that can take its workers"
 
 
 class Reason(NamedTuple):
@@ -89,4 +90,6 @@ class Reason(NamedTuple):
     other: str = ""
 
     def __str__(self) -> str:
+        if self.cause is Cause.TOO_MANY_GPUS and self.needs <= self.has:
+            return _TASKS_DO_NOT_FIT.format(needs=self.needs)
         return _SENTENCES[self.cause].format(needs=self.needs, has=self.has, other=self.other)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from gpufleet.ledger.ledger import Ledger
-from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.job import ONE_LEAF, Job, Request
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import CPU, GIB, GPU
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
-from gpufleet.scheduler.jobs.shape import JobShape
+from gpufleet.scheduler.jobs.shape import GroupShape, JobShape
 from gpufleet.scheduler.placement.context import PlacementContext
 from gpufleet.scheduler.placement.gang import fit_gang
 from gpufleet.scheduler.placement.network import NetworkStage
@@ -37,15 +37,21 @@ def why_never(request: Request, empty: Ledger) -> Reason:
     shape = JobShape(request, empty)
     if request.clusters and not any(name in empty.clusters for name in request.clusters):
         return Reason(Cause.NO_SUCH_CLUSTER, other="|".join(request.clusters))
+    for group in () if shape.options else request.groups:
+        anywhere = Request((group._replace(nodes=None),), request.clusters)
+        if group.gpu_types and not JobShape(anywhere, empty).options:
+            return Reason(Cause.NO_SUCH_GPU, other="|".join(group.gpu_types))
     if not shape.options and (request.node_selector or any(group.nodes is not None for group in request.groups)):
         return Reason(Cause.NO_SUCH_NODE)
     if not shape.options and request.gpu_types:
         return Reason(Cause.NO_SUCH_GPU, other="|".join(request.gpu_types))
-    by_cluster = [[node.spec for node in cluster.members(nodes)] for cluster, nodes in shape.options.items()]
-    nodes = [node for each in by_cluster for node in each]
-    largest, task = max((node.gpus for node in nodes), default=0), shape.largest.task
-    if task and task.gpus > largest:
-        return Reason(Cause.WORKER_TOO_LARGE, task.gpus, largest)
+    for each in shape.groups:
+        usable = (node for cluster in shape.options for node in cluster.members(each.nodes[cluster]))
+        largest = max((_gpus_for([each], node) for node in usable), default=0)
+        if each.task and each.task.gpus > largest:
+            return Reason(Cause.WORKER_TOO_LARGE, each.task.gpus, largest)
+    by_cluster = [list(cluster.members(nodes)) for cluster, nodes in shape.options.items()]
+    nodes = [node.spec for each in by_cluster for node in each]
     if _fits(request, empty):
         wanted = "on one leaf" if request.network == ONE_LEAF else "links of their own"
         return Reason(Cause.NO_SUCH_NETWORK, request.gpus / GPU, other=wanted)
@@ -54,7 +60,7 @@ def why_never(request: Request, empty: Ledger) -> Reason:
     if levels and _fits(request, empty):
         return Reason(Cause.NO_SUCH_DOMAIN, other=levels[0])
     if not _fits(_only_gpus(request), empty):
-        most = max((sum(node.gpus for node in each) for each in by_cluster), default=0)
+        most = max((sum(_gpus_for(shape.groups, node) for node in each) for each in by_cluster), default=0)
         return Reason(Cause.TOO_MANY_GPUS, request.gpus / GPU, most)
     if not _fits(request.map_groups(lambda group: group._replace(memory=0)), empty):
         return Reason(Cause.TOO_MANY_CPUS, request.cpus / CPU, max(node.cpus for node in nodes) / CPU)
@@ -78,6 +84,14 @@ def why_not_now(shape: JobShape, ledger: Ledger) -> Reason:
     else:
         cause = Cause.FRAGMENTATION
     return Reason(cause, shape.gpus / GPU, free / GPU)
+
+
+def _gpus_for(groups: list[GroupShape], node: NodeState) -> int:
+    """How many of the node's GPUs are of a type that one of these groups can use."""
+    if not node.mixed:
+        return node.size
+    wanted = [group.gpu_types for group in groups if group.spec.gpus]
+    return sum(any(not types or each.type.casefold() in types for types in wanted) for each in node.spec.devices)
 
 
 def _idle_of_other_types(shape: JobShape, cluster: ClusterState, nodes: NodeSet) -> int:
