@@ -7,13 +7,14 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from gpufleet import InputError, read_run, read_trace, simulate, why
+from gpufleet import InputError, inspect, read_run, read_trace, simulate, why
 from gpufleet.formats.trace.groups import format_groups, parse_groups
-from gpufleet.model.fleet import Cluster, Fleet, Node
+from gpufleet.model.fleet import Cluster, Fleet, Node, Queue
 from gpufleet.model.job import TaskGroup
 from gpufleet.model.units import CPU, GIB, GPU
 from gpufleet.replay.rewind import rewind
 from gpufleet.replay.workload import requests_in
+from gpufleet.report.digest import digest
 
 from support.bookings import bookings
 from support.build import column, fabric_of, trace_of, write
@@ -217,3 +218,16 @@ def test_alibabas_tasks_are_groups():
     )
     groups = TaskGroup(1, 0, 4 * CPU, 2 * GIB), TaskGroup(2, GPU // 2, CPU, GIB)
     assert groups_in(read_trace(["jobs.csv", "tasks.csv"])) == [groups]
+
+
+def test_inspect_counts_each_groups_gpus_under_its_own_type():
+    rows = ["0,3600,1x0 cpus=4 + 2x8 gpu_type=H100", "0,3600,1x1 gpu_type=H100 + 1x2 gpu_type=T4", "0,3600,1x4"]
+    found = inspect(write("jobs.csv", "\n".join(["submit_time,duration,task_groups", *rows])))
+    assert {name: each["gpu_hours"] for name, each in found["by_gpu_type"].items()} == {"": 4, "H100": 17, "T4": 2}
+
+
+def test_the_report_sets_a_parents_own_jobs_against_the_quota_that_its_children_leave():
+    teams = (Queue("lab", 6 * GPU), Queue("red", 4 * GPU, parent="lab"))
+    trace = trace_of([("a", 0, 10, 1, {"team": "lab"}), ("b", 0, 10, 1, {"team": "red"})])
+    run = simulate(trace, Fleet((Cluster("c", (Node.uniform("n", 8),)),), teams), "fifo")
+    assert {row["name"]: row["quota"] for row in digest(run).groups} == {"lab": 0.25, "red": 0.5}

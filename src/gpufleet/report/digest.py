@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 
 from gpufleet.formats.run import Run
+from gpufleet.ledger.quotas import Quotas
+from gpufleet.ledger.transaction import Transaction
 from gpufleet.model.arrays import Floats
 from gpufleet.model.units import GPU, HOUR
 from gpufleet.replay.timeline import StepFunction, Timeline, changes_of
@@ -55,10 +57,11 @@ def digest(run: Run) -> RunSeries:
         "imbalance": timeline.imbalance(),
     }
     largest = max(cluster.gpus for cluster in run.fleet.clusters)
+    gpu_nodes = sum(node.gpus > 0 for node in run.fleet.nodes)
     left_out = run.jobs.filter(pl.col("state") != "finished").group_by("state", "reason", maintain_order=True)
     return RunSeries(
         summary=run.summary,
-        fleet_size={"gpus": run.fleet.gpus, "nodes": len(run.fleet.nodes), "clusters": len(run.fleet.clusters)},
+        fleet_size={"gpus": run.fleet.gpus, "gpu_nodes": gpu_nodes, "clusters": len(run.fleet.clusters)},
         delay_by_size=_delay_by_size(done),
         grouped_by=grouped_by,
         groups=_groups(done, grouped_by, timeline),
@@ -96,7 +99,8 @@ def _groups(done: pl.DataFrame, column: str, timeline: Timeline) -> Rows:
     owned = timeline.allocations.filter(pl.col("node") != "")
     held = owned.join(named.select("job_id", "group"), on="job_id").group_by("group")
     shares = held.agg(share=(pl.col("gpus") * within).sum() / (timeline.fleet.gpus * timeline.span))
-    quotas = {team.name: team.quota / GPU / timeline.fleet.gpus for team in timeline.fleet.queues if column == "team"}
+    tree = Quotas(timeline.fleet.queues if column == "team" else (), Transaction())
+    quotas = {team: tree.own_quota(team) / GPU / timeline.fleet.gpus for team in tree.queues}
     groups = named.group_by("group").agg(
         jobs=pl.len(),
         mean_delay=pl.mean("delay"),
@@ -131,7 +135,7 @@ def _use(timeline: Timeline, edges: Floats, unit: pl.Expr, label: pl.Expr) -> di
 
 
 def _hours_by_cause(run: Run) -> dict[str, float]:
-    """Each line's length over time, counted towards the cause that the line had at that time."""
+    """How many jobs of each request class waited over time, counted towards its cause at that time."""
     lengths = changes_of(run.waits, pl.repeat(1, pl.len(), dtype=pl.Int64), "line")
     events = pl.concat([run.reasons.select("line", "time", "cause"), lengths], how="diagonal")
     events = events.sort("line", "time", maintain_order=True).select(

@@ -13,7 +13,7 @@ from gpufleet.policy import registry
 from gpufleet.policy.presets import preset
 from gpufleet.replay.options import Options, checked_options
 from gpufleet.replay.tables import NEVER_RAN
-from gpufleet.replay.workload import arrange, jobs_of
+from gpufleet.replay.workload import arrange, jobs_of, requests_in
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
 from gpufleet.study.inputs import FleetLike, TraceLike, as_fleet, as_trace
@@ -31,6 +31,7 @@ def inspect(trace: TraceLike, fleet: FleetLike | None = None, *, routing: str = 
     rejected = _rejections(ran, hardware, options) if hardware else {}
     skipped = dict.fromkeys(rows.filter(pl.col("duration").is_null())["job_id"], NEVER_RAN)
     kept = ran.filter(~pl.col("job_id").is_in(list(rejected)))
+    typed = _by_gpu_type(kept)
     span = rows.select(pl.max("submit_time") - pl.min("submit_time")).item()
 
     of_cluster = Counter({cluster.name: cluster.gpus for cluster in hardware.clusters} if hardware else {})
@@ -53,7 +54,7 @@ def inspect(trace: TraceLike, fleet: FleetLike | None = None, *, routing: str = 
         "users": rows.filter(pl.col("user") != "")["user"].n_unique(),
         "total": _demand(kept, span, of_cluster.total()),
         "by_cluster": {name: _demand(part, span, of_cluster[name]) for name, part in _parts(kept, "cluster")},
-        "by_gpu_type": {name: _demand(part, span, gpus_of_types(name)) for name, part in _parts(kept, "gpu_type")},
+        "by_gpu_type": {name: _demand(part, span, gpus_of_types(name)) for name, part in _parts(typed, "gpu_type")},
     }
 
 
@@ -67,6 +68,18 @@ def _tally(state: str, reasons: dict[str, str]) -> list[dict[str, Any]]:
     first = {reason: job for job, reason in reversed(reasons.items())}
     counts = Counter(reasons.values()).most_common()
     return [{"state": state, "reason": reason, "jobs": count, "example": first[reason]} for reason, count in counts]
+
+
+def _by_gpu_type(rows: pl.DataFrame) -> pl.DataFrame:
+    """A job of several task groups gets a row for each choice of GPU types that they make."""
+    plain = rows.filter(pl.col("task_groups") == "").select("gpu_type", "gpus", "duration")
+    grouped, parts = rows.filter(pl.col("task_groups") != ""), []
+    for request, duration in zip(requests_in(grouped), grouped["duration"], strict=True):
+        gpus: Counter[str] = Counter()
+        for group in request.groups:
+            gpus["|".join(group.gpu_types)] += group.count * group.gpus
+        parts += [(types, amount, duration) for types, amount in (+gpus or gpus).items()]
+    return pl.concat([plain, pl.DataFrame(parts, plain.schema, orient="row")])
 
 
 def _parts(rows: pl.DataFrame, column: str) -> list[tuple[str, pl.DataFrame]]:
