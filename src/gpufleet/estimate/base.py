@@ -28,7 +28,7 @@ class Forecast(ABC):
 
 class Estimator(ABC):
     informed = True
-    """Whether it knows anything yet that tells one job from another."""
+    """Whether its forecasts differ between jobs yet."""
 
     @abstractmethod
     def forecast(self, job: Job) -> Forecast: ...

@@ -84,7 +84,7 @@ class Learned(Estimator):
         for family in (self._jobs.get(job.id) or self._watched(job)).families:
             if family.leaning_on is not chances or family.counted >= family.stale_at:
                 family.lean_on(chances, self.trust)
-                if family is self._everyone:  # all others must now lean anew, which costs more the more there are
+                if family is self._everyone:  # every other family must now be recomputed, which is costly
                     family.stale_at += max(0, len(self._families) - _FEW_FAMILIES)
             chances = family.chances
         return Hazards(chances, job.time_limit or math.inf)

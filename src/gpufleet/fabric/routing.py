@@ -13,7 +13,7 @@ from gpufleet.model.wiring import FLOW
 
 Paths = tuple[Ints, Ints]
 
-_CLOSED = 1 << 36  # a load that no open link reaches
+_CLOSED = 1 << 36  # a load that no usable link reaches
 _WORSE_LINK = 1 << 12  # the more loaded of a path's two links decides, and their sum breaks ties
 _UNTOUCHED = FLOW // 64  # added to links that the job does not use yet, so that it leaves whole links to others
 

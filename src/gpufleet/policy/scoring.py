@@ -23,7 +23,7 @@ _TIE = 1e-12  # times a node's turn, so that ties between clusters fall as they 
 
 @dataclass(slots=True, eq=False)
 class NodeGroup:
-    """Nodes that have the same left. `members` holds each with its turn in a tie, in that order."""
+    """Nodes with the same free resources. `members` holds each with its tie-break order, sorted by that."""
 
     left: FreeResources
     born: int
@@ -37,7 +37,7 @@ class NodeGroup:
 
 
 class NodeGroups:
-    """The nodes of one cluster that are up, by leftover, oldest group first."""
+    """The nodes of one cluster that are up, grouped by free resources, oldest group first."""
 
     def __init__(self, cluster: ClusterState, turns: Sequence[int]) -> None:
         self.births = 0
@@ -117,7 +117,7 @@ class GroupedPlace(Place):
 
 
 class ScoredPlace(GroupedPlace):
-    """A placement stage whose scores change only with a node's leftover and with the mix of jobs."""
+    """A placement stage whose scores change only with a node's free resources and with the mix of jobs."""
 
     @abstractmethod
     def score(self, left: FreeResources, task: TaskRequest) -> tuple[float, int] | None:

@@ -85,7 +85,7 @@ class _PastAttempts:
 
 
 def _tasks(job: Job, rows: pl.DataFrame, numbers: dict[NodeName, int]) -> Tasks:
-    """The rows do not name their groups. Each is taken to be of the first group that has such a task left."""
+    """The rows do not name their task groups. Each is taken to be of the first group that has such a task left."""
     tasks, groups = [], job.request.groups
     left = [group.count for group in groups]
     for cluster, node, gpus, listed in rows.select("cluster", "node", "gpus", "devices").iter_rows():

@@ -52,7 +52,7 @@ def _green(gpu: Gpu, shares: Mapping[str, Share]) -> Iterator[str]:
 
 
 def _cu_mask(gpu: Gpu, shares: Mapping[str, Share]) -> Iterator[str]:
-    """Bits go round the chiplets, so a range that is a multiple of them has the same count on each."""
+    """Bits are assigned to the chiplets in turn, so a range that is a multiple of them has the same count on each."""
     first = 0
     for name, share in shares.items():
         yield from _export(name, "HSA_CU_MASK", f"0:{first}-{first + share.sms - 1}")

@@ -82,7 +82,7 @@ class CheapestPreemption(MakeRoom):
         return plan
 
     def _may_have_rights(self, entry: Entry) -> bool:
-        """Then every node is looked at, since a right does not depend on luck."""
+        """If so every node is searched, since priority and quota must not depend on which nodes are sampled."""
         quotas = self.state.ledger.quotas
         return entry.job.priority > self._least_priority or (bool(quotas.queues) and not quotas.would_borrow(entry.job))
 

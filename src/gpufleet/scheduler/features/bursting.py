@@ -76,7 +76,7 @@ class Bursting(Feature):
         self._rented: dict[Entry, None] = {}
         self._timers: list[tuple[float, int, Entry]] = []
         self._timer_of: dict[Entry, float] = {}
-        self._refused: dict[Entry, None] = {}  # their time has come, but the clouds are full or the money is gone
+        self._refused: dict[Entry, None] = {}  # due to rent, but the clouds are full or the cap is reached
         self._retry_at = math.inf
         self._wasted_runs: dict[Entry, int] = {}
         self._outlasted: dict[Entry, float] = {}  # the last term that ended before the job did

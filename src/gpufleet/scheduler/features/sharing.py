@@ -170,7 +170,7 @@ class GpuSharing(Feature):
             self.jobs.set_speed(entry, speed)
 
     def _divide_changed_gpus(self) -> None:
-        """A GPU that another job is nominated to, or that one is leaving, keeps for later."""
+        """A GPU that another job is nominated to, or that one is leaving, is left until later."""
         for gpu in [gpu for gpu in self._to_divide if not gpu.jobs or _has_no_other_claim(gpu)]:
             del self._to_divide[gpu]
             if gpu.jobs and (division := self._divide(gpu.model.name, gpu.mix)):

@@ -14,7 +14,7 @@ def size_of(fleet: Fleet) -> int:
 
 
 def resized(fleet: Fleet, size: int) -> Fleet:
-    """Nodes are dealt to each cluster's kinds by Adams's method, so a fleet has all the nodes of any smaller one."""
+    """Nodes go to each cluster's kinds by Adams's method, so a fleet has all the nodes of any smaller one."""
     kinds = Counter((c.name, replace(node, name="")) for c in fleet.clusters for node in c.nodes if node.gpus)
     turns = (zip(map(many.__rtruediv__, count()), repeat(index)) for index, many in enumerate(kinds.values()))
     dealt, wanted = Counter(index for _, index in islice(merge(*turns), size)), defaultdict[str, Counter[Node]](Counter)
