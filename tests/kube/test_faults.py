@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import threading
 import time
@@ -13,8 +14,9 @@ from gpufleet import ServiceError
 from gpufleet.backends.kubernetes.lease import RENEWAL_DEADLINE
 
 from support.kubernetes import ApiError, gang, job, node, pod
+from support.needs import control_plane
 from support.serving import Process, backend_of, saved, until
-from support.watching import placed, reaches, told
+from support.watching import placed, pods_of, reaches, told
 
 pytestmark = pytest.mark.live
 
@@ -146,3 +148,26 @@ def test_a_standby_takes_over_with_every_job_and_the_money_and_the_old_leader_bi
         assert new.kill(signal.SIGTERM) == 0
     lease = kube.call("GET", "/apis/coordination.k8s.io/v1/namespaces/gpufleet/leases/gpufleet")
     assert not lease["spec"].get("holderIdentity")
+
+
+def test_jobs_are_kept_while_the_kubeconfig_leads_to_another_cluster(kube):
+    kube.create(node("n1"))
+    shutil.copy(kube.kubeconfig, "config")
+    fleet = saved({"clusters": [{"name": "k", "backend": backend_of(kube, kubeconfig="config")}]})
+    with Process(f"--fleet={fleet}") as service, control_plane() as other:
+        client = service.ready().client
+        reaches(client, number := client.submit(saved(job("train"), "job.yaml"))["job"]["id"], "running")
+
+        def restart_on(cluster):
+            service.kill(signal.SIGTERM)
+            shutil.copy(cluster.kubeconfig, "config")
+            service.start().ready()
+
+        restart_on(other)
+        assert "leads to another cluster" in str(client.fleet()["clusters"])
+        restart_on(kube)
+        assert reaches(client, number, "running")["restarts"] == 0
+        kube.finish(*pods_of(kube, client.job(number)["local_name"]))
+        reaches(client, number, "succeeded")
+        restart_on(other)
+        assert "leads to another cluster" not in str(client.fleet()["clusters"])

@@ -142,12 +142,19 @@ def test_the_service_starts_again_and_again_on_a_disk_that_keeps_filling():
             assert service.start().ready().client.job(job)["phase"] == "succeeded"
 
 
-def test_last_output_that_is_lost_is_counted_in_the_ending():
+@pytest.mark.parametrize("cancel", [False, True])
+def test_last_output_that_is_lost_is_counted_in_the_ending(cancel):
     with Process("--gpus=1") as service:
         client = service.ready().client
-        job = submit(client, "touch began; until [ -e go ]; do sleep 0.05; done; printf 12345")
+        job = submit(
+            client,
+            "touch began; until [ -e go ]; do sleep 0.05; done; printf 12345; touch printed" + cancel * "; sleep 600",
+        )
         reaches(client, job, "running")
         until(Path("began").exists)
         fill()
         Path("go").touch()
-        assert "5 bytes of its output were lost" in client.wait(job, 60)["reason"]
+        until(Path("printed").exists)
+        if cancel:  # which adds a line of 49 bytes
+            client.cancel(job)
+        assert f" {5 + 49 * cancel} bytes of its output were lost" in client.wait(job, 60)["reason"]

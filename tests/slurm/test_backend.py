@@ -378,3 +378,28 @@ def test_outlives_slurms_memory_of_a_job_and_honours_a_dependency(tmp_path):
         jobs = reborn.poll().jobs
         assert {name: job.phase for name, job in jobs.items()} == {"job-a": Phase.SUCCEEDED, second: Phase.WAITING}
         assert jobs["job-a"].started <= jobs["job-a"].ended
+
+
+def test_the_output_of_a_plain_sbatch_job_survives_a_requeue(slurm, backend):
+    script = "echo out ${SLURM_RESTART_COUNT:-0}; echo err >&2; sleep 600"
+    job = offered(slurm, backend, "--gpus=1", "--output=my out.%j", "--error=err", script=script)
+    backend.start(launch(job, gpu1=1))
+    reaches(backend, job, Phase.RUNNING)
+    slurm.written("err")
+    backend.stop(job, "")
+    reaches(backend, job, Phase.WAITING)
+    backend.start(launch(job, gpu2=1))
+    until(lambda: slurm.written(f"my out.{job}") == "out 1\n", "the second run")
+    assert (slurm.written(f"my out.{job}.run1"), slurm.written("err.run1")[:4]) == ("out 0\n", "err\n")
+    assert (slurm.scratch / "err.run1").owner() == ALICE
+
+
+def test_a_job_whose_output_cannot_be_saved_is_stopped_only_if_it_appends(slurm, backend):
+    jobs = []
+    for mode in ("", "#SBATCH --open-mode=append\n"):
+        jobs.append(job := offered(slurm, backend, "--gpus=1", "--output=%j.%N", script=f"{mode}sleep 600"))
+        backend.start(launch(job, gpu1=1))
+        reaches(backend, job, Phase.RUNNING)
+    with pytest.raises(RefusedError, match="would empty its output"):
+        backend.check_stop(jobs[0])
+    backend.check_stop(jobs[1])

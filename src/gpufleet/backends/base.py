@@ -105,6 +105,7 @@ class Report:
 
     nodes: tuple[NodeReport, ...]
     jobs: Mapping[str, JobReport]
+    identity: str = ""  # what tells this cluster from any other, if that is known
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,13 +64,14 @@ class KubernetesBackend(Backend):
         self._reports: dict[str, JobReport] = {}
         self._names_by_key: dict[str, list[str]] = {}  # the jobs of each key of the grouper
         self._polled_at = self._pinged_at = 0.0
+        self._identity = ""
 
     def poll(self) -> Report:
         changed = self._refresh()
         if not self.setup.shadow and self.setup.leading() and self._reconcile(changed):
             self._reconcile(self._refresh())
             self._refresh()
-        return Report(self._nodes.reports(self.setup.label_keys()), dict(self._reports))
+        return Report(self._nodes.reports(self.setup.label_keys()), dict(self._reports), self._identity)
 
     def _refresh(self) -> list[Workload]:
         """Bring the reports up to date, and return the jobs that have changed."""
@@ -224,6 +225,7 @@ class KubernetesBackend(Backend):
         if self._polled_at > self._pinged_at + _PING_INTERVAL:
             try:
                 self._api.get("/version", _PING_TIMEOUT)
+                self._identity = self._read_identity()
             except UnreachableError:
                 for informer in self._informers.values():
                     informer.restart()
@@ -231,6 +233,12 @@ class KubernetesBackend(Backend):
             self._pinged_at = time.monotonic()
         for informer in self._informers.values():
             informer.wait_for_sync()
+
+    def _read_identity(self) -> str:
+        """The UID of kube-system, which lasts as long as the cluster. Roles that were applied earlier cannot get it."""
+        with suppress(StatusError):
+            return str(self._api.get("/api/v1/namespaces/kube-system", _PING_TIMEOUT)["metadata"]["uid"])
+        return ""
 
     def _apply_changes(self) -> None:
         """Pods are fetched first, so that no pod is seen before the Job that created it."""

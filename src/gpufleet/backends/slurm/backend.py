@@ -11,7 +11,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from gpufleet.backends.base import Backend, JobReport, JobSpec, Launch, NodeReport, Report, Setup, Submission
+from gpufleet.backends.base import (
+    NAME_PREFIX,
+    Backend,
+    JobReport,
+    JobSpec,
+    Launch,
+    NodeReport,
+    Report,
+    Setup,
+    Submission,
+)
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
 from gpufleet.backends.slurm import deadlines, holds
 from gpufleet.backends.slurm.allocations import AllocationReader
@@ -21,6 +31,7 @@ from gpufleet.backends.slurm.client.job_details import JobDetail
 from gpufleet.backends.slurm.client.squeue import read_exclusions, read_queue
 from gpufleet.backends.slurm.job_ids import JobIdStore, SlurmJobId
 from gpufleet.backends.slurm.jobs.comments import AdminComment
+from gpufleet.backends.slurm.jobs.output import check_output_can_be_saved, save_output
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
 from gpufleet.backends.slurm.reports import FINAL_PHASES, Reporter, report_forgotten
 from gpufleet.backends.slurm.submission import PreparedJob, prepare_job
@@ -109,6 +120,8 @@ class SlurmBackend(Backend):
             return
         if not self._job_ids.get(job.name):
             self._job_ids.add(job.name, SlurmJobId(job.row.id, job.row.user))
+        if not job.name.startswith(NAME_PREFIX):  # a submitted job appends
+            save_output(self._commands, job.row)
         if admin.pin:  # an earlier start that has not been undone yet
             deadlines.restore_limit(self._commands, job.row, admin.pin)
         admin = holds.pinned(job.row, admin, launch)
@@ -125,9 +138,13 @@ class SlurmBackend(Backend):
             deadlines.enforce(self._commands, row, pin, self._cluster.partition(row.partition))
 
     def check_stop(self, job: str) -> None:
-        row = self._managed(job)[0].row
+        queued, admin = self._managed(job)
+        row = queued.row
         if not row.pending and not row.can_requeue:
             raise RefusedError("Slurm cannot requeue it: it is interactive, or has --no-requeue")
+        has_deadline = admin.pin and admin.pin.deadline  # at which it is requeued in any case
+        if row.state == "RUNNING" and not has_deadline and not job.startswith(NAME_PREFIX):
+            check_output_can_be_saved(self._commands, row)
 
     def stop(self, job: str, why: str) -> None:
         self.check_stop(job)

@@ -16,6 +16,7 @@ from gpufleet.backends.slurm.client.cluster import Partition
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.squeue import SqueueRow
 from gpufleet.backends.slurm.jobs.comments import AdminComment, NodePin
+from gpufleet.backends.slurm.jobs.output import save_output
 from gpufleet.backends.slurm.jobs.resources import node_counts
 
 _CREDENTIAL_GAP = 1.1  # seconds: a node refuses a job that is started again in the second in which it was stopped
@@ -100,6 +101,7 @@ def return_to_slurm(commands: Commands, row: SqueueRow, admin: AdminComment | No
     if admin and admin.pin:
         unpin(commands, row, admin)
     if int(row.restarts):
+        save_output(commands, row)
         commands.update([row.id], StartTime="now+2")
     commands.run("scontrol", "release", row.id)
     if admin:

@@ -25,6 +25,8 @@ class ClusterObserver:
         state, before, error, replaced = self._state, worker.report, worker.error, False
         while worker.results:
             result = worker.results.popleft()
+            if result.report and (problem := self._check_identity(worker, result.report.identity)):
+                result.report, result.error = None, problem
             worker.polled, worker.error, worker.report = True, result.error, result.report or worker.report
             replaced |= result.backend_replaced
             for operation, failure in result.outcomes:
@@ -41,6 +43,21 @@ class ClusterObserver:
         if worker.report and worker.report is not before:
             self._compare(worker.name, before, worker.report)
         return flipped or (before.nodes if before else ()) != worker.nodes
+
+    def _check_identity(self, worker: BackendWorker, identity: str) -> str:
+        """In another cluster, the jobs of the one that had this name would look gone."""
+        store, name = self._state.store, worker.name
+        identities = store.get("identities", {})
+        if identities.get(name, "") == identity:
+            return ""
+        has_jobs = not worker.simulated and any(record.managed for record in self._state.records_in(name))
+        if identities.get(name) and has_jobs:
+            return (
+                "its kubeconfig leads to another cluster than the one that has its unfinished jobs, or may not read "
+                f"kube-system there. Undo that, or remove {name} and start once with --forget-cluster {name}"
+            )
+        store.set("identities", identities | {name: identity})
+        return ""
 
     def _resend_to(self, cluster: str) -> None:
         """A new backend knows no more than one after a restart, and may read submitted jobs differently."""

@@ -108,6 +108,8 @@ class JobReconciler:
         if report.phase.ended:
             cancelled = record.cancelled_by and report.phase is not Phase.SUCCEEDED
             phase, why = (Phase.CANCELLED, f"by {record.cancelled_by}") if cancelled else (report.phase, report.note)
+            if cancelled and report.phase is Phase.CANCELLED and report.note:
+                why += f"; {report.note}"
             self._jobs.end(record, phase, why, report.ended)
             state.outbox.forget(record.cluster, record.name)
             return

@@ -77,17 +77,18 @@ class Commands:
         """Submit as the job's user, so that Slurm's own permissions apply."""
         user = batch.user
         env = self._env | {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
-        identity: dict[str, Any] = {}
-        if user.pw_uid != os.geteuid():
-            groups = os.getgrouplist(user.pw_name, user.pw_gid)
-            identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups}
         # The job's variables go in a file, so that they do not act on sbatch itself.
         variables = "".join(f"{name}={value}\0" for name, value in {**env, **batch.env}.items())
         with _nameless_file(batch.script, user) as script, _nameless_file(variables, user) as exports:
             options = (*batch.options, *more, f"--export-file={exports.fileno()}")
             command = (*_IN_FOLDER, batch.folder, "sbatch", *options, "/dev/stdin", *batch.arguments)
             files = {"stdin": script, "pass_fds": [exports.fileno()]}
-            self._run("sbatch", command, env=env, cwd="/", umask=0o022, **files, **identity)
+            self._run("sbatch", command, env=env, cwd="/", umask=0o022, **files, **_identity_of(user))
+
+    def shell_as(self, user: str, script: str, *arguments: str) -> None:
+        """Run a fixed script of ours with only that user's rights."""
+        how = {"env": {"PATH": os.defpath}, "cwd": "/", "stdin": subprocess.DEVNULL, **_identity_of(unix_user(user))}
+        self._run("sh", ("/bin/sh", "-c", script, "sh", *arguments), **how)
 
     def _run(self, program: str, command: Sequence[str], **how: Any) -> str:
         try:
@@ -102,6 +103,12 @@ class Commands:
         complaint = "; ".join(line.removeprefix(f"{program}: ").removeprefix("error: ") for line in lines[-3:])
         failure = UnreachableError if done.returncode < 0 or _NO_ANSWER.search(complaint) else RefusedError
         raise failure(f"{program}: {complaint[:500] or f'ended with status {done.returncode}'}")
+
+
+def _identity_of(user: pwd.struct_passwd) -> dict[str, Any]:
+    if user.pw_uid == os.geteuid():
+        return {}
+    return {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": os.getgrouplist(user.pw_name, user.pw_gid)}
 
 
 @contextmanager
