@@ -136,3 +136,12 @@ def test_a_submitted_job_that_is_stopped_keeps_the_output_of_its_earlier_runs(sl
         backend.stop("job-a", "to move it")
         reaches(backend, "job-a", Phase.WAITING)
     assert "run\n" in slurm.written("out")
+
+
+def test_a_job_is_rented_on_a_node_that_has_been_powered_down_before(slurm, backend):
+    for _ in range(2):
+        until(lambda: slurm.run("sinfo", "-h", "-p", "cloud", "-o", "%T").split() == ["idle~"], "the nodes to be off")
+        slurm.run("scancel", rented(slurm, backend, "--nodelist=cloud1"))
+        until(
+            lambda: slurm.power_log().count("resume cloud1") == slurm.power_log().count("suspend cloud1"), "suspension"
+        )

@@ -60,13 +60,14 @@ SuspendTimeout=2
 PrivateData=cloud
 """
 
-# As in a real cloud, a node has no slurmd until Slurm's power saving asks for it.
+# As in a real cloud, a node has no slurmd until Slurm's power saving asks for it. slurmctld runs this with TERM
+# blocked, and a slurmd that inherited that would outlive its suspension and keep the node from booting again.
 _RESUME = """\
 #!/bin/sh
 export SLURM_CONF={folder}/slurm.conf PATH={path}
 for node in $(scontrol show hostnames "$1"); do
   echo "resume $node" >>{folder}/power.log
-  setsid slurmd -D -b -N "$node" -f $SLURM_CONF </dev/null >>{folder}/slurmd-$node.log 2>&1 &
+  setsid env --default-signal slurmd -D -b -N "$node" -f $SLURM_CONF </dev/null >>{folder}/slurmd-$node.log 2>&1 &
 done
 """
 
