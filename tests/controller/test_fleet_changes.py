@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 
 from gpufleet.backends.base import NodeReport, Phase
+from gpufleet.controller.status.fleet import FleetSnapshot
+from gpufleet.controller.views import TeamView
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.fleet import Node, Queue
 from gpufleet.model.job import Job, Request
@@ -144,6 +146,16 @@ def test_a_new_limit_holds_a_job_back_until_it_is_raised():
     assert bench.settle().view("a/job").phase is Phase.HELD
     bench.edit(a, teams=(Queue("vision", 0, 4 * GPU),))
     assert a.where("job") == "n0"
+
+
+def test_a_parents_status_includes_its_teams():
+    a = Memory("a", [8])
+    bench = Bench(a, teams=(Queue("lab", 0, 3 * GPU), Queue("vision", GPU, parent="lab")))
+    a.add("runs", 1, team="vision")
+    bench.settle()
+    a.add("waits", 3, team="vision")
+    lab = FleetSnapshot(bench.settle().controller).status([]).teams[0]
+    assert lab == TeamView("lab", 1, 3, 1, 3)
 
 
 def test_a_removed_cluster_takes_its_foreign_jobs_along_and_can_be_added_again():

@@ -102,16 +102,16 @@ class Quotas:
     def _branches_of(self, team: str) -> tuple[_Branch, ...]:
         """Like `path`. A parent's own jobs are one more child, with the quota that its children leave."""
         if team not in self._branches:
-            branches = [_Branch(queue.name, self._quota_of(queue)) for queue in self.path(team)]
+            branches = [_Branch(queue.name, self.quota_of(queue)) for queue in self.path(team)]
             if children := self._children.get(team):
-                left = branches[-1].quota - sum(map(self._quota_of, children))
+                left = branches[-1].quota - sum(map(self.quota_of, children))
                 branches.append(_Branch(team, max(left, 0), own_jobs_only=True))
             self._branches[team] = tuple(branches)
         return self._branches[team]
 
-    def _quota_of(self, queue: Queue) -> int:
+    def quota_of(self, queue: Queue) -> int:
         """A parent with no quota has those of its children, or grouping them would void their guarantees."""
-        return queue.quota or sum(map(self._quota_of, self._children.get(queue.name, ())))
+        return queue.quota or sum(map(self.quota_of, self._children.get(queue.name, ())))
 
     def _parted(self, job: Job, other: Job) -> tuple[tuple[_Branch, ...], tuple[_Branch, ...]]:
         """The branches of two jobs of different teams, below the last that they share. Quota is lent between these."""

@@ -17,6 +17,8 @@ from gpufleet.controller.views import (
     NodeView,
     TeamView,
 )
+from gpufleet.ledger.quotas import Quotas
+from gpufleet.ledger.transaction import Transaction
 from gpufleet.model.allocation import TaskAllocation
 from gpufleet.model.fleet import Cluster, Node, Queue
 from gpufleet.model.units import GPU
@@ -92,15 +94,18 @@ def _clouds(state: ControllerState) -> tuple[CloudView, ...]:
 
 
 def _teams(queues: Iterable[Queue], jobs: Iterable[JobView], clouds: Collection[str]) -> tuple[TeamView, ...]:
-    held, waiting = Counter[str](), Counter[str]()
+    """A parent's figures include its children's."""
+    tree, held, waiting = Quotas(queues, Transaction()), Counter[str](), Counter[str]()
     for job in jobs:
-        if job.phase in _NOT_STARTED:
-            waiting[job.team] += round(job.gpus * GPU)
-        elif job.seats and job.cluster not in clouds:
-            held[job.team] += round(job.gpus * GPU)
-    teams = {team.name: team for team in queues}
-    teams |= {name: Queue(name) for name in sorted({*held, *waiting} - {"", *teams})}
+        for team in tree.path(job.team):
+            if job.phase in _NOT_STARTED:
+                waiting[team.name] += round(job.gpus * GPU)
+            elif job.seats and job.cluster not in clouds:
+                held[team.name] += round(job.gpus * GPU)
+    teams = tree.queues | {name: Queue(name) for name in sorted({*held, *waiting} - {"", *tree.queues})}
     return tuple(
-        TeamView(name, team.quota / GPU, team.limit and team.limit / GPU, held[name] / GPU, waiting[name] / GPU)
+        TeamView(
+            name, tree.quota_of(team) / GPU, team.limit and team.limit / GPU, held[name] / GPU, waiting[name] / GPU
+        )
         for name, team in teams.items()
     )
