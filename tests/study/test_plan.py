@@ -83,7 +83,7 @@ def test_a_resized_fleet_keeps_its_proportions_its_leaves_and_every_smaller_flee
     for size in range(1, 30):
         smaller, larger = resized(fleet, size), resized(fleet, size + 1)
         assert sum(node.gpus > 0 for node in smaller.nodes) == size
-        assert set(smaller.places) < set(larger.places)
+        assert set(smaller.node_names) < set(larger.node_names)
         assert all(max(map(c.fabric.leaf_of.count, c.fabric.leaf_of)) <= 2 for c in larger.clusters)
 
 
