@@ -73,6 +73,8 @@ class Workload(threading.Thread):
         return None
 
 
+# The service is another process, so this can only be the test's own connection, reset as the API server stops.
+@pytest.mark.filterwarnings("ignore:Exception ignored in. <ssl.SSLSocket:pytest.PytestUnraisableExceptionWarning")
 def test_no_job_is_lost_or_started_twice_when_the_service_is_killed_and_the_api_server_restarted(kube):
     kube.create(*(node(f"n{number}") for number in range(16)))
     draw, fleet = random.Random(8), saved({"clusters": [{"name": "k", "backend": backend_of(kube)}]})
@@ -98,12 +100,12 @@ def test_no_job_is_lost_or_started_twice_when_the_service_is_killed_and_the_api_
         ended = service.client.jobs(everyone=True, ended=10_000)
 
     assert Counter(each["id"] for each in ended) == Counter(work.ids.values())
-    assert {(each["phase"], each["restarts"]) for each in ended} == {("succeeded", 0)}
     assert len(kube.items("/apis/batch/v1/jobs")) == JOBS // 2
     sizes = {name: pods for name, (pods, _) in work.shapes.items()}
     assert Counter(job_of(each) for each, _ in kube.kubelet.bound.values()) == sizes
     assert Counter(map(job_of, kube.pods().values())) == sizes
     assert "Traceback" not in service.log.read_text()
+    assert {(each["phase"], each["restarts"]) for each in ended} == {("succeeded", 0)}
 
 
 def test_a_standby_takes_over_with_every_job_and_the_money_and_the_old_leader_binds_nothing(kube):
