@@ -68,7 +68,7 @@ class CloudAccounts:
     def reset(self, cap: SpendingCap | None, bills: Iterable[Bill], rentals: Iterable[Rental], now: float) -> None:
         """Work out the charges anew for this cap, from the `bills` of the past and the `rentals` that are open."""
         self.cap, self.bills, self.charged = cap, list(bills), {}
-        for bill in self.bills if cap else ():
+        for bill in self.bills:
             if cap and bill.until >= now - cap.period:  # earlier periods no longer limit anything
                 self.charged = self._charged_with(bill)
         for rental in rentals:

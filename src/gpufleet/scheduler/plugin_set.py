@@ -94,8 +94,10 @@ class PluginSet:
             stages.cluster,
             stages.place,
             stages.network,
+            stages.room,
+            stages.reserve,
+            stages.tidy,
         ]
-        always += [stages.room, stages.reserve, stages.tidy]
         used = [*filter(None, [*always, burst if ledger.accounts.clouds else None, split if self._profiles else None])]
         learns = any(stage.uses_estimates for stage in used) if self._learns is None else self._learns
         reranks = type(stages.order).review_at is not Order.review_at
