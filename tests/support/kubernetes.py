@@ -20,7 +20,23 @@ PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler
 DEPLOY = Path(__file__).parents[2] / "deploy"
 NAMESPACES = ("default", "vision", "speech")
 POD_GROUPS = {"scheduling.x-k8s.io": "v1alpha1", "scheduling.volcano.sh": "v1beta1"}
-_UNNAMESPACED = ("Node", "Namespace", "PersistentVolume", "Class", "Definition", "Configuration")
+CASES = Path(__file__).parents[1] / "kube" / "cases"
+_UNNAMESPACED = ("Node", "Namespace", "PersistentVolume", "Class", "Slice", "Definition", "Configuration")
+_CONTROLLERS = (
+    "job,deployment,replicaset,statefulset,garbagecollector,disruption,"
+    "persistentvolume-binder,ephemeral-volume,resourceclaim-controller"
+)
+_CLEARED = {  # owners come before what they make
+    "/apis/apps/v1": ["deployments", "replicasets", "statefulsets"],
+    "/apis/batch/v1": ["jobs"],
+    "/apis/policy/v1": ["poddisruptionbudgets"],
+    **{f"/apis/{group}/{version}": ["podgroups"] for group, version in POD_GROUPS.items()},
+    "/api/v1": ["pods", "persistentvolumeclaims", "persistentvolumes", "nodes", "events"],
+    "/apis/resource.k8s.io/v1": ["resourceclaims", "resourceclaimtemplates", "resourceslices", "deviceclasses"],
+    "/apis/storage.k8s.io/v1": ["storageclasses", "csinodes", "csidrivers", "csistoragecapacities"],
+    "/apis/scheduling.k8s.io/v1": ["priorityclasses"],
+}
+_NOT_BUILT_IN = "metadata.name!=system-node-critical,metadata.name!=system-cluster-critical"
 
 
 class ApiError(Exception):
@@ -30,7 +46,7 @@ class ApiError(Exception):
 class Kube:
     """Use it in a `with`."""
 
-    def __init__(self, controllers="job,garbagecollector,disruption"):
+    def __init__(self, controllers=_CONTROLLERS):
         self._controllers, self._daemons = controllers, {}
 
     def __enter__(self):
@@ -90,20 +106,38 @@ class Kube:
         assert not done.returncode, done.stderr
         return done.stdout
 
+    def apply_case(self, name):
+        """Apply a manifest of tests/kube/cases as a user would."""
+        self.kubectl("apply", "-f", CASES / f"{name}.yaml")
+
+    def resume(self, job, namespace="default"):
+        self.call("PATCH", f"/apis/batch/v1/namespaces/{namespace}/jobs/{job}", {"spec": {"suspend": False}})
+
+    def make_ready(self, pod):
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        self.call("PATCH", f"{own_path(pod)}/status", {"status": status})
+
     def clear(self):
         """Leave no node or workload, so that the next test can use the cluster."""
-        kinds = ["/apis/batch/v1/jobs", "/apis/policy/v1/poddisruptionbudgets", "/api/v1/pods", "/api/v1/events"]
-        kinds += [f"/apis/{group}/{version}/podgroups" for group, version in POD_GROUPS.items()]
-        for kind in kinds:
-            head, _, plural = kind.rpartition("/")
-            for namespace in {thing["metadata"]["namespace"] for thing in self.items(kind)}:
-                options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
-                self.call("DELETE", f"{head}/namespaces/{namespace}/{plural}", options)
-        for pod in self.pods().values():
+        while sum(self._delete_all(api, plural) for api, plurals in _CLEARED.items() for plural in plurals):
+            pass  # a controller may have made more meanwhile
+
+    def _delete_all(self, api, plural):
+        """Returns how many there were."""
+
+        def listed():
+            found = [thing["metadata"] for thing in self.items(f"{api}/{plural}?fieldSelector={_NOT_BUILT_IN}")]
+            return [(f"{api}{'/namespaces/' * ('namespace' in m)}{m.get('namespace', '')}/{plural}", m) for m in found]
+
+        things = listed()
+        for path in {path for path, _ in things}:
+            options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+            self.call("DELETE", f"{path}?fieldSelector={_NOT_BUILT_IN}", options)
+        for path, metadata in listed() if things else ():
             with suppress(ApiError):
-                self.remove(pod)
-                self.call("PATCH", own_path(pod), {"metadata": {"finalizers": None}})
-        self.call("DELETE", "/api/v1/nodes")
+                self.call("DELETE", f"{path}/{metadata['name']}", {"gracePeriodSeconds": 0})
+                self.call("PATCH", f"{path}/{metadata['name']}", {"metadata": {"finalizers": None}})
+        return len(things)
 
     def stop(self, name="apiserver"):
         daemon = self._daemons.pop(name)
