@@ -14,10 +14,10 @@ CHECKPOINTS = {"gpufleet/checkpointable": "true"}
 PRODUCT = "nvidia.com/gpu.product"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _priority(_control_plane):
+@pytest.fixture(autouse=True)
+def _priority(kube):
     kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
-    _control_plane.create(kind | {"metadata": {"name": "high"}, "value": 1000})
+    kube.create(kind | {"metadata": {"name": "high"}, "value": 1000})
 
 
 def gang_job(name, pods=2, gpus=8, marks=(), **options):

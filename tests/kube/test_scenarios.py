@@ -27,11 +27,11 @@ pytestmark = pytest.mark.live
 CHECKPOINTS = {"gpufleet/checkpointable": "true"}
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _priorities(_control_plane):
+@pytest.fixture(autouse=True)
+def _priorities(kube):
     kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 10}
-    _control_plane.create(kind | {"metadata": {"name": "urgent"}})
-    _control_plane.create(kind | {"metadata": {"name": "polite"}, "preemptionPolicy": "Never"})
+    kube.create(kind | {"metadata": {"name": "urgent"}})
+    kube.create(kind | {"metadata": {"name": "polite"}, "preemptionPolicy": "Never"})
 
 
 def test_sixty_gangs_on_two_nodes_all_finish(kube, serve):
