@@ -24,6 +24,7 @@ _OPTIONAL_TABLES = {"speeds", "shares", "routes", "links", "rentals"}
 _OPTIONAL_COLUMNS = {"comm_share": 0.0, "collective": "ring", "network": "", "may_burst": True, "data_bytes": 0}
 _OPTIONAL_COLUMNS |= {"spread": False, "task_groups": "", "node_selector": ""}
 _OPTIONAL_COLUMNS |= {"required_topology": "", "preferred_topology": ""}
+_OPTIONAL_COLUMNS |= {"partition": "", "qos": "", "depends_on": "", "recorded_delay": None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,8 @@ def _read_table(path: Path, schema: dict[str, pl.DataType]) -> pl.DataFrame:
         return pl.DataFrame(schema=schema)
     try:
         table = pl.read_csv(read_bytes(path), schema_overrides=schema, infer_schema=False)
-        absent = {name: pl.lit(value) for name, value in _OPTIONAL_COLUMNS.items() if name not in table.columns}
+        lacking = (name for name in schema if name in _OPTIONAL_COLUMNS and name not in table.columns)
+        absent = {name: pl.lit(_OPTIONAL_COLUMNS[name], schema[name]) for name in lacking}
         table = table.with_columns(**absent).select(*schema)
     except pl.exceptions.PolarsError:
         raise InputError(f"{path}: the file has been changed or damaged. Run the replay again.") from None

@@ -112,6 +112,9 @@ class Job:
     profile: str = ""  # the name of the workload that says how it runs on part of a GPU
     may_burst: bool = True
     data: int = 0  # bytes that go with it to a cloud
+    partition: str = ""  # Slurm's, as is `qos`; blank means the site's default. Its account is `team`.
+    qos: str = ""
+    depends_on: tuple[str, ...] = ()  # the ids of jobs, submitted before it, that must have ended before it starts
     # Only a live cluster sets these.
     may_preempt: bool = True
     restartable: bool = True  # whether it can be stopped at the end of a lease and run again later

@@ -12,6 +12,7 @@ from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job, Request
 from gpufleet.model.units import GPU
+from gpufleet.replay.dependencies import in_order_of_submission, with_dependencies
 from gpufleet.replay.options import Options
 from gpufleet.translate.kubernetes.nodes import REPLICAS
 from gpufleet.translate.slurm.nodes import PARTITION, SHARDS
@@ -20,6 +21,7 @@ DECIMALS = 6  # times are kept to the microsecond
 
 # The fields of `Job` that a trace gives, in order, after its request.
 _LABELS = "cluster user team name priority time_limit checkpointable comm_share profile may_burst data".split()  # noqa: SIM905
+_LABELS += ["partition", "qos"]
 
 _MIX = {"halving-doubling": 0.5, "all-to-all": 0.3, "ring": 0.2}  # for jobs whose GPUs are a power of two
 
@@ -43,7 +45,7 @@ def arrange(trace: Trace, fleet: Fleet, options: Options) -> pl.DataFrame:
     if options.checkpointable:
         rows = rows.with_columns(checkpointable=options.checkpointable == "all")
     rows = rows.with_columns(pl.col("comm_share").fill_null(options.comm_share), _collectives(len(rows), options))
-    return rows.sort("submit_time", maintain_order=True)
+    return in_order_of_submission(rows)
 
 
 def _with_fractions(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
@@ -92,8 +94,13 @@ def _check_homes(rows: pl.DataFrame, fleet: Fleet) -> None:
 
 def jobs_of(rows: pl.DataFrame) -> Iterator[Job]:
     labels = rows.select(_LABELS).iter_rows()
-    for job_id, time, request, rest in zip(rows["job_id"], rows["submit_time"], requests_in(rows), labels, strict=True):
-        yield Job(job_id, time, request, *rest)
+    jobs = (
+        Job(job_id, time, request, *rest)
+        for job_id, time, request, rest in zip(
+            rows["job_id"], rows["submit_time"], requests_in(rows), labels, strict=True
+        )
+    )
+    return with_dependencies(jobs, rows)
 
 
 class _RequestColumns(NamedTuple):

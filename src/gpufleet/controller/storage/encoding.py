@@ -71,7 +71,7 @@ def _job_from(content: Json) -> Job:
         request = Request(**_with_tuples(asked))._replace(groups=groups)
     else:  # version 1 has the whole job's amounts
         request = Request.simple(**_with_tuples(asked))
-    labels: Json = content | {"request": request}
+    labels: Json = _with_tuples(content) | {"request": request}
     return Job(**labels)
 
 

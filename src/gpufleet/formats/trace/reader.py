@@ -11,6 +11,7 @@ import polars as pl
 from gpufleet.formats.files import PathLike, as_paths
 from gpufleet.formats.table import Table, columns
 from gpufleet.formats.table.hints import Hints
+from gpufleet.formats.trace.dependencies import with_checked_dependencies
 from gpufleet.formats.trace.fields import TraceFile, count_note, require
 from gpufleet.formats.trace.layouts import recognise
 from gpufleet.formats.trace.requests import as_integers, requests_of
@@ -69,8 +70,11 @@ def read_trace(
         frames.append(_jobs(file, first_row))
         first_row += len(frames[-1])
     jobs = pl.concat(frames)
-    if _has_repeats(jobs["job_id"]):
+    if has_repeats := _has_repeats(jobs["job_id"]):
         _check_ids(jobs["job_id"], files)
+    if any("depends_on" in file.read for file in files):
+        jobs = with_checked_dependencies(jobs, files)
+    if has_repeats:
         jobs = _with_unique_ids(_without_repeats(jobs, files))
     sources = tuple(source for file in files for source in _sources(file))
     return Trace(jobs, sources, files=tuple(path.absolute() for path in named))
@@ -125,8 +129,9 @@ def _jobs(file: TraceFile, first_row: int) -> pl.DataFrame:
         shards=as_integers(table.cells[read["shards"]] if "shards" in read else None),
         **{
             name: table.cells[read[name]].fill_null("") if name in read else pl.lit("")
-            for name in ("ran_on_node", "partition")
+            for name in ("ran_on_node", "partition", "qos")
         },
+        depends_on=pl.lit(""),
         stem=pl.lit("" if "cluster" in read else Path(table.path.name.removesuffix(".gz")).stem),
     )
 

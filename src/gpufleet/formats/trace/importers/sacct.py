@@ -15,13 +15,16 @@ from gpufleet.model.units import DAY, MINUTE
 from gpufleet.translate.slurm import values as slurm
 from gpufleet.translate.slurm.jobs import task_groups
 
-FIELDS = "JobID,User,Account,State,Submit,Eligible,Start,End,Elapsed,Timelimit,NNodes,ReqTRES,AllocTRES,JobName"
+FIELDS = (
+    "JobID,User,Account,Partition,QOS,State,Submit,Eligible,Start,End,Elapsed,Timelimit,NNodes,NodeList,"
+    "ReqTRES,AllocTRES,SubmitLine,JobName"
+)
 EXPORT = f"SLURM_TIME_FORMAT=%s sacct -a -X -D -P -S now-30days -o {FIELDS}"
 
 _IDS, _GPUS = ["job_id", "job_id_raw"], ["alloc_tres", "req_tres", "alloc_gres", "req_gres"]
 _ITS_OWN = {*_GPUS, "alloc_cpus", "elapsed_raw", "job_id_raw", "timelimit_raw", "req_mem", "ncpus", "nnodes"}
 KNOWN = {*_ITS_OWN, *_IDS, "job_name", "submit", "eligible", "start", "end", "elapsed", "time_limit", "node_list"}
-KNOWN |= {"state", "account", "exit_code", "partition"}
+KNOWN |= {"state", "account", "exit_code", "partition", "qos", "submit_line"}
 _COUNTS = ("cpus", "memory", "nodes", "shards")
 _TRES = pl.Struct({"gpus": pl.Int64, "gpu_type": pl.String, **dict.fromkeys(_COUNTS, pl.Int64)})
 _NO_GPUS = (
@@ -96,6 +99,7 @@ def read_sacct(table: Table) -> TraceFile:
         name="job_name",
         cluster="cluster",
         partition="partition",
+        qos="qos",
     )
     return replace(made, snapshot=True)
 

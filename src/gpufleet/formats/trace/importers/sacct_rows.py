@@ -86,7 +86,7 @@ def _record(job: Mapping[str, Any]) -> dict[str, object]:
         job_id = f"{het['job_id']}+{_number(het.get('job_offset'), zero=True)}"
     return {
         "job_id": job_id,
-        **{name: job.get(name) for name in ("user", "account", "cluster", "partition")},
+        **{name: job.get(name) for name in ("user", "account", "cluster", "partition", "qos", "submit_line")},
         "job_name": job.get("name"),
         "submit": _number(time["submission"]),
         **{name: _number(time.get(name)) for name in ("eligible", "start", "end")},
