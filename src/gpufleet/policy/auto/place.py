@@ -21,6 +21,7 @@ from gpufleet.scheduler.view import SchedulerView
 
 _ORDINARY_STAY = 0.1  # of the horizon; shorter jobs leave the nodes that are taken anyway to longer ones
 _SIZE_ALONE = 0.5  # the pressure on the largest cluster before any job has been seen
+_GPU_NODE = 1000.0  # for a task without GPUs, so that it takes a GPU node's cores only if no other node has room
 
 
 @dataclass
@@ -45,7 +46,7 @@ class LeastWaste(ScoredPlace):
         ways = left.after(task)
         if not ways:
             return None
-        before = self._waste(left)
+        before = self._waste(left) - (_GPU_NODE if left.kind.gpus and not task.gpus else 0.0)
         return best_way([(self._waste(after) - before, part) for part, after in ways], task)
 
     def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
@@ -112,7 +113,9 @@ class LeastNeededCluster(ChooseCluster):
             self._pressure = self._pressures()
             self._orders: dict[JobShape, list[ClusterState]] = {}
         if shape not in self._orders:
-            self._orders[shape] = sorted(shape.options, key=self._pressure.__getitem__)
+            self._orders[shape] = order = sorted(shape.options, key=self._pressure.__getitem__)
+            if not shape.gpus:
+                order.sort(key=lambda cluster: all(node.size for node in cluster.nodes))
         return self._orders[shape]
 
     def score(self, entry: Entry, cluster: ClusterState, node_score: float) -> float:
