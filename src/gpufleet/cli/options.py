@@ -22,7 +22,11 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing 
 Seed = Annotated[int, Option(metavar="N", help="The seed of all randomness.")]
 Routing = Annotated[str, Option(metavar="home|any", help="Keep each job in its own cluster, or let it go to any.")]
 Checkpointable = Annotated[
-    str | None, Option(metavar="all|none", help="Which jobs may be stopped and resumed.  [default: as in the trace]")
+    str | None,
+    Option(
+        metavar="all|periodic|none",
+        help="Jobs save when told to stop, only at intervals, or never.  [default: as in the trace]",
+    ),
 ]
 RestartCost = Annotated[float, Option(metavar="S", help="Seconds for which a resumed job makes no progress.")]
 Clairvoyant = Annotated[bool, Option("--clairvoyant", help="Tell the policy the true durations.")]

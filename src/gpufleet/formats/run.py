@@ -14,6 +14,7 @@ from gpufleet.formats.run_tables import SCHEMAS
 from gpufleet.formats.table import unguarded, write_table
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
+from gpufleet.model.job import CHECKPOINT_INTERVAL
 
 VERSION = 1
 
@@ -25,6 +26,7 @@ _OPTIONAL_COLUMNS = {"comm_share": 0.0, "collective": "ring", "network": "", "ma
 _OPTIONAL_COLUMNS |= {"spread": False, "task_groups": "", "node_selector": ""}
 _OPTIONAL_COLUMNS |= {"required_topology": "", "preferred_topology": ""}
 _OPTIONAL_COLUMNS |= {"partition": "", "qos": "", "depends_on": "", "recorded_delay": None}
+_OPTIONAL_COLUMNS |= {"periodic_checkpoints": False, "checkpoint_interval": CHECKPOINT_INTERVAL}
 
 
 @dataclass(frozen=True, eq=False)

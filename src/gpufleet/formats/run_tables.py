@@ -28,6 +28,8 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
         **dict.fromkeys(["required_topology", "preferred_topology", "task_groups", "node_selector"], _TEXT),
         **dict.fromkeys(["partition", "qos", "depends_on"], _TEXT),
         "recorded_delay": _REAL,
+        "periodic_checkpoints": pl.Boolean(),
+        "checkpoint_interval": _REAL,
     },
     "allocations": {
         "job_id": _TEXT,

@@ -3,6 +3,9 @@
 import math
 
 from gpufleet.model.allocation import Allocation
+from gpufleet.model.job import Job
+
+_ROUNDING = 1e-6  # seconds: a job that is this close to a save has made it
 
 
 class Attempt:
@@ -15,6 +18,7 @@ class Attempt:
         "number",
         "progress",
         "resumed_from",
+        "saved_at",
         "slowdown",
         "speed",
         "start",
@@ -32,6 +36,7 @@ class Attempt:
         self.resumed_from = progress
         self.progress = progress  # at `working_from`
         self.working_from = start + restart_cost if number else start  # or when it took on its present speed
+        self.saved_at = start  # the last save that the job reported, or else its start
         self.speed = 1.0
         self.slowdown = 0.0  # seconds lost to speeds below 1, up to `working_from`
 
@@ -44,9 +49,27 @@ class Attempt:
         """When it gets that far, at its present speed."""
         return self.working_from + (progress - self.progress) / self.speed
 
-    def unsaved_work(self, now: float, checkpoint_interval: float = math.inf) -> float:
-        """What is lost if it ends now without saving."""
-        return (self.progress_at(now) - self.resumed_from) % checkpoint_interval
+    def work_done(self, now: float) -> float:
+        return self.progress_at(now) - self.resumed_from
+
+    def unsaved_work(self, job: Job, now: float) -> float:
+        """What is lost if it ends now without warning, as when its node fails."""
+        if not job.checkpointable:
+            return self.work_done(now)
+        if job.reports_saves:  # by the clock, since the restart cost is only a guess at when it began to work
+            return max(0.0, now - self.saved_at)
+        return max(0.0, (self.work_done(now) + _ROUNDING) % job.checkpoint_interval - _ROUNDING)
+
+    def lost_by_stop(self, job: Job, now: float) -> float:
+        """What is lost if it is told to stop now."""
+        return 0.0 if job.checkpointable and not job.periodic else self.unsaved_work(job, now)
+
+    def next_save(self, job: Job, now: float) -> float:
+        """When a periodic job saves next. For one that reports its saves that is a guess, and may have passed."""
+        if job.reports_saves:
+            return self.saved_at + job.checkpoint_interval
+        saves = (self.work_done(now) + _ROUNDING) // job.checkpoint_interval
+        return self.time_of(self.resumed_from + (saves + 1) * job.checkpoint_interval)
 
     def slowdown_at(self, now: float) -> float:
         return self.slowdown + max(0.0, now - self.working_from) * (1.0 - self.speed)
@@ -62,4 +85,4 @@ class Attempt:
         if self.speed != 1.0:
             self.set_speed(now, 1.0)
         kept = self.progress_at(now) - lost
-        return kept if kept > 0.0 else 0.0
+        return max(kept, self.resumed_from, 0.0)

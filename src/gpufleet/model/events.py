@@ -37,6 +37,14 @@ class Updated:
 
 
 @dataclass(slots=True)
+class Saved:
+    """A running job that reports its saves has saved the work that it had done by this time."""
+
+    job: str
+    time: float
+
+
+@dataclass(slots=True)
 class StopFailed:
     """The job could not be stopped, and runs on. Each plan that counted on its room is dropped."""
 
@@ -136,6 +144,7 @@ Event = (
     Submitted
     | Adopted
     | Updated
+    | Saved
     | StopFailed
     | Finished
     | Cancelled

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 LARGE_JOB_GPUS = 32
+CHECKPOINT_INTERVAL = 1800.0
 
 COLLECTIVES = ("ring", "halving-doubling", "all-to-all")
 ONE_LEAF, ISOLATED = "leaf", "isolated"
@@ -114,12 +115,21 @@ class Job:
     data: int = 0  # bytes that go with it to a cloud
     partition: str = ""  # Slurm's, as is `qos`; blank means the site's default. Its account is `team`.
     qos: str = ""
+    periodic: bool = False  # checkpointable, but it cannot save when it is told to stop
+    checkpoint_interval: float = CHECKPOINT_INTERVAL  # seconds of work between its saves
     depends_on: tuple[str, ...] = ()  # the ids of jobs, submitted before it, that must have ended before it starts
     # Only a live cluster sets these.
+    reports_saves: bool = False  # a periodic job has saved only when it says so
+    max_lost_work: float | None = None  # what it agrees to lose to a stop for another's gain; by default, one interval
+    yields_to_priority: bool = False  # a higher priority may stop it even if it is not checkpointable
     may_preempt: bool = True
     restartable: bool = True  # whether it can be stopped at the end of a lease and run again later
     extendable: bool = True  # whether the deadline of its rental can be moved once it runs
     grace: float = 0.0  # the most seconds from being told to stop until it has left
+
+    @property
+    def preemptible(self) -> bool:
+        return self.checkpointable or self.yields_to_priority
 
     @property
     def owner(self) -> str:

@@ -66,10 +66,8 @@ class Replay:
         jobs: Sequence[Job],
         durations: Mapping[str, float],
         node_changes: Sequence[NodeChange] = (),
-        checkpoint_interval: float = math.inf,
     ) -> None:
         self._node_changes = [(math.inf, 0, True), *reversed(node_changes)]
-        self._checkpoint_interval = checkpoint_interval
         self._scheduler, self._entries = scheduler, scheduler.state.entries
         self._jobs = jobs
         self._durations = durations
@@ -203,11 +201,13 @@ class Replay:
         return self._stop(job, now, Reason(Cause.INTERRUPTED, other=rental.quote.cloud.name))
 
     def _stop(self, job: str, now: float, reason: Reason, moved: bool = False) -> Stopped:
-        attempt, lost = self._attempt(job), 0.0
-        if not self._entries[job].job.checkpointable or reason.cause is Cause.PROBE_ENDED:
-            lost = attempt.unsaved_work(now)
-        elif reason.cause in (Cause.NODE_FAILED, Cause.INTERRUPTED):
-            lost = attempt.unsaved_work(now, self._checkpoint_interval)
+        attempt, spec = self._attempt(job), self._entries[job].job
+        if reason.cause in (Cause.NODE_FAILED, Cause.INTERRUPTED):
+            lost = attempt.unsaved_work(spec, now)
+        elif reason.cause is Cause.PROBE_ENDED and not spec.periodic:
+            lost = attempt.work_done(now)
+        else:
+            lost = attempt.lost_by_stop(spec, now)
         del self._running[job]
         self._history.stops.append((job, attempt.number, now, moved, lost, reason))
         return Stopped(job, lost)

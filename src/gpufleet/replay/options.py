@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from gpufleet.formats.chip.profiles import profile_files
 from gpufleet.model.errors import InputError, suggest
+from gpufleet.model.job import CHECKPOINT_INTERVAL
 from gpufleet.scheduler.view import Routing
 
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
@@ -22,7 +23,7 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     routing: Routing = "any"
-    checkpointable: Literal["all", "none"] | None = None
+    checkpointable: Literal["all", "periodic", "none"] | None = None
     restart_cost: Seconds = 60.0
     clairvoyant: bool = False
     compress: Annotated[float, Field(ge=1e-6)] = 1.0
@@ -34,7 +35,7 @@ class Options(BaseModel):
     failures: Path | None = None
     node_mtbf: Annotated[float, Field(gt=0)] | None = None
     repair_time: Seconds = 3600.0
-    checkpoint_interval: Annotated[float, Field(gt=0)] = 1800.0
+    checkpoint_interval: Annotated[float, Field(gt=0)] = CHECKPOINT_INTERVAL
     seed: Annotated[int, Field(ge=0)] = 0
 
     @property

@@ -66,7 +66,7 @@ def replay(
         scheduler = Scheduler(fleet, stages, settings, profiles)
         if prepare:
             prepare(scheduler)
-        history = Replay(scheduler, jobs, durations, changes, options.checkpoint_interval).run(progress)
+        history = Replay(scheduler, jobs, durations, changes).run(progress)
         spent = time.process_time() - began
         tables = tables_of(history, rows, fleet, changes)
 

@@ -21,7 +21,7 @@ DECIMALS = 6  # times are kept to the microsecond
 
 # The fields of `Job` that a trace gives, in order, after its request.
 _LABELS = "cluster user team name priority time_limit checkpointable comm_share profile may_burst data".split()  # noqa: SIM905
-_LABELS += ["partition", "qos"]
+_LABELS += ["partition", "qos", "periodic_checkpoints", "checkpoint_interval"]
 
 _MIX = {"halving-doubling": 0.5, "all-to-all": 0.3, "ring": 0.2}  # for jobs whose GPUs are a power of two
 
@@ -43,7 +43,10 @@ def arrange(trace: Trace, fleet: Fleet, options: Options) -> pl.DataFrame:
         times = times + np.random.default_rng(options.seed).uniform(0, options.jitter, len(times)).round(3)
     rows = rows.with_columns(submit_time=(times - times.min()).round(DECIMALS))
     if options.checkpointable:
-        rows = rows.with_columns(checkpointable=options.checkpointable == "all")
+        rows = rows.with_columns(
+            checkpointable=options.checkpointable != "none", periodic_checkpoints=options.checkpointable == "periodic"
+        )
+    rows = rows.with_columns(pl.col("checkpoint_interval").fill_null(options.checkpoint_interval))
     rows = rows.with_columns(pl.col("comm_share").fill_null(options.comm_share), _collectives(len(rows), options))
     return in_order_of_submission(rows)
 

@@ -17,6 +17,7 @@ from gpufleet.model.events import (
     NodeChanged,
     NodeRemoved,
     OverheadChanged,
+    Saved,
     SettingsChanged,
     StopFailed,
     Stopped,
@@ -46,6 +47,7 @@ class EventHandler:
             Submitted: self._submitted,
             Adopted: self._adopted,
             Updated: self._updated,
+            Saved: self._saved,
             Finished: self._finished,
             Cancelled: self._cancelled,
             Stopped: self._stopped,
@@ -100,6 +102,12 @@ class EventHandler:
 
     def _updated(self, event: Updated) -> None:
         self._reclassify(self._state.entries[event.job.id], self._prepared(event.job))
+
+    def _saved(self, event: Saved) -> None:
+        entry = self._state.entries[event.job]
+        if entry.attempt and event.time > entry.attempt.saved_at:
+            entry.attempt.saved_at = min(event.time, self._state.now)
+            self._queues.retry(entry.request_class.queue)  # it may be worth stopping now
 
     def _finished(self, event: Finished) -> None:
         self._jobs.end(self._state.entries[event.job], True)

@@ -132,7 +132,7 @@ class JobLifecycle:
             self.cancel_nomination(entry)
         if entry.state is WAITING:
             entry.request_class.queue.remove(entry)
-        if job.checkpointable != entry.job.checkpointable:
+        if (job.checkpointable, job.preemptible) != (entry.job.checkpointable, entry.job.preemptible):
             self._queues.retry(request_class.queue)
         entry.job, entry.request_class, entry.shape = job, request_class, request_class.shape
         if self._hooks.on_update:

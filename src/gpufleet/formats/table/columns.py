@@ -58,8 +58,14 @@ def sizes(table: Table, column: str) -> pl.Series:
 
 
 def flags(table: Table, column: str) -> pl.Series:
-    meanings = {word: str(int(truth)) for word, truth in _TRUTH.items()}
-    return _looked_up(table, column, meanings, str.casefold, "Write true or false.") == "1"
+    return flags_or(table, column) == "true"
+
+
+def flags_or(table: Table, column: str, *words: str) -> pl.Series:
+    """`true`, `false` or one of these words."""
+    meanings = {word: str(truth).lower() for word, truth in _TRUTH.items()} | {word: word for word in words}
+    advice = "Write true or false." + "".join(f" It may also be {word}." for word in words)
+    return _looked_up(table, column, meanings, str.casefold, advice)
 
 
 def choices(table: Table, column: str, meanings: Mapping[str, str]) -> pl.Series:

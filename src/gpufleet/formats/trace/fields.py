@@ -52,6 +52,8 @@ NAMES = {
     "priority": ["priority"],
     "time_limit": ["time_limit"],
     "checkpointable": ["checkpointable"],
+    "periodic_checkpoints": ["periodic_checkpoints"],
+    "checkpoint_interval": ["checkpoint_interval"],
     "comm_share": ["comm_share"],
     "collective": ["collective"],
     "network": ["network"],
@@ -61,7 +63,7 @@ NAMES = {
 }
 _MOMENTS = ("submit_time", "start_time", "end_time")
 _UNITS: dict[str, Mapping[str, float]] = {
-    **dict.fromkeys([*_MOMENTS, "duration", "recorded_delay", "time_limit"], SECONDS_IN),
+    **dict.fromkeys([*_MOMENTS, "duration", "recorded_delay", "time_limit", "checkpoint_interval"], SECONDS_IN),
     **dict.fromkeys(["memory", "data"], BYTES_IN),
 }
 # For each field, every heading with the unit that it states, as `Duration (min)` does.

@@ -11,6 +11,7 @@ import polars as pl
 from gpufleet.formats.files import PathLike, as_paths
 from gpufleet.formats.table import Table, columns
 from gpufleet.formats.table.hints import Hints
+from gpufleet.formats.trace.checkpoints import checkpoint_columns
 from gpufleet.formats.trace.dependencies import with_checked_dependencies
 from gpufleet.formats.trace.fields import TraceFile, count_note, require
 from gpufleet.formats.trace.layouts import recognise
@@ -121,7 +122,7 @@ def _jobs(file: TraceFile, first_row: int) -> pl.DataFrame:
         recorded_delay=pl.lit(_recorded_delay(file, submit_time, start), pl.Float64),
         priority=optional("priority", partial(columns.whole_numbers, signed=True), 0, pl.Int64),
         time_limit=optional("time_limit", columns.seconds, None, pl.Float64).replace(0, None),
-        checkpointable=optional("checkpointable", columns.flags, False, pl.Boolean),
+        **checkpoint_columns(table, read),
         comm_share=optional("comm_share", columns.shares, None, pl.Float64),
         may_burst=optional("may_burst", columns.flags, True, pl.Boolean),
         data=as_integers(columns.sizes(table, read["data"]) if "data" in read else None),

@@ -168,6 +168,7 @@ class _Search:
         """The waiting job's place, and a new one for each victim that fits elsewhere."""
         state, starts = self._state, {self._entry: eviction.allocation}
         movers = [victim for victim in eviction.victims if victim.state is RUNNING and self._stage.moves]
+        movers = [victim for victim in movers if victim.job.checkpointable]
         free = sum(victim.shape.whole_gpus for victim in eviction.victims) - self._entry.shape.whole_gpus
         movers = [
             each for each in movers if any(each.shape.whole_gpus <= c.idle + max(free, 0) for c in each.shape.options)
@@ -209,6 +210,8 @@ class _Search:
             }
         destinations = self._destinations[shape]
         if not destinations or victim.job.priority > self._entry.job.priority or not self._rested(victim):
+            return False
+        if not victim.job.checkpointable:
             return False
         own = state.ledger.nodes[victim.allocation.tasks[0].node]
         return destinations != {own.cluster: own.bit}

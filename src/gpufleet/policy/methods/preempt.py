@@ -54,6 +54,14 @@ class AttainedService(Order):
 
     def __post_init__(self) -> None:
         self.thresholds = tuple(sorted(self.thresholds))
+        self._redone: dict[Entry, float] = {}  # lost work was service too, or two jobs would stop each other for ever
+
+    def on_leave(self, entry: Entry) -> None:
+        if entry.job.periodic and entry.attempt:
+            self._redone[entry] = self._attained(entry) - entry.progress
+
+    def on_end(self, entry: Entry) -> None:
+        self._redone.pop(entry, None)
 
     def rank(self, entry: Entry) -> float:
         return self._level(entry)
@@ -62,7 +70,10 @@ class AttainedService(Order):
         level, gpus = self._level(entry), entry.job.request.gpus / GPU
         if not entry.attempt or not entry.allocation.tasks or not gpus or level == len(self.thresholds):
             return math.inf
-        return entry.attempt.time_of(self.thresholds[level] / gpus)
+        return entry.attempt.time_of(self.thresholds[level] / gpus - self._redone.get(entry, 0.0))
 
     def _level(self, entry: Entry) -> int:
-        return bisect_right(self.thresholds, entry.ran(self.state.now) * entry.job.request.gpus / GPU + _SLACK)
+        return bisect_right(self.thresholds, self._attained(entry) * entry.job.request.gpus / GPU + _SLACK)
+
+    def _attained(self, entry: Entry) -> float:
+        return entry.ran(self.state.now) + self._redone.get(entry, 0.0)

@@ -25,15 +25,15 @@ class Preemption(Feature):
         self._stage = stage
 
     def on_start(self, entry: Entry) -> None:
-        if entry.job.checkpointable and entry.allocation.tasks:
+        if entry.job.preemptible and entry.allocation.tasks:
             self.state.preemptible[self.state.ledger.cluster_of(entry.allocation)][entry] = None
 
     def on_leave(self, entry: Entry) -> None:
-        if entry.job.checkpointable and entry.allocation.tasks:
+        if entry.job.preemptible and entry.allocation.tasks:
             del self.state.preemptible[self.state.ledger.cluster_of(entry.allocation)][entry]
 
     def on_update(self, entry: Entry) -> None:
-        if entry.job.checkpointable:
+        if entry.job.preemptible:
             self.on_start(entry)
         elif entry.allocation.tasks:
             self.state.preemptible[self.state.ledger.cluster_of(entry.allocation)].pop(entry, None)

@@ -7,6 +7,7 @@ from operator import itemgetter
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet
 from gpufleet.model.allocation import Allocation, TaskAllocation
+from gpufleet.model.job import Job
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import MOVING, RUNNING, STOPPING
 from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets, nodes_of
@@ -27,7 +28,7 @@ class Eviction:
 def find_victims(
     state: SchedulerView, entry: Entry, harm: Harm, avoid: NodesByCluster, among: NodesByCluster | None = None
 ) -> Eviction | None:
-    """The least harmful way found to start `entry`. Only checkpointable jobs are ever victims.
+    """The least harmful way found to start `entry`. See `may_stop` for who can be a victim.
 
     With `among`, only those nodes are looked at.
     """
@@ -42,6 +43,10 @@ def find_victims(
     # The cheapest way fails only for want of links, or if a job's groups cannot be placed as they were counted.
     evictions = (_verify(state, entry, *way[1:], prices, avoid) for way in sorted(ways, key=itemgetter(0)))
     return next(filter(None, evictions), None)
+
+
+def may_stop(job: Job, victim: Job) -> bool:
+    return victim.checkpointable or (victim.yields_to_priority and victim.priority < job.priority)
 
 
 def harm_by_right(entry: Entry, victim: Entry) -> float:
@@ -99,14 +104,14 @@ def _verify(
 
 class _Prices:
     def __init__(self, state: SchedulerView, entry: Entry, harm: Harm) -> None:
-        self._state, self._harm = state, harm
+        self._state, self._job, self._harm = state, entry.job, harm
         self._wanted = max(entry.shape.whole_gpus, 1)
         self._known: dict[Entry, float] = {}
 
     def of_job(self, victim: Entry) -> float:
         price = self._known.get(victim)
         if price is None:
-            if victim.state is RUNNING and victim.job.checkpointable and victim.since < self._state.now:
+            if victim.state is RUNNING and victim.since < self._state.now and may_stop(self._job, victim.job):
                 price = self._harm(victim)
             else:
                 price = 0.0 if victim.state is STOPPING or victim.state is MOVING else math.inf
