@@ -24,6 +24,7 @@ class Cause(StrEnum):
     BEHIND = "behind"
     RESERVED = "reserved"
     TEAM_LIMIT = "team-limit"
+    DEPENDENCY = "dependency"
     DRAINING = "draining"
     CLOUD_FULL = "cloud-full"
     SPENDING_CAP = "spending-cap"
@@ -62,6 +63,7 @@ _SENTENCES = {
     Cause.BEHIND: "it is behind job {other}, which cannot start",
     Cause.RESERVED: "the GPUs that it would fit are reserved for job {other}",
     Cause.TEAM_LIMIT: "{needs:g} more GPUs would take team {other} past its limit of {has:g}",
+    Cause.DEPENDENCY: "it depends on job {other}, which has not ended",
     Cause.DRAINING: "room is held for it while other jobs stop",
     Cause.CLOUD_FULL: "it can run only in a cloud, and none has {needs:g} GPUs left",
     Cause.SPENDING_CAP: "it can run only in a cloud, and that would pass the spending cap",

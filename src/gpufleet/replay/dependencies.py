@@ -22,7 +22,9 @@ def in_order_of_submission(rows: pl.DataFrame) -> pl.DataFrame:
             time, row, depth = max(places[parent] for parent in parents[job])
             places[job] = max(places[job], (time, row, depth + 1))
     keys = pl.DataFrame(list(places.values()), ["submit_time", "row", "depth"], orient="row")
-    return rows.with_columns(keys["submit_time"] - keys["submit_time"].min()).sort(keys.get_columns(), maintain_order=True)
+    return rows.with_columns(keys["submit_time"] - keys["submit_time"].min()).sort(
+        keys.get_columns(), maintain_order=True
+    )
 
 
 def with_dependencies(jobs: Iterator[Job], rows: pl.DataFrame) -> Iterator[Job]:

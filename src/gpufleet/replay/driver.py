@@ -31,6 +31,7 @@ from gpufleet.model.job import Job
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.replay.accuracy import QUANTILES, Guess
 from gpufleet.replay.outages import NodeChange
+from gpufleet.scheduler.features.dependencies import FIRST_DEPENDENT_CLASS
 from gpufleet.scheduler.features.learning import RunTimeLearning
 from gpufleet.scheduler.scheduler import Scheduler
 
@@ -134,6 +135,8 @@ class Replay:
             if type(decision) is Start:
                 self._start(decision.job)
             elif type(decision) is Queued:
+                if (wait := self._waiting.get(decision.job)) and wait[0] <= FIRST_DEPENDENT_CLASS and wait[1] < now:
+                    self._history.waits.append((decision.job, *wait, now))
                 self._waiting[decision.job] = decision.request_class, now
             elif type(decision) is Blocked:
                 self._history.reasons.append((decision.request_class, now, decision.reason))

@@ -20,6 +20,7 @@ CAUSES = {
     Cause.SPENDING_CAP: ("Spending cap", "#222222"),
     Cause.BEHIND: ("Behind a blocked job", "#7a828c"),
     Cause.RESERVED: ("Reserved for another", "#009e73"),
+    Cause.DEPENDENCY: ("Waiting for another job", "#c5cad1"),
     Cause.TEAM_LIMIT: ("Team at its limit", "#e69f00"),
 }
 

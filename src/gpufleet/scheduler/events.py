@@ -29,6 +29,7 @@ from gpufleet.model.reason import Reason
 from gpufleet.scheduler.classifier import JobClassifier
 from gpufleet.scheduler.features.base import SchedulerParts
 from gpufleet.scheduler.features.bursting import Bursting
+from gpufleet.scheduler.features.dependencies import Dependencies
 from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass
 from gpufleet.scheduler.plugin_set import PluginSet
@@ -42,7 +43,8 @@ class EventHandler:
         self._state, self._ledger, self._hooks = state, state.ledger, hooks
         self._classifier, self._plugins = classifier, plugins
         self._jobs, self._queues, self._nominations = parts.jobs, parts.queues, parts.nominations
-        self._decisions = parts.decisions
+        self._parts, self._decisions = parts, parts.decisions
+        self._dependencies: Dependencies | None = None
         self.by_type: dict[type, Callable[[Any], None]] = {
             Submitted: self._submitted,
             Adopted: self._adopted,
@@ -73,7 +75,11 @@ class EventHandler:
     # Jobs.
 
     def _submitted(self, event: Submitted) -> None:
-        job = self._prepared(event.job) if self._hooks.before_arrival else event.job
+        if not (event.job.depends_on and self._deferred(event.job)):
+            self._submit(event.job)
+
+    def _submit(self, given: Job) -> None:
+        job = self._prepared(given) if self._hooks.before_arrival else given
         found = self._classifier.class_for(job)
         if isinstance(found, RequestClass) or isinstance(found := self.class_for(job), RequestClass):
             self._queues.join(self._jobs.admit(job, found))
@@ -81,6 +87,9 @@ class EventHandler:
             self._decisions.append(Reject(job.id, found))
 
     def _adopted(self, event: Adopted) -> None:
+        has_run = event.attempts or event.allocation.tasks or event.allocation.rental
+        if event.job.depends_on and not has_run and self._deferred(event.job):
+            return
         job, allocation = self._prepared(event.job), event.allocation
         if isinstance(found := self.class_for(job, allocation), Reason):
             self._decisions.append(Reject(job.id, found))
@@ -101,7 +110,10 @@ class EventHandler:
         self._jobs.begin_attempt(entry, allocation, event.since)
 
     def _updated(self, event: Updated) -> None:
-        self._reclassify(self._state.entries[event.job.id], self._prepared(event.job))
+        if self._dependencies and event.job.id in self._dependencies:
+            self._dependencies.update(event.job)
+        else:
+            self._reclassify(self._state.entries[event.job.id], self._prepared(event.job))
 
     def _saved(self, event: Saved) -> None:
         entry = self._state.entries[event.job]
@@ -113,7 +125,10 @@ class EventHandler:
         self._jobs.end(self._state.entries[event.job], True)
 
     def _cancelled(self, event: Cancelled) -> None:
-        self._jobs.end(self._state.entries[event.job], False)
+        if self._dependencies and event.job in self._dependencies:
+            self._dependencies.cancel(event.job)
+        else:
+            self._jobs.end(self._state.entries[event.job], False)
 
     def _stopped(self, event: Stopped) -> None:
         entry = self._state.entries[event.job]
@@ -123,6 +138,13 @@ class EventHandler:
 
     def _stop_failed(self, event: StopFailed) -> None:
         self._nominations.give_up_on(self._state.entries[event.job])
+
+    def _deferred(self, job: Job) -> bool:
+        """The first job that depends on another brings the plugin, so that no other workload pays for it."""
+        if not self._dependencies:
+            self._dependencies = Dependencies(self._parts, self._submit)
+            self._plugins.add(self._dependencies)
+        return job.id not in self._state.entries and self._dependencies.defer(job)
 
     def _prepared(self, job: Job) -> Job:
         return self._hooks.before_arrival(job) if self._hooks.before_arrival else job

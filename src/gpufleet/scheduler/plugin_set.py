@@ -60,6 +60,7 @@ class PluginSet:
         self._state, self._hooks, self._parts = state, hooks, parts
         self._stages, self._profiles, self._learns = stages, profiles, learns
         self._installed: dict[type, Plugin] = {}
+        self._added: list[Plugin] = []
         self._saved: dict[str, Any] = {}  # kept for plugins that are not installed, or not yet
 
     def install(self) -> None:
@@ -71,8 +72,13 @@ class PluginSet:
             elif needed:
                 installed[kind] = self._attach(make())
         self._installed = installed
-        self._hooks.register(installed.values())
+        self._hooks.register([*installed.values(), *self._added])
         self._parts.queues.set_standing(TeamOrder(state, share) if share or state.ledger.quotas.queues else None)
+
+    def add(self, plugin: Plugin) -> None:
+        """Install one that a job calls for. Its hooks are called after the others'."""
+        self._added.append(self._attach(plugin))
+        self._hooks.register([*self._installed.values(), *self._added])
 
     def save(self) -> dict[str, Any]:
         return self._saved | {each.saved_as: each.save() for each in self._installed.values() if each.saved_as}

@@ -16,6 +16,7 @@ from gpufleet.model.reason import Cause, Reason
 from gpufleet.scheduler.classifier import JobClassifier
 from gpufleet.scheduler.events import EventHandler
 from gpufleet.scheduler.features.base import SchedulerParts
+from gpufleet.scheduler.features.dependencies import Dependencies
 from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.jobs.queue import RequestClass
 from gpufleet.scheduler.jobs.shape import JobShape
@@ -104,6 +105,8 @@ class Scheduler:
 
     def reason(self, job: str) -> Reason | None:
         """Why this job waits, or None if it does not."""
+        if (dependencies := self.state.find(Dependencies)) and job in dependencies:
+            return dependencies.reason(job)
         entry = self.state.entries[job]
         if entry.state is WAITING:
             return entry.request_class.reason
