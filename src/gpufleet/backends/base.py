@@ -83,7 +83,8 @@ class JobReport:
 
     Tasks on nodes that are not reported, such as a cloud's, are ignored. Times are Unix times. A start that is
     `unfinished` has another step to take, so `start` is called again. For a job that waits again, `ended` is when it
-    freed its nodes, if that is known.
+    freed its nodes, if that is known. A start is `declined` if a rule of the cluster's own kept the job from running:
+    the backend then says when to try again. `eligible` is when the job stopped waiting for its user or for other jobs.
     """
 
     spec: JobSpec
@@ -94,6 +95,8 @@ class JobReport:
     started: float | None = None
     ended: float | None = None
     unfinished: bool = False
+    declined: bool = False
+    eligible: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,6 +40,7 @@ class JobView:
     restarts: int
     cost: float
     expected_start: float | None = None
+    eligible_time: float | None = None  # when it stopped waiting for a hold, a begin time or other jobs, if known
 
 
 @dataclass(frozen=True)

@@ -147,6 +147,8 @@ class JobReconciler:
         elif eviction or run.has_run:
             why = eviction.reason if eviction else f"{record.cluster} took it off its nodes"
             self._jobs.requeue(record, why, report.ended)
+        elif run.start_was_sent and report.declined:
+            self._jobs.fail_start(record, report.note, never_ran=True, back_off=False)
         elif run.start_was_sent:
             self._jobs.fail_start(record, report.note or f"{record.cluster} put it back in the queue")
         elif record.cancelled_by:

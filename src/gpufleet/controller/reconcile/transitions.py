@@ -111,7 +111,7 @@ class JobTransitions:
         record.avoids.clear()
         if run.rental:
             run.since = min(max(report.started or self._state.now, run.rental.start), self._state.now)
-        record.first_start = record.first_start or run.since
+        record.first_start = record.first_start or max(run.since, min(report.started or 0.0, self._state.now))
         self._state.store.save(record)
 
     def adopt(self, record: JobRecord, report: JobReport) -> Run:
@@ -138,7 +138,7 @@ class JobTransitions:
         self._close_run(record, end)
         state.store.add_event(state.now, record, "stopped", f"stopped: {why}")
 
-    def fail_start(self, record: JobRecord, why: str, never_ran: bool = False) -> None:
+    def fail_start(self, record: JobRecord, why: str, never_ran: bool = False, back_off: bool = True) -> None:
         """The job holds nothing, and is not scheduled for a time that doubles with each failure."""
         state = self._state
         state.events.withdraw(record)
@@ -147,8 +147,9 @@ class JobTransitions:
                 record.progress = self._progress(record, state.now)
             record.runs -= never_ran
             self._close_run(record, run.rental.start if run.rental and not run.may_have_started else state.now)
-        record.back_off_until = state.now + min(2.0 ** min(record.failures, 20), _LONGEST_BACK_OFF)
-        record.failures, record.last_error = record.failures + 1, why
+        if back_off:
+            record.back_off_until = state.now + min(2.0 ** min(record.failures, 20), _LONGEST_BACK_OFF)
+            record.failures, record.last_error = record.failures + 1, why
         state.store.add_event(state.now, record, "failed-start", f"could not start: {why}")
 
     def end(self, record: JobRecord, phase: Phase, why: str, time: float | None = None) -> None:

@@ -17,7 +17,7 @@ from gpufleet.model.units import CPU, GPU
 def export_history(database: Database, trace: Path, fleet: Path | None = None) -> int:
     """Write every job that has ended, and the fleet as last discovered, to scratch files. Returns the job count."""
     store = JobStore(database)
-    past = sorted(store.history(), key=lambda each: each[0].submit_time)
+    past = sorted(store.history(), key=lambda each: _waits_from(each[0], each[1]))
     if not past:
         raise InputError(f"No job in {database.path} has ended yet, so there is no history to write.")
     if fleet and not store.get("fleet", ""):
@@ -32,10 +32,17 @@ def export_history(database: Database, trace: Path, fleet: Path | None = None) -
     return len(rows)
 
 
+def _waits_from(job: Job, view: JobView) -> float:
+    """As in Slurm's accounting, the time for which a job is held or depends on others is not part of its wait."""
+    eligible = max(job.submit_time, view.eligible_time or 0.0)
+    return min(eligible, view.start_time or eligible)
+
+
 def _row(job: Job, view: JobView, duration: float | None) -> dict[str, object]:
     request = job.request
     return {
-        "submit_time": f"{job.submit_time:.3f}",
+        "submit_time": f"{_waits_from(job, view):.3f}",
+        "start_time": "" if view.start_time is None else f"{view.start_time:.3f}",
         "duration": "" if duration is None else f"{duration:.3f}",
         "gpus": f"{request.gpus / GPU:g}",
         "cpus": f"{request.cpus / CPU:g}",
