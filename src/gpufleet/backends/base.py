@@ -85,6 +85,7 @@ class JobReport:
     `unfinished` has another step to take, so `start` is called again. For a job that waits again, `ended` is when it
     freed its nodes, if that is known. A start is `declined` if a rule of the cluster's own kept the job from running:
     the backend then says when to try again. `eligible` is when the job stopped waiting for its user or for other jobs.
+    With `exact_devices`, tasks that name devices are booked on just those, whichever the scheduler gave them.
     """
 
     spec: JobSpec
@@ -97,6 +98,7 @@ class JobReport:
     unfinished: bool = False
     declined: bool = False
     eligible: float | None = None
+    exact_devices: bool = False
 
 
 @dataclass(frozen=True, slots=True)

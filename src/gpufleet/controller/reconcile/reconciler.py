@@ -5,7 +5,7 @@ and a cluster that has come back.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
 
@@ -118,7 +118,9 @@ class JobReconciler:
             record.specs = {record.cluster: report.spec}
             if not record.run or report.phase is Phase.WAITING:
                 self._use_spec(record, record.cluster)
-        if report.phase not in (Phase.HELD, Phase.WAITING):
+        if self._is_abandoned_start(record, report):
+            self._undo_start(record, report)
+        elif report.phase not in (Phase.HELD, Phase.WAITING):
             self._on_nodes(record, report)
         elif record.run:
             self._not_on_nodes(record, record.run, report)
@@ -133,6 +135,18 @@ class JobReconciler:
         if job != record.job:
             record.job = job
             self._state.store.save(record)
+
+    def _is_abandoned_start(self, record: JobRecord, report: JobReport) -> bool:
+        """A start was given up, and the cluster has yet to undo it. The job holds nothing that could be adopted."""
+        if record.run or record.held or report.tasks or not record.managed:
+            return False
+        return report.phase in (Phase.STARTING, Phase.STOPPING) and bool(record.submission or report.unfinished)
+
+    def _undo_start(self, record: JobRecord, report: JobReport) -> None:
+        state = self._state
+        if report.phase is Phase.STARTING and not record.cancelled_by and state.now >= record.back_off_until:
+            record.back_off_until = state.now + 1
+            state.outbox.add_for(record, lambda backend: backend.stop(record.name, "its start was given up"))
 
     def _not_on_nodes(self, record: JobRecord, run: Run, report: JobReport) -> None:
         """The job has a run, but its cluster says that it holds nothing."""
@@ -165,6 +179,10 @@ class JobReconciler:
     def _on_nodes(self, record: JobRecord, report: JobReport) -> None:
         """The cluster says that the job is starting, running or stopping."""
         state, run = self._state, record.real_run
+        if run and report.exact_devices and (tasks := _on_reported_devices(run.tasks, report.tasks)) != run.tasks:
+            run.tasks = tasks
+            state.store.save(record)
+            state.events.adopt(record)
         if run is None or self._is_elsewhere(record, run, report):
             run = self._jobs.adopt(record, report)
         elif (tasks := _with_extra_resources(run.tasks, report.tasks)) != run.tasks:
@@ -251,7 +269,8 @@ class JobReconciler:
             return False
         if not record.managed or not record.specs or self._state.now < record.back_off_until:
             return False
-        return record.report is None or record.report.phase is not Phase.HELD
+        report = record.report
+        return report is None or not (report.phase is Phase.HELD or self._is_abandoned_start(record, report))
 
 
 def _size(request: Request) -> Request:
@@ -263,6 +282,24 @@ def _totals(tasks: Sequence[PlacedTask], amount: str) -> Counter[str]:
     for task in tasks:
         totals[task.node] += getattr(task, amount)
     return totals
+
+
+def _on_reported_devices(booked: tuple[PlacedTask, ...], reported: tuple[PlacedTask, ...]) -> tuple[PlacedTask, ...]:
+    """The booked tasks, with the GPUs that they really have on each node where all of them are reported."""
+    tasks, positions, real = list(booked), defaultdict(list), defaultdict(list)
+    for index, task in enumerate(booked):
+        positions[task.node].append(index)
+    for task in reported:
+        real[task.node].append(task)
+    for node, ours in positions.items():
+        theirs = real[node]
+        if len(theirs) < len(ours) or any(task.gpus and not task.devices for task in theirs):
+            continue
+        if sorted((booked[i].gpus, booked[i].devices) for i in ours) != sorted((t.gpus, t.devices) for t in theirs):
+            for index, task in zip(ours, theirs, strict=False):
+                tasks[index] = task
+            tasks += theirs[len(ours) :]
+    return tuple(tasks)
 
 
 def _with_extra_resources(booked: tuple[PlacedTask, ...], reported: tuple[PlacedTask, ...]) -> tuple[PlacedTask, ...]:

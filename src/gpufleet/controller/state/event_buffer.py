@@ -74,7 +74,8 @@ class EventBuffer:
                 if entry := state.entries.get(record.id):
                     state.ledger.release(entry.allocation)
             for record, run in runs:
-                allocation = self._nodes.book(job := constrained(record), record.cluster, run, nominated)
+                exact = record.report is not None and record.report.exact_devices
+                allocation = self._nodes.book(job := constrained(record), record.cluster, run, nominated, exact)
                 if allocation.tasks or allocation.rental:
                     record.scheduled_as, record.rejected = job, None
                     self.add(Adopted(job, allocation, run.since, record.runs - 1, record.progress))

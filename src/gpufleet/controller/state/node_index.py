@@ -67,16 +67,20 @@ class NodeIndex:
             if (cloud in self._ledger.accounts.down) != bool(worker.error):
                 yield CloudChanged(cloud, up=not worker.error)
 
-    def book(self, job: Job, cluster: str, run: Run, nominated: Collection[tuple[int, int]]) -> Allocation:
+    def book(
+        self, job: Job, cluster: str, run: Run, nominated: Collection[tuple[int, int]], exact: bool = False
+    ) -> Allocation:
         """Book a reported run, on the devices that it names if they are free, and give its tasks those devices.
 
-        `nominated` are the node numbers and devices that are held for other jobs, which it takes last.
+        `nominated` are the node numbers and devices that are held for other jobs, which it takes last. `exact`
+        devices are booked even if another job has them: that job's own report will move it.
         """
         booked, placed = [], list(run.tasks)
         for index, task in enumerate(placed):
             if node := self._ledger.named.get((cluster, task.node)):
                 share, group = min(task.gpus, GPU) or GPU, min(task.group, len(job.request.groups) - 1)
-                devices = _choose_devices(node, task, share, nominated)
+                named = exact and task.devices and max(task.devices) < node.size
+                devices = task.devices if named else _choose_devices(node, task, share, nominated)
                 booked.append(TaskAllocation(job.id, node.number, devices, share, task.cpus, task.memory, group))
                 self._ledger.book(Allocation((booked[-1],)))
                 placed[index] = task._replace(devices=devices)
