@@ -3,7 +3,7 @@
 import pytest
 
 from support.serving import until
-from support.watching import placed, pods_of
+from support.watching import placed, pods_of, told
 
 pytestmark = pytest.mark.live
 
@@ -28,3 +28,29 @@ def test_drain(kube, serve):
     until(lambda: len(pods_of(kube, "steady")) == 2)
     assert kube.placed()[other["metadata"]["name"]] == other["spec"]["nodeName"]
     assert set(kube.placed().values()) == {"gpu-1", "gpu-2", "gpu-3"} - {drained["spec"]["nodeName"]}
+
+
+@pytest.mark.parametrize(
+    ("case", "first", "second"),
+    [
+        ("indexed", "first-", "second-"),
+        ("jobset", "north-", "south-"),
+        ("pytorch", "tune-", "distil-"),
+        ("lws", "chat-0", "chat-1"),
+    ],
+)
+def test_one_gang_is_bound_whole_and_the_other_not_at_all(kube, serve, case, first, second):
+    serve()
+    kube.apply_case(case)
+    until(lambda: len(kube.pods()) == 4 and len(kube.placed()) >= 2)
+    for name in kube.pods().keys() - kube.placed().keys():
+        told(kube, name, "it needs 16")
+    assert [sum(name.startswith(each) for name in kube.placed()) for each in (first, second)] in ([2, 0], [0, 2])
+
+
+def test_queue(kube, serve):
+    kube.apply_case("queue")
+    serve(fleet={"teams": [{"name": "vision", "limit": 8}]})
+    until(lambda: len(kube.pods()) == 2 and kube.placed())
+    (waiting,) = kube.pods().keys() - kube.placed().keys()
+    assert told(kube, waiting, "team vision past its limit")["reason"] == "Queued"

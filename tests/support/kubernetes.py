@@ -10,7 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import urllib3
@@ -109,6 +109,15 @@ class Kube:
     def apply_case(self, name):
         """Apply a manifest of tests/kube/cases as a user would."""
         self.kubectl("apply", "-f", CASES / f"{name}.yaml")
+
+    @contextmanager
+    def defining(self, kinds):
+        """Custom resources, by their API versions."""
+        made = self.create(*(_definition(*version.split("/"), kind) for version, kind in kinds.items()))
+        names = [f"crd/{each['metadata']['name']}" for each in made]
+        self.kubectl("wait", "--for=condition=Established", *names)
+        yield
+        self.kubectl("delete", *names)
 
     def resume(self, job, namespace="default"):
         self.call("PATCH", f"/apis/batch/v1/namespaces/{namespace}/jobs/{job}", {"spec": {"suspend": False}})
@@ -287,16 +296,16 @@ def job(name, gpus=1, pods=1, namespace=None, **options):
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 
-def _definition(group, version):
+def _definition(group, version, kind="PodGroup"):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"podgroups.{group}"},
+        "metadata": {"name": f"{kind.lower()}s.{group}"},
         "spec": {
             "group": group,
             "scope": "Namespaced",
-            "names": {"plural": "podgroups", "kind": "PodGroup"},
+            "names": {"plural": f"{kind.lower()}s", "kind": kind},
             "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
         },
     }

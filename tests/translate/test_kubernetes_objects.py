@@ -7,7 +7,7 @@ from gpufleet.model.job import TaskGroup
 from gpufleet.model.units import GIB
 from gpufleet.translate.kubernetes.nodes import NodeInfo
 from gpufleet.translate.kubernetes.objects import parse_quantity
-from gpufleet.translate.kubernetes.pods import KUEUE, SCHEDULER_PLUGINS, VOLCANO, Gang, PodRequest, task_groups
+from gpufleet.translate.kubernetes.pods import PodRequest, task_groups
 
 
 def container(cpu, **more):
@@ -53,26 +53,6 @@ def test_affinity_names_types_only_if_every_term_does():
     typed = {"matchExpressions": [{"key": "nvidia.com/gpu.product", "operator": "In", "values": ["A", "B"]}]}
     assert PodRequest(pod(typed)).gpu_types == ("A", "B")
     assert PodRequest(pod(typed, {"matchExpressions": []})).gpu_types == ()
-
-
-@pytest.mark.parametrize(
-    ("metadata", "gang"),
-    [
-        ({"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, Gang(SCHEDULER_PLUGINS, "g")),
-        ({"annotations": {"scheduling.k8s.io/group-name": "g"}}, Gang(VOLCANO, "g")),
-        (
-            {
-                "labels": {"kueue.x-k8s.io/pod-group-name": "g"},
-                "annotations": {"kueue.x-k8s.io/pod-group-total-count": "4"},
-            },
-            Gang(KUEUE, "g"),
-        ),
-        ({"labels": {"job-name": "g"}}, None),
-    ],
-)
-def test_gang_conventions(metadata, gang):
-    pod = PodRequest({"metadata": metadata})
-    assert (pod.gang, pod.gang_size) == (gang, 4 if gang and gang.convention == KUEUE else None)
 
 
 def test_time_sliced_replicas_are_not_cards():

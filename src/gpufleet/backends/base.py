@@ -19,11 +19,13 @@ from typing import Any, NamedTuple
 
 from gpufleet.backends.errors import RefusedError
 from gpufleet.formats.backends.base import BackendSection, PoolSection
-from gpufleet.model.fleet import Node
+from gpufleet.model.fleet import Fleet, Node
 from gpufleet.model.job import Job
 
 NAME_PREFIX = "gpufleet-"
 """The prefix of the name that a submitted job has in its cluster."""
+
+_NO_FLEET = Fleet(())
 
 
 class Phase(StrEnum):
@@ -99,6 +101,7 @@ class JobReport:
     declined: bool = False
     eligible: float | None = None
     exact_devices: bool = False
+    shrunk: bool = False  # some of its tasks have ended for good, so it needs only those that are reported
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +165,7 @@ class Setup:
     wake: Callable[[], None] = lambda: None  # requests a `poll` soon; any thread may call it
     leading: Callable[[], bool] = lambda: True  # whether this replica is the leader; check before each write
     label_keys: Callable[[], frozenset[str]] = frozenset  # the node labels that teams select on; for any thread
+    fleet: Callable[[], Fleet] = lambda: _NO_FLEET  # the fleet file, for its teams and clouds; for any thread
 
 
 class Backend(ABC):
@@ -233,6 +237,10 @@ class Backend(ABC):
 
     def set_pending_reason(self, job: str, why: str) -> None:  # noqa: B027
         """Show why the job waits, where its user would look."""
+
+    def set_held_by_limit(self, job: str, why: str) -> None:
+        """As `set_pending_reason`, for a job that more nodes would not help."""
+        self.set_pending_reason(job, why)
 
     def forget(self, job: str) -> None:  # noqa: B027
         """The job's end is on disk, so it need not be reported again."""

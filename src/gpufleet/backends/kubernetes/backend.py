@@ -6,7 +6,7 @@ and evicts. The backend keeps nothing on disk: what a restart needs is in the po
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,27 +14,34 @@ from gpufleet.backends.base import NAME_PREFIX, Backend, JobReport, JobSpec, Lau
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
 from gpufleet.backends.kubernetes.binder import QUEUED, UNSCHEDULABLE, Binder
 from gpufleet.backends.kubernetes.client.api import Api, StatusError
+from gpufleet.backends.kubernetes.client.custom_kinds import CustomKinds
 from gpufleet.backends.kubernetes.client.events import EventRecorder
-from gpufleet.backends.kubernetes.client.informer import Informer
+from gpufleet.backends.kubernetes.client.informer import Change, Informer
 from gpufleet.backends.kubernetes.deadlines import remove_extra_retries, set_deadline
 from gpufleet.backends.kubernetes.disruption import check_budgets, check_retries
 from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder
 from gpufleet.backends.kubernetes.reports import STOPPED, blocker_of, report_of, with_job_settings
 from gpufleet.backends.kubernetes.state.grouper import PodGrouper
 from gpufleet.backends.kubernetes.state.manifest import job_for, template_of
+from gpufleet.backends.kubernetes.state.membership import Membership
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
 from gpufleet.backends.kubernetes.state.pod import DEADLINE, Pod
+from gpufleet.backends.kubernetes.state.sweeps import could_fit
 from gpufleet.backends.kubernetes.state.volumes import Volumes
 from gpufleet.backends.kubernetes.state.workload import Workload
+from gpufleet.backends.kubernetes.volcano import VolcanoStatus
 from gpufleet.backends.kubernetes.writer import ApiWriter
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.model.errors import InputError
+from gpufleet.model.fleet import Fleet
+from gpufleet.translate.kubernetes.gangs import KINDS
+from gpufleet.translate.kubernetes.gangs.pod_groups import VOLCANO_POD_GROUP
 from gpufleet.translate.kubernetes.objects import Object
-from gpufleet.translate.kubernetes.pods import SCHEDULER_PLUGINS, VOLCANO
+from gpufleet.translate.kubernetes.queues import team_of
+from gpufleet.translate.kubernetes.related import RESOURCE_QUOTA
 
 log = logging.getLogger("gpufleet.live")
 
-_POD_GROUPS = {SCHEDULER_PLUGINS: "v1alpha1", VOLCANO: "v1beta1"}
 _MIN_POLL_INTERVAL = 0.02  # seconds, so that a burst of changes is handled together
 _PING_INTERVAL, _PING_TIMEOUT = 2.0, 8.0  # a broken watch cannot be told from a quiet one
 
@@ -47,17 +54,17 @@ class KubernetesBackend(Backend):
         assert isinstance(setup.settings, KubernetesSection)
         self._settings = settings = setup.settings
         self._api = api = Api(settings, lambda: setup.leading() and not setup.shadow)
-        core = ("nodes", "pods", "persistentvolumeclaims", "persistentvolumes")
+        core = ("nodes", "pods", "persistentvolumeclaims", "persistentvolumes", "resourcequotas")
         self._informers = {kind: Informer(api, f"/api/v1/{kind}", setup.wake, settings.resync) for kind in core}
         self._informers["jobs"] = Informer(api, "/apis/batch/v1/jobs", setup.wake, settings.resync)
-        for api_group, version in _POD_GROUPS.items():
-            path = f"/apis/{api_group}/{version}/podgroups"
-            self._informers[api_group] = Informer(api, path, setup.wake, settings.resync, optional=True)
+        self._custom = CustomKinds(api, KINDS, lambda path: Informer(api, path, setup.wake, settings.resync, True))
         self._events = EventRecorder(api, settings.scheduler_name)
         self._writer = ApiWriter(api, self._informers["pods"], self._informers["jobs"], self._events)
         self._nodes, self._volumes = NodeCache(setup.clouds, settings.levels, self._is_ours), Volumes()
         self._specs = JobSpecBuilder(self._nodes, self._volumes, setup.clouds)
-        self._grouper = PodGrouper(self._is_ours, settings.scheduler_name)
+        self._fleet, self._membership = Fleet(()), Membership(self._could_fit)
+        self._grouper = PodGrouper(self._is_ours, settings.scheduler_name, self._membership)
+        self._volcano = VolcanoStatus(api, self._membership.objects, settings.scheduler_name)
         self._binder = Binder(api, self._nodes, self._writer)
         self._incomplete: dict[str, Launch] = {}  # running gangs with a replacement pod that has found no room
         self._workloads: dict[str, Workload] = {}
@@ -92,6 +99,7 @@ class KubernetesBackend(Backend):
     def _reconcile(self, changed: list[Workload]) -> bool:
         """Make the changes that need no scheduling decision, and return whether there were any."""
         acted = False
+        self._volcano.update(changed)
         for workload in changed:
             if workload.job and not workload.job_gone:
                 self._grouper.dirty.add(workload.name)  # so that it is tried again if the API server does not answer
@@ -116,7 +124,8 @@ class KubernetesBackend(Backend):
             job = self._job_for(submission)
             if blocker := blocker_of(pods := template_of(job)):
                 raise ValueError(blocker)
-            return with_job_settings(self._specs.build("", pods), job)
+            team = team_of(pods[0].team, pods[0].namespace, {queue.name for queue in self.setup.fleet().queues})
+            return with_job_settings(self._specs.build("", pods), job, team)
         except InputError:
             raise
         except ValueError as error:
@@ -198,19 +207,25 @@ class KubernetesBackend(Backend):
                 self._binder.evict([*workload.bound, *workload.unbound], "it was cancelled")
 
     def set_pending_reason(self, job: str, why: str) -> None:
+        self._show_reason(job, QUEUED if self.setup.clouds else UNSCHEDULABLE, why)
+
+    def set_held_by_limit(self, job: str, why: str) -> None:
+        self._show_reason(job, QUEUED, why)
+
+    def _show_reason(self, job: str, reason: str, why: str) -> None:
         if not (workload := self._workloads.get(job)) or workload.awaits_autoscaler:
             return
         if workload.job:
             self._events.add("Job", workload.job, QUEUED, why)
         for pod in () if workload.job else workload.unbound:
             if not pod.spec.get("schedulingGates"):  # the API server reports the gates itself
-                self._writer.set_unscheduled(pod, QUEUED if self.setup.clouds else UNSCHEDULABLE, why)
+                self._writer.set_unscheduled(pod, QUEUED if workload.waits_for_pods else reason, why)
 
     def forget(self, job: str) -> None:
         self._grouper.forget(job)
 
     def close(self) -> None:
-        for informer in self._informers.values():
+        for informer in self._all_informers():
             informer.close()
         self._events.close()
         self._api.close()
@@ -226,13 +241,17 @@ class KubernetesBackend(Backend):
             try:
                 self._api.get("/version", _PING_TIMEOUT)
                 self._identity = self._read_identity()
+                self._custom.discover(_PING_TIMEOUT)
             except UnreachableError:
-                for informer in self._informers.values():
+                for informer in self._all_informers():
                     informer.restart()
                 raise
             self._pinged_at = time.monotonic()
-        for informer in self._informers.values():
+        for informer in self._all_informers():
             informer.wait_for_sync()
+
+    def _all_informers(self) -> list[Informer]:
+        return [*self._informers.values(), *self._custom.informers.values()]
 
     def _read_identity(self) -> str:
         """The UID of kube-system, which lasts as long as the cluster. Roles that were applied earlier cannot get it."""
@@ -244,17 +263,40 @@ class KubernetesBackend(Backend):
         """Pods are fetched first, so that no pod is seen before the Job that created it."""
         pods = [(Pod(raw), gone) for raw, gone in self._informers["pods"].changes()]
         changes = {kind: informer.changes() for kind, informer in self._informers.items() if kind != "pods"}
-        if self._nodes.update_nodes(changes["nodes"]):
+        if self._nodes.update_nodes(changes["nodes"]) | self._update_fleet():
             self._specs = JobSpecBuilder(self._nodes, self._volumes, self.setup.clouds, self._specs)
+            self._grouper.review_sweeps()
             self._grouper.mark_dirty(lambda pod: not pod.finished)
         if self._volumes.update([*changes["persistentvolumeclaims"], *changes["persistentvolumes"]]):
             self._grouper.mark_dirty(lambda pod: pod.claims)
-        self._grouper.update_jobs(changes["jobs"])
-        for convention in _POD_GROUPS:
-            self._grouper.update_pod_groups(convention, changes[convention])
+        self._update_owners(list(changes["jobs"]), changes["resourcequotas"])
         for pod, gone in pods:
             self._nodes.update_pod(pod, gone)
         self._grouper.update_pods(pods)
+
+    def _update_fleet(self) -> bool:
+        """Returns whether the fleet file has changed."""
+        before, self._fleet = self._fleet, self.setup.fleet()
+        if changed := before is not self._fleet:
+            self._membership.teams = frozenset(queue.name for queue in self._fleet.queues)
+        return changed
+
+    def _update_owners(self, jobs: list[Change], quotas: Iterable[Change]) -> None:
+        for kind, informer in self._custom.informers.items():
+            self._grouper.update_objects(kind, changes := list(informer.changes()))
+            for change in changes if kind is VOLCANO_POD_GROUP else ():
+                self._volcano.see_group(*change)
+        self._grouper.update_objects(RESOURCE_QUOTA, quotas)
+        self._grouper.update_jobs(jobs)
+        if self.setup.shadow:
+            self._grouper.update_suspended_jobs(jobs)
+
+    def _could_fit(self, pod: Pod, size: int, team: str) -> bool:
+        try:
+            one_pod = self._specs.build("", [pod])
+        except ValueError:  # it waits either way
+            return True
+        return could_fit(size, one_pod, team, self._nodes.reports(self.setup.label_keys()), self._fleet)
 
     def _report(self, workload: Workload, earlier: JobReport | None) -> JobReport | None:
         report = report_of(workload, self._nodes, self._specs, self._grouper.owners)
@@ -264,7 +306,7 @@ class KubernetesBackend(Backend):
 
     def _is_ours(self, pod: Pod) -> bool:
         named: bool = pod.spec.get("schedulerName") == self._settings.scheduler_name
-        return named or (self.setup.shadow and bool(pod.accelerators))
+        return named or (self.setup.shadow and (bool(pod.accelerators) or self._membership.has_a_role(pod)))
 
     def _managed(self, name: str) -> Workload:
         workload = self._workloads.get(name)

@@ -14,7 +14,7 @@ from gpufleet.backends.kubernetes.disruption import check_budgets
 from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder, first_worker
 from gpufleet.backends.kubernetes.matching import match_pods, ranked_tasks
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
-from gpufleet.backends.kubernetes.state.pod import JOB_NAME, RANK, Pod
+from gpufleet.backends.kubernetes.state.pod import GANG_SIZE, JOB_NAME, RANK, Pod
 from gpufleet.backends.kubernetes.state.workload import AWAITS_AUTOSCALER, Workload
 from gpufleet.backends.kubernetes.writer import ApiWriter
 from gpufleet.model.job import ONE_LEAF
@@ -86,6 +86,7 @@ class Binder:
             for pod in workload.unbound:
                 self._writer.set_unscheduled(pod, UNSCHEDULABLE, AWAITS_AUTOSCALER + launch.cloud)
         annotations = {JOB_NAME: workload.name.partition("/")[2] or workload.name}
+        annotations |= {GANG_SIZE: str(workload.size)} if workload.size else {}
         ranked = ranked_tasks(launch)
         if len(ranked) > 1:
             moved = {bind.rank: bind.host.name for bind in binds}

@@ -24,13 +24,13 @@ def report_of(
     """It also sets the workload's `hold_reason`. `owners` are the cluster's Jobs, by uid."""
     if workload.phase is None:
         return None
-    present = [*workload.bound, *workload.unbound] or workload.terminating or workload.finished or workload.disrupted
-    pods = template_of(workload.job) if workload.job else present
+    pods = template_of(workload.job) if workload.job else workload.pods
     holders = [*workload.bound, *workload.terminating]
     if not workload.managed:
         tasks = tuple(task for pod in holders for task in nodes.tasks_of(pod))
         request = Request.simple(sum(task.gpus for task in tasks), pods[0].cpus, pods[0].memory)  # it is one pod
         spec = unplaced_spec(workload.name, pods, request)
+        spec = spec._replace(job=replace(spec.job, team=workload.team))
         return JobReport(spec, workload.phase, tasks, managed=False, started=workload.started)
     workload.hold_reason = workload.hold_reason or blocker_of(workload.unbound)
     try:
@@ -42,9 +42,10 @@ def report_of(
         group_of = _group_numbers(specs.task_groups(pods)) if len(spec.job.request.groups) > 1 else {}
     tasks = tuple(task._replace(group=group_of.get(pod.uid, 0)) for pod in holders for task in nodes.tasks_of(pod))
     if workload.job:
-        spec = with_job_settings(spec, workload.job)
+        spec = with_job_settings(spec, workload.job, workload.team)
     else:
-        spec = spec._replace(job=replace(spec.job, restartable=can_restart(pods, owners, spec.job.checkpointable)))
+        restartable = can_restart(pods, owners, spec.job.checkpointable)
+        spec = spec._replace(job=replace(spec.job, team=workload.team, restartable=restartable))
     phase = workload.phase
     if phase.ended:
         why, ended = workload.ending
@@ -55,7 +56,7 @@ def report_of(
     starting = phase is Phase.STARTING
     note = workload.hold_reason or ("its Job has yet to make all its pods" if starting and workload.missing else "")
     ready = starting and bool(workload.unbound) and not workload.terminating and not (workload.job and workload.missing)
-    return JobReport(spec, phase, tasks, note=note, started=workload.started, unfinished=ready)
+    return JobReport(spec, phase, tasks, note=note, started=workload.started, unfinished=ready, shrunk=workload.shrunk)
 
 
 def _group_numbers(groups: list[tuple[TaskGroup, list[Pod]]]) -> dict[str, int]:
@@ -66,7 +67,7 @@ def blocker_of(pods: list[Pod]) -> str:
     return next((pod.blocker for pod in pods if pod.blocker), "")
 
 
-def with_job_settings(spec: JobSpec, job: Object) -> JobSpec:
+def with_job_settings(spec: JobSpec, job: Object, team: str) -> JobSpec:
     """A submitted job's priority is its submission's, which the user's token limits."""
     metadata = job["metadata"]
     limit = job["spec"].get("activeDeadlineSeconds") or spec.job.time_limit
@@ -75,6 +76,7 @@ def with_job_settings(spec: JobSpec, job: Object) -> JobSpec:
         name=(metadata.get("annotations") or {}).get("gpufleet/name", ""),
         submit_time=parse_timestamp(created) if (created := metadata.get("creationTimestamp")) else 0.0,
         time_limit=limit and float(limit),
+        team=team,
         priority=0,
         restartable=job_survives(job, template_of(job)[:1], evicted=False, free_retries=1),
     )

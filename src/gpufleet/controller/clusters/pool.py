@@ -10,7 +10,7 @@ from gpufleet.backends.base import Backend, Setup
 from gpufleet.controller.clusters.shadow import ShadowBackend
 from gpufleet.controller.clusters.worker import BackendWorker
 from gpufleet.formats.backends.live_fleet import LiveFleet
-from gpufleet.model.fleet import Node
+from gpufleet.model.fleet import Fleet, Node
 
 
 class WorkerPool:
@@ -19,6 +19,7 @@ class WorkerPool:
         self._folder, self._shadow, self._leading, self._on_result = folder, shadow, leading, on_result
         self._configs: dict[str, object] = {}
         self._started, self._label_keys = False, frozenset[str]()
+        self._fleet = Fleet(())
 
     def changed_by(self, fleet: LiveFleet) -> set[str]:
         """The backends that this fleet adds, removes or gives other settings."""
@@ -30,7 +31,7 @@ class WorkerPool:
         changed, before = self.changed_by(fleet), self.workers
         wakes = {name: before[name].wake if name in before else threading.Event() for name in fleet.backends}
         backends = {name: self._backend(name, fleet, wake) for name, wake in wakes.items() if name in changed}
-        self._configs = _configs_of(fleet)
+        self._configs, self._fleet = _configs_of(fleet), fleet.fleet
         self._label_keys = frozenset(key for queue in fleet.fleet.queues for key, _ in queue.node_selector)
         self.workers = {
             name: before.get(name) or BackendWorker(backends[name], wake, self._on_result)
@@ -68,6 +69,7 @@ class WorkerPool:
             wake.set,
             self._leading,
             lambda: self._label_keys,
+            lambda: self._fleet,
         )
         kind = config.settings.kind  # imported late, since each kind has libraries of its own
         backend: Backend = getattr(import_module(f"gpufleet.backends.{kind}"), f"{kind.title()}Backend")(setup)

@@ -10,6 +10,9 @@ from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.status.jobs import reason_of
 from gpufleet.controller.wording import listed
 from gpufleet.model.decisions import Blocked, Burst, Decision, Move, Preempt, Queued, Reject, Renew, Start, WakeAt
+from gpufleet.model.reason import Cause
+
+_LIMITS = (Cause.TEAM_LIMIT, Cause.OVER_TEAM_LIMIT, Cause.SPENDING_CAP)
 
 
 class DecisionHandler:
@@ -58,7 +61,7 @@ class DecisionHandler:
                 # The numbers in the scheduler's reasons change with every start, so only a new cause is published.
                 if (key := cause if record.scheduled_as else sentence) != record.published_reason:
                     record.published_reason = key
-                    self._state.outbox.set_pending_reason(record, sentence)
+                    self._state.outbox.set_pending_reason(record, sentence, by_limit=cause in _LIMITS)
 
     def _leave_class(self, record: JobRecord) -> None:
         if (number := self._class_of.pop(record, None)) is not None:

@@ -188,6 +188,10 @@ class JobReconciler:
         elif (tasks := _with_extra_resources(run.tasks, report.tasks)) != run.tasks:
             run.tasks = tasks
             state.events.adopt(record)
+        elif report.shrunk and not run.eviction and 0 < len(report.tasks) < len(run.tasks):
+            run.tasks = _still_used(run.tasks, report.tasks)
+            state.store.save(record)
+            state.events.adopt(record)
         run.seen_at = state.now
         if record.held:  # now it is known what has become of it
             record.held = False
@@ -300,6 +304,15 @@ def _on_reported_devices(booked: tuple[PlacedTask, ...], reported: tuple[PlacedT
                 tasks[index] = task
             tasks += theirs[len(ours) :]
     return tuple(tasks)
+
+
+def _still_used(booked: tuple[PlacedTask, ...], reported: tuple[PlacedTask, ...]) -> tuple[PlacedTask, ...]:
+    """For each reported task the booked one that is like it, since that has its devices and its group."""
+    left, kept = list(booked), []
+    for task in reported:
+        alike = next((index for index, each in enumerate(left) if each[:4] == task[:4]), None)
+        kept.append(task if alike is None else left.pop(alike))
+    return tuple(kept)
 
 
 def _with_extra_resources(booked: tuple[PlacedTask, ...], reported: tuple[PlacedTask, ...]) -> tuple[PlacedTask, ...]:

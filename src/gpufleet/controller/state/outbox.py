@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
+from gpufleet.backends.base import Backend
 from gpufleet.backends.errors import UnreachableError
 from gpufleet.controller.clusters.worker import BackendWorker, Call, Failure, Operation
 from gpufleet.controller.records import JobRecord
@@ -38,8 +39,11 @@ class Outbox:
         self.add(record.cluster, Operation(call, done, needs_commit=needs_commit))
         self._notices[record.cluster][record.name], record.published_reason = None, ""
 
-    def set_pending_reason(self, record: JobRecord, reason: str) -> None:
-        self._notices[record.cluster][record.name] = lambda backend: backend.set_pending_reason(record.name, reason)
+    def set_pending_reason(self, record: JobRecord, reason: str, by_limit: bool = False) -> None:
+        def show(backend: Backend) -> None:
+            (backend.set_held_by_limit if by_limit else backend.set_pending_reason)(record.name, reason)
+
+        self._notices[record.cluster][record.name] = show
 
     def forget(self, cluster: str, name: str) -> None:
         self._notices[cluster][name] = lambda backend: backend.forget(name)

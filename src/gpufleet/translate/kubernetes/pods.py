@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from gpufleet.model.job import TaskGroup
 from gpufleet.translate.amounts import gpu_amount
@@ -20,19 +20,8 @@ HOST_PORT = "host port "
 OWN_DEADLINE = "gpufleet/own-deadline"
 """An annotation of a rented pod: the `activeDeadlineSeconds` that it had before gpufleet set its own, or 0."""
 
-SCHEDULER_PLUGINS, VOLCANO, KUEUE = "scheduling.x-k8s.io", "scheduling.volcano.sh", "kueue.x-k8s.io"
-_GANG_NAMES = {
-    KUEUE: f"{KUEUE}/pod-group-name",
-    SCHEDULER_PLUGINS: f"{SCHEDULER_PLUGINS}/pod-group",
-    VOLCANO: "scheduling.k8s.io/group-name",
-}
-
-
-class Gang(NamedTuple):
-    """The pods of a namespace that start together. `convention` is the API group whose label or annotation they use."""
-
-    convention: str
-    name: str
+KUEUE = "kueue.x-k8s.io"
+KUEUE_QUEUE = f"{KUEUE}/queue-name"
 
 
 class PodRequest:
@@ -138,24 +127,9 @@ class PodRequest:
         return json.dumps(rules, sort_keys=True)
 
     @property
-    def gang(self) -> Gang | None:
-        """By the convention of Kueue, scheduler-plugins or Volcano. The pods of a plain Job are no gang."""
-        named = (Gang(convention, self.annotations.get(key, "")) for convention, key in _GANG_NAMES.items())
-        return next((gang for gang in named if gang.name), None)
-
-    @property
-    def gang_size(self) -> int | None:
-        """Only Kueue states it on the pod. For the others it is the `minMember` of a PodGroup."""
-        if not self.gang or self.gang.convention != KUEUE:
-            return None
-        if (size := whole_number(self.annotations, f"{KUEUE}/pod-group-total-count")) is None:
-            raise ValueError(f"Add the annotation {KUEUE}/pod-group-total-count, with the number of pods.")
-        return size
-
-    @property
     def team(self) -> str:
-        """Its Kueue queue, or else its namespace."""
-        return self.annotations.get(f"{KUEUE}/queue-name") or self.namespace
+        """As far as the pod alone says: its Kueue queue, or else its namespace."""
+        return self.annotations.get(KUEUE_QUEUE) or self.namespace
 
     @property
     def time_limit(self) -> float | None:

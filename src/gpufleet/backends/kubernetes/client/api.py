@@ -30,7 +30,7 @@ from kubernetes import client, config
 _TIMEOUT = 15.0  # longer than a webhook may take by default
 _CREDENTIALS_KEPT = 5.0  # seconds; the client renews them minutes before they expire
 _CONNECTIONS = 48
-_PATCH = "application/strategic-merge-patch+json"
+_PATCH, _MERGE_PATCH = "application/strategic-merge-patch+json", "application/merge-patch+json"
 _ACCOUNT_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 
 
@@ -40,6 +40,10 @@ class StatusError(RefusedError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+
+class MergePatch(dict[str, Any]):
+    """The body of a PATCH to a custom resource, which takes no strategic one."""
 
 
 class Api:
@@ -93,7 +97,8 @@ class Api:
     def _open(
         self, method: str, path: str, body: Object | None, timeout: float, query: Object, preload: bool = True
     ) -> urllib3.BaseHTTPResponse:
-        headers = {"User-Agent": "gpufleet", "Content-Type": _PATCH if method == "PATCH" else "application/json"}
+        patch = _MERGE_PATCH if isinstance(body, MergePatch) else _PATCH
+        headers = {"User-Agent": "gpufleet", "Content-Type": patch if method == "PATCH" else "application/json"}
         given = urlencode({key: value for key, value in query.items() if value})
         with _as_unreachable():
             headers |= self._credentials()

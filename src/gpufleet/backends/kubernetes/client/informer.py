@@ -53,6 +53,11 @@ class Informer:
                 self._synced = False
                 self._stream.interrupt()
 
+    def move_to(self, path: str) -> None:
+        """Follow the same objects under another version of their API."""
+        self._path = path
+        self.restart()
+
     def expect(self, uid: str, test: Predicate) -> None:
         """Make `wait_for_sync` wait until the object shows a write that has just been made."""
         with self._condition:

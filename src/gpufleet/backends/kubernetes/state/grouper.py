@@ -1,41 +1,50 @@
 """Groups pods into jobs.
 
 Each pod gets a key, which is the name of the job that it may belong to: `NAMESPACE/POD` for a single pod,
-`NAMESPACE/gang/NAME` for a gang, and the Job's name for a submitted one. Only keys with changes are regrouped.
+`NAMESPACE/KIND/NAME` for a gang, and the Job's name for a submitted one. Only keys with changes are regrouped.
 """
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from gpufleet.backends.base import NAME_PREFIX
 from gpufleet.backends.kubernetes.client.informer import Change
-from gpufleet.backends.kubernetes.state.manifest import SCHEDULER, size_of
+from gpufleet.backends.kubernetes.state.gangs import split_off_extra_pods
+from gpufleet.backends.kubernetes.state.manifest import SCHEDULER, template_of
+from gpufleet.backends.kubernetes.state.membership import Membership
 from gpufleet.backends.kubernetes.state.pod import JOB_NAME, Pod
 from gpufleet.backends.kubernetes.state.restarts import retries_left
-from gpufleet.backends.kubernetes.state.workload import Workload, job_ending
+from gpufleet.backends.kubernetes.state.suspended import future_pods, waits_in_kueue
+from gpufleet.backends.kubernetes.state.workload import Workload
+from gpufleet.translate.kubernetes.gangs import Gang
+from gpufleet.translate.kubernetes.jobs import job_ending, size_of
 from gpufleet.translate.kubernetes.objects import Object
-from gpufleet.translate.kubernetes.pods import Gang
+from gpufleet.translate.kubernetes.related import JOB, Kind, Related
 
 _REPLACEMENT_TIMEOUT = 600.0  # seconds; a Job's controller backs off for up to 360
 
 
 class PodGrouper:
-    def __init__(self, is_ours: Callable[[Pod], bool], scheduler_name: str) -> None:
+    def __init__(self, is_ours: Callable[[Pod], bool], scheduler_name: str, membership: Membership) -> None:
         self.dirty: set[str] = set()
         self.owners: dict[str, Object] = {}  # all Jobs, by uid
-        self._is_ours, self._scheduler_name = is_ours, scheduler_name
+        self._is_ours, self._scheduler_name, self._membership = is_ours, scheduler_name, membership
         self._pods_by_key: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # pods by uid
         self._key_of: dict[str, str] = {}
         self._deleted: defaultdict[str, set[str]] = defaultdict(set)  # finished pods, until their end is on disk
         self._forgotten: set[str] = set()
         self._jobs: dict[str, Change] = {}  # submitted ones, by name
-        self._sizes: dict[tuple[str, str], int] = {}  # of PodGroups, by convention and key
         self._expected: dict[str, tuple[str, float]] = {}  # stopped jobs: their controller, and a timeout
         self._replacements: dict[str, str] = {}  # the keys of unbound pods that replace an evicted one
+        self._to_rekey: set[str] = set()  # keys whose unbound pods may now belong elsewhere
+        self._future: defaultdict[str, dict[str, list[Pod]]] = defaultdict(dict)  # by key and their suspended Job
+        self._future_keys: dict[str, list[str]] = {}  # by the Job's uid
 
-    def update_jobs(self, changes: Iterable[Change]) -> None:
+    def update_jobs(self, changes: Sequence[Change]) -> None:
         """Of two Jobs with one name the older counts, since anyone may reuse a name in another namespace."""
+        self.update_objects(JOB, changes)
         retried = set()
         for change in sorted(changes, key=lambda change: change.raw["metadata"]["creationTimestamp"]):
             metadata = change.raw["metadata"]
@@ -55,19 +64,46 @@ class PodGrouper:
         if retried:  # whether their pods can restart may have changed
             self.dirty |= self._keys_with(lambda pod: pod.controller.get("uid") in retried)
 
-    def update_pod_groups(self, convention: str, changes: Iterable[Change]) -> None:
-        for raw, gone in sorted(changes, key=lambda change: not change.gone):
-            key = f"{raw['metadata']['namespace']}/gang/{raw['metadata']['name']}"
-            self._sizes.pop((convention, key), None)
-            if not gone:
-                self._sizes[convention, key] = max((raw.get("spec") or {}).get("minMember") or 1, 1)
-            self.dirty.add(key)
+    def update_objects(self, kind: Kind, changes: Iterable[Change]) -> None:
+        changed, progressed = self._membership.update(kind, changes)
+        self._to_rekey |= changed
+        self.dirty |= changed | set(filter(_is_gang, progressed))
+
+    def update_suspended_jobs(self, changes: Iterable[Change]) -> None:
+        """Report the Jobs that wait in Kueue as the pods that they will have. The real pods take over their keys."""
+        for job, gone in changes:
+            uid, related = job["metadata"]["uid"], Related(self._membership.objects, job["metadata"]["namespace"])
+            waits = not gone and waits_in_kueue(job, related)
+            for key in self._future_keys.pop(uid, ()) if waits or gone or job_ending(job) else ():
+                self._drop_future_pods(key, uid)
+            for pod in filter(self._is_ours, future_pods(job) if waits else ()):
+                key = self._gang_key(pod) or f"{pod.namespace}/{pod.name}"
+                if uid not in self._future[key]:
+                    self._future_keys.setdefault(uid, []).append(key)
+                self._future[key].setdefault(uid, []).append(pod)
+                self.dirty.add(key)
+
+    def _drop_future_pods(self, key: str, owner: str) -> None:
+        self._future[key].pop(owner, None)
+        if not self._future[key]:
+            del self._future[key]
+        self.dirty.add(key)
+
+    def review_sweeps(self) -> None:
+        """The nodes or the teams have changed, and with them what could fit."""
+        self._membership.forget_sizes()
+        self._to_rekey |= self._keys_with(lambda pod: not pod.node and pod.controller.get("kind") == JOB.name)
 
     def update_pods(self, pods: list[tuple[Pod, bool]]) -> None:
         """Each pod comes with whether it is gone. One that met its deadline is handled before its replacement."""
         for pod, gone in pods:
             if pod.node:
+                self._membership.see_bound(pod)
                 self._update_pod(pod, gone)
+        keys, self._to_rekey = self._to_rekey, set()
+        for pod in [pod for key in keys for pod in self._pods_by_key.get(key, {}).values()]:
+            if not pod.node and not pod.finished:
+                self._update_pod(pod, False)
         for pod, gone in pods:
             if pod.met_deadline and pod.controller and not gone:
                 self._expect_replacement(pod)
@@ -86,17 +122,20 @@ class PodGrouper:
         if before := self._key_of.pop(pod.uid, None):
             del self._pods_by_key[before][pod.uid]
             self.dirty.add(before)
-        key = self._choose_key(pod, is_new=before is None)
+        key = self._choose_key(pod, before)
         if gone or pod.node:
             self._replacements.pop(pod.uid, None)
         if key and (not gone or (pod.finished and before and key not in self._forgotten)):
             self._pods_by_key[key][pod.uid], self._key_of[pod.uid] = pod, key
             self.dirty.add(key)
+            if _is_new(pod, before) and key in self._future_keys.get(owner := pod.controller.get("uid", ""), ()):
+                self._future_keys[owner].remove(key)
+                self._drop_future_pods(key, owner)
             if gone:
                 self._deleted[key].add(pod.uid)
 
     def mark_dirty(self, which: Callable[[Pod], object]) -> None:
-        self.dirty |= self._keys_with(which) | self._jobs.keys()
+        self.dirty |= self._keys_with(which) | self._jobs.keys() | self._future.keys()
 
     def _keys_with(self, which: Callable[[Pod], object]) -> set[str]:
         return {key for key, pods in self._pods_by_key.items() if any(map(which, pods.values()))}
@@ -128,6 +167,10 @@ class PodGrouper:
         keys, self.dirty = self.dirty, set()
         for key in sorted(keys):  # pods created in the same second queue by name
             workloads = self._workloads(key, list(self._pods_by_key[key].values()))
+            for workload in workloads:
+                if pods := template_of(workload.job) if workload.job else workload.pods:
+                    first = next((pod for pod in pods if pod.accelerators), pods[0])
+                    workload.team = self._membership.team(first, key)
             phase = workloads[0].phase
             if workloads[0].unbound and not workloads[0].bound and not workloads[0].terminating:
                 self._expected.pop(key, None)
@@ -139,11 +182,12 @@ class PodGrouper:
                 del self._jobs[key]
             if not self._pods_by_key[key]:
                 del self._pods_by_key[key]
+                self._membership.forget(key)
                 if key not in self._jobs:
                     self._forgotten.discard(key)
             yield key, workloads
 
-    def _choose_key(self, pod: Pod, is_new: bool) -> str | None:
+    def _choose_key(self, pod: Pod, before: str | None) -> str | None:
         own, owner = f"{pod.namespace}/{pod.name}", pod.controller.get("uid")
         if not self._is_ours(pod):
             return own if pod.node and not pod.finished and pod.accelerators else None
@@ -153,13 +197,33 @@ class PodGrouper:
             return None  # its Job has been deleted, so the pod soon will be
         if pod.node and JOB_NAME in pod.annotations:
             return f"{pod.namespace}/{pod.annotations[JOB_NAME]}"
-        if (gang := pod.gang) and not _gang_error(pod):  # with an error it waits alone, for that reason
-            return f"{pod.namespace}/gang/{gang.name}"
-        if is_new and owner and not pod.node:
-            vacant = [name for name, (its, _) in self._expected.items() if its == owner and "/gang/" not in name]
+        if pod.node and before:  # another scheduler has bound it
+            return before
+        if key := self._gang_key(pod):
+            return key
+        if _is_new(pod, before) and (future := self._future_keys.get(owner or "")) and not _is_gang(future[0]):
+            self._replacements[pod.uid] = future[0]
+        elif not before and owner and not pod.node:
+            vacant = [name for name, (its, _) in self._expected.items() if its == owner and not _is_gang(name)]
             if vacant := [name for name in vacant if name not in self._replacements.values()]:
                 self._replacements[pod.uid] = own if own in vacant else vacant[0]
         return self._replacements.get(pod.uid, own)
+
+    def _gang_key(self, pod: Pod) -> str | None:
+        """A pod whose gang is written wrongly waits alone, for that reason."""
+        if not (gang := self._gang(pod)):
+            return None
+        key = f"{pod.namespace}/{gang.kind}/{gang.name}"
+        others = self._pods_by_key.get(key, {}).values()
+        if self._membership.is_sweep(pod, gang) and not any(each.node and not each.finished for each in others):
+            return None
+        return key
+
+    def _gang(self, pod: Pod, key: str = "") -> Gang | None:
+        try:
+            return self._membership.gang(pod, key)
+        except ValueError:
+            return None
 
     def _workloads(self, key: str, pods: list[Pod]) -> list[Workload]:
         workload = Workload(key, managed=all(map(self._is_ours, pods)), expects_replacements=key in self._expected)
@@ -169,35 +233,22 @@ class PodGrouper:
             under_way = workload.bound or any(map(workload.job.get("status", {}).get, ("succeeded", "failed")))
             workload.missing = max((1 if under_way else size_of(workload.job)) - len(workload.unbound), 0)
             return [workload]
-        workload.hold_reason = _gang_error(workload.unbound[0]) if workload.unbound else ""
-        gang = workload.unbound[0].gang if workload.unbound and not workload.hold_reason else None
-        return [workload, *self._split_off_extra_pods(workload, gang)] if gang else [workload]
-
-    def _split_off_extra_pods(self, workload: Workload, gang: Gang) -> list[Workload]:
-        """Leave the gang as many pods as it needs. The rest are jobs of their own, once it runs."""
-        size = workload.unbound[0].gang_size or self._sizes.get((gang.convention, workload.name))
-        if size is None:
-            workload.missing, workload.hold_reason = 1, f"there is no PodGroup {gang.name} of {gang.convention}"
-            return []
-        owner = workload.unbound[0].controller.get("uid")
-        done = sum(pod.succeeded and pod.controller.get("uid") == owner for pod in workload.finished) if owner else 0
-        needed = max(size - len(workload.bound) - done, 0)
-        oldest = sorted(workload.unbound, key=lambda pod: (pod.created, pod.order))
-        workload.unbound = sorted(oldest[:needed], key=lambda pod: pod.order)
-        if (missing := needed - len(oldest)) > 0:
-            workload.missing, workload.hold_reason = (
-                missing,
-                f"its gang needs {size} pods, and only {size - missing} exist",
-            )
-        hold_reason = f"it is beyond the {size} pods of its gang, which start first" if needed else ""
-        return [
-            Workload(f"{pod.namespace}/{pod.name}", hold_reason=hold_reason, unbound=[pod]) for pod in oldest[needed:]
-        ]
+        if key in self._future and not workload.bound and not workload.terminating:
+            workload.add(pod for each in self._future[key].values() for pod in each)
+        if not workload.managed or not (present := workload.unbound or workload.bound * _is_gang(key)):
+            return [workload]
+        try:
+            gang = self._membership.gang(present[0], key)
+        except ValueError as error:
+            gang, workload.hold_reason = None, str(error) if workload.unbound else ""
+        if not gang or not _is_gang(key):
+            return [workload]
+        return [workload, *split_off_extra_pods(workload, gang, partial(self._gang, key=key), self.owners)]
 
 
-def _gang_error(pod: Pod) -> str:
-    try:
-        _ = pod.gang_size
-    except ValueError as error:
-        return str(error)
-    return ""
+def _is_new(pod: Pod, key_before: str | None) -> bool:
+    return not (key_before or pod.finished or pod.terminating)
+
+
+def _is_gang(key: str) -> bool:
+    return key.count("/") > 1

@@ -2,7 +2,6 @@
 
 import math
 from copy import deepcopy
-from typing import Any
 
 from gpufleet.backends.base import Submission
 from gpufleet.backends.errors import ForbiddenError
@@ -10,14 +9,14 @@ from gpufleet.backends.kubernetes.state.pod import DEADLINE, Pod
 from gpufleet.formats.backends.base import granted
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.model.errors import InputError
+from gpufleet.translate.kubernetes.jobs import size_of
 from gpufleet.translate.kubernetes.objects import Object
-from gpufleet.translate.kubernetes.pods import KUEUE
+from gpufleet.translate.kubernetes.pods import KUEUE_QUEUE
 
 SCHEDULER = "gpufleet/scheduler"
 """A label of the Jobs that we made, and of their pods."""
 
 _MOST_PODS = 100_000
-_QUEUE = f"{KUEUE}/queue-name"
 
 
 def job_for(name: str, submission: Submission, settings: KubernetesSection) -> Object:
@@ -37,8 +36,8 @@ def job_for(name: str, submission: Submission, settings: KubernetesSection) -> O
     annotations = {**(given.get("annotations") or {}), "gpufleet/user": submission.user}
     annotations["gpufleet/name"] = str(given.get("name") or given.get("generateName") or "")
     annotations.pop(DEADLINE, None)  # from a copy of a Job that was rented
-    if _QUEUE in labels:  # still its team, but as a label it would have Kueue start the Job
-        annotations[_QUEUE] = labels.pop(_QUEUE)
+    if KUEUE_QUEUE in labels:  # still its team, but as a label it would have Kueue start the Job
+        annotations[KUEUE_QUEUE] = labels.pop(KUEUE_QUEUE)
     template["metadata"] = metadata = template.get("metadata") or {}
     metadata["labels"] = {**(metadata.get("labels") or {}), SCHEDULER: settings.scheduler_name}
     template["spec"]["schedulerName"] = settings.scheduler_name
@@ -47,13 +46,6 @@ def job_for(name: str, submission: Submission, settings: KubernetesSection) -> O
         spec["activeDeadlineSeconds"] = math.ceil(submission.time_limit)
     metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
-
-
-def size_of(job: Object) -> int:
-    """How many pods the Job runs at one time."""
-    spec = job["spec"]
-    counts: list[Any] = [1 if spec.get("parallelism") is None else spec["parallelism"], spec.get("completions")]
-    return int(min(count for count in counts if count is not None))
 
 
 def path_of(job: Object) -> str:

@@ -6,12 +6,16 @@ from gpufleet.formats.objects import parse_timestamp
 from gpufleet.translate.kubernetes.gpus import other_gpu_requests
 from gpufleet.translate.kubernetes.objects import Object
 from gpufleet.translate.kubernetes.pods import OWN_DEADLINE, PodRequest
+from gpufleet.translate.kubernetes.related import controller_of
 
 JOB_NAME = "gpufleet/job"
 """An annotation that binding leaves on a pod, so that it stays in its job whatever else changes."""
 
 DEADLINE = "gpufleet/deadline"
 """An annotation of a rented pod, and of its submitted Job: the Unix time until which it is paid for."""
+
+GANG_SIZE = "gpufleet/gang-size"
+"""An annotation of a gang's bound pod: the number of pods that started together."""
 
 RANK = "gpufleet/rank"
 """An annotation of a gang's bound pod."""
@@ -27,7 +31,7 @@ class Pod(PodRequest):
         metadata = self.metadata
         self.uid: str = metadata.get("uid", "")
         self.terminating = "deletionTimestamp" in metadata
-        self.controller: Object = next((o for o in metadata.get("ownerReferences") or () if o.get("controller")), {})
+        self.controller: Object = controller_of(raw)
 
     @property
     def path(self) -> str:

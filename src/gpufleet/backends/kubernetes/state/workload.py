@@ -8,6 +8,7 @@ from gpufleet.backends.base import Phase
 from gpufleet.backends.kubernetes.state.pod import DEADLINE, Pod
 from gpufleet.backends.kubernetes.state.restarts import retries_left
 from gpufleet.formats.objects import parse_timestamp
+from gpufleet.translate.kubernetes.jobs import COMPLETION_INDEX, job_ending
 from gpufleet.translate.kubernetes.objects import Object, annotations_of
 
 AWAITS_AUTOSCALER = "it waits for machines in "
@@ -25,8 +26,12 @@ class Workload:
     managed: bool = True
     job: Object | None = None
     job_gone: bool = False
+    team: str = ""
+    size: int = 0  # of a gang
+    shrunk: bool = False  # some members have ended, and no pod will take their places
     missing: int = 0
     hold_reason: str = ""
+    waits_for_pods: bool = False  # of its gang, so that more nodes would not help
     expects_replacements: bool = False  # its controller is expected to recreate its pods
     unbound: list[Pod] = field(default_factory=list)
     bound: list[Pod] = field(default_factory=list)
@@ -43,6 +48,11 @@ class Workload:
                 (self.terminating if pod.terminating else self.bound).append(pod)
             elif not pod.terminating:
                 self.unbound.append(pod)
+
+    @property
+    def pods(self) -> list[Pod]:
+        """Those that it has now, or else the last that it had."""
+        return [*self.bound, *self.unbound] or self.terminating or self.finished or self.disrupted
 
     @property
     def suspended(self) -> bool:
@@ -83,7 +93,7 @@ class Workload:
         if self.expects_replacements and self.disrupted:
             return Phase.HELD
         if self.finished:
-            return Phase.SUCCEEDED if all(pod.succeeded for pod in self.finished) else Phase.FAILED
+            return Phase.SUCCEEDED if all(pod.succeeded for pod in _latest(self.finished)) else Phase.FAILED
         return None
 
     @property
@@ -97,8 +107,8 @@ class Workload:
         if condition := job_ending(self.job):
             why = condition.get("message", "") if condition["type"] == "Failed" else ""
             return why, parse_timestamp(condition["lastTransitionTime"])
-        statuses = [pod.raw["status"] for pod in self.finished]
-        faults = [f"exit code {end['exitCode']}" for end in _terminations(self.finished) if end["exitCode"]]
+        statuses = [pod.raw["status"] for pod in _latest(self.finished)]
+        faults = [f"exit code {end['exitCode']}" for end in _terminations(_latest(self.finished)) if end["exitCode"]]
         faults += [status["message"] for status in statuses if status["phase"] == "Failed" and "message" in status]
         return next(iter(faults), ""), self.left_at
 
@@ -118,10 +128,10 @@ class Workload:
         return Phase.RUNNING if self.bound and not self.unbound else Phase.STARTING
 
 
-def job_ending(job: Object | None) -> Object:
-    """The condition that says how it ended, if it has."""
-    conditions = ((job or {}).get("status") or {}).get("conditions") or ()
-    return next((c for c in conditions if c["type"] in ("Complete", "Failed") and c["status"] == "True"), {})
+def _latest(pods: Iterable[Pod]) -> Iterable[Pod]:
+    """Without those of an Indexed Job that a retry has replaced."""
+    by_age = sorted(pods, key=lambda pod: (pod.created, pod.succeeded))
+    return {(pod.controller.get("uid"), pod.annotations.get(COMPLETION_INDEX, pod.uid)): pod for pod in by_age}.values()
 
 
 def _terminations(pods: Iterable[Pod]) -> list[Object]:
