@@ -30,6 +30,7 @@ from kubernetes import client, config
 _TIMEOUT = 15.0  # longer than a webhook may take by default
 _CREDENTIALS_KEPT = 5.0  # seconds; the client renews them minutes before they expire
 _CONNECTIONS = 48
+_LONGEST_PAUSE = 60  # seconds, whatever Retry-After says
 _PATCH, _MERGE_PATCH = "application/strategic-merge-patch+json", "application/merge-patch+json"
 _ACCOUNT_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 
@@ -55,13 +56,12 @@ class Api:
         self._pool = self._pools.connection_from_url(host := self._configuration.host)
         self._prefix = urlsplit(host).path.rstrip("/")
         self._credentials_lock, self._auth_headers, self._auth_valid_until = threading.Lock(), dict[str, str](), 0.0
+        self._paused_until = 0.0
 
     def get(self, path: str, timeout: float = _TIMEOUT, **query: object) -> Object:
         return self._call("GET", path, None, timeout, query)
 
     def change(self, method: str, path: str, body: Object, timeout: float = _TIMEOUT, **query: object) -> Object:
-        if not self._leading():
-            raise UnreachableError("this replica does not lead")
         return self._call(method, path, body, timeout, query)
 
     @contextmanager
@@ -97,23 +97,39 @@ class Api:
     def _open(
         self, method: str, path: str, body: Object | None, timeout: float, query: Object, preload: bool = True
     ) -> urllib3.BaseHTTPResponse:
+        """An overloaded server answers with Retry-After. No request is sent until then, and this one is repeated."""
+        give_up_at = time.monotonic() + timeout
+        while self._paused_until < give_up_at:
+            if (pause := self._paused_until - time.monotonic()) > 0:
+                time.sleep(pause)
+            if method != "GET" and not self._leading():
+                raise UnreachableError("this replica does not lead")
+            with _as_unreachable():
+                response = self._send(method, path, body, timeout, query, preload)
+                if response.status < 300:
+                    return response
+                error, seconds = _error_of(response.status, response.data), response.headers.get("Retry-After", "")
+            if not (isinstance(error, UnreachableError) and seconds.isdecimal()):
+                raise error
+            self._paused_until = time.monotonic() + min(max(int(seconds), 1), _LONGEST_PAUSE)
+        raise UnreachableError("the API server is overloaded, and has asked for a pause")
+
+    def _send(
+        self, method: str, path: str, body: Object | None, timeout: float, query: Object, preload: bool
+    ) -> urllib3.BaseHTTPResponse:
         patch = _MERGE_PATCH if isinstance(body, MergePatch) else _PATCH
         headers = {"User-Agent": "gpufleet", "Content-Type": patch if method == "PATCH" else "application/json"}
         given = urlencode({key: value for key, value in query.items() if value})
-        with _as_unreachable():
-            headers |= self._credentials()
-            response: urllib3.BaseHTTPResponse = self._pool.urlopen(
-                method,
-                f"{self._prefix}{path}{given and '?'}{given}",
-                body=None if body is None else json.dumps(body),
-                headers=headers,
-                timeout=urllib3.Timeout(connect=min(timeout, 5), read=timeout),
-                retries=False,
-                redirect=False,
-                preload_content=preload,
-            )
-            if response.status >= 300:
-                raise _error_of(response.status, response.data)
+        response: urllib3.BaseHTTPResponse = self._pool.urlopen(
+            method,
+            f"{self._prefix}{path}{given and '?'}{given}",
+            body=None if body is None else json.dumps(body),
+            headers=headers | self._credentials(),
+            timeout=urllib3.Timeout(connect=min(timeout, 5), read=timeout),
+            retries=False,
+            redirect=False,
+            preload_content=preload,
+        )
         return response
 
 
