@@ -15,6 +15,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods, persistentvolumeclaims, persistentvolumes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}  # to know the cluster again
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates, resourceslices, deviceclasses], verbs: [list, watch]}
   - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads], verbs: [list, watch]}
   # For the sizes and the queues of their gangs:
@@ -40,6 +41,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [patch]}  # to give rented pods a deadline; limited by the policy below
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaims/status, resourceclaims/binding], verbs: [update]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}  # for HAMi's node lock; limited by a policy below
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -73,6 +76,33 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: gpufleet-deadlines-only}
 spec: {policyName: gpufleet-deadlines-only, validationActions: [Deny]}
+---
+# The right to patch nodes would let it cordon or relabel them. This leaves it HAMi's lock.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: gpufleet-node-lock-only}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}]
+  matchConditions:
+    - {name: by-gpufleet, expression: "request.userInfo.username == 'system:serviceaccount:gpufleet:gpufleet'"}
+  variables:
+    - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
+    - {name: after, expression: "object.metadata.?annotations.orValue({})"}
+  validations:
+    - message: gpufleet may change only HAMi's lock on a node
+      expression: >-
+        object.spec == oldObject.spec
+        && object.metadata.?labels == oldObject.metadata.?labels
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && variables.before.all(key, key == 'hami.io/mutex.lock' || key in variables.after)
+        && variables.after.all(key, key == 'hami.io/mutex.lock' || variables.before[?key] == variables.after[?key])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: gpufleet-node-lock-only}
+spec: {policyName: gpufleet-node-lock-only, validationActions: [Deny]}
 ---
 # For `gpufleet submit`. Bind it in each namespace that the fleet file grants:
 #   kubectl -n NAMESPACE create rolebinding gpufleet --clusterrole gpufleet-submit --serviceaccount gpufleet:gpufleet

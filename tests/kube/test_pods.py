@@ -82,7 +82,7 @@ def test_a_constraint_that_is_not_implemented_is_never_ignored(kube, serve):
         "topology spread": {
             "topologySpreadConstraints": [{**term, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]
         },
-        "resource claims": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]},
+        "ResourceClaim gpu": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]},
         "HAMi": {"resources": {"nvidia.com/gpumem": 10}},
         "no volume claim data": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]},
         "Write false or true": {"marks": {"gpufleet/checkpointable": "maybe"}},
@@ -173,7 +173,7 @@ def test_a_gang_gets_ranks_for_its_workers_and_a_replacement_gets_the_same_node(
     assert client.job("k/default/gang/g")["restarts"] == 0
 
 
-def test_mig_slices_and_replicas_are_not_taken_for_cards(kube, serve):
+def test_mig_slices_and_replicas_are_parts_of_cards(kube, serve):
     small, large = "nvidia.com/mig-1g.10gb", "nvidia.com/mig-3g.40gb"
     kube.create(node("mig", 1, cpus=8, resources={small: "1", large: "2"}))
     kube.create(node("sliced", 4, labels={"nvidia.com/gpu.replicas": "4", PRODUCT: "A100-SHARED"}))
@@ -185,8 +185,8 @@ def test_mig_slices_and_replicas_are_not_taken_for_cards(kube, serve):
     told(kube, "large2", "too few GPUs")
     told(kube, "hungry", "lack the CPUs")
     told(kube, "whole1", "too few GPUs")
-    until(lambda: held(client) == {"mig": 1, "mig:mig-1g.10gb": 0, "mig:mig-3g.40gb": 2, "sliced": 0.25})
-    assert len(client.drain("mig")["nodes"]) == 3
+    until(lambda: held(client) == {"mig": 1, "mig:mig": 0.856, "sliced": 0.25})
+    assert len(client.drain("mig")["nodes"]) == 2
 
 
 def test_a_shadow_changes_nothing_and_says_what_it_would_have_done(kube, serve):

@@ -65,7 +65,7 @@ def test_a_user_submits_only_valid_jobs_and_only_to_granted_namespaces(kube, ser
         (ada, job("x", nodeName="a"), 400, "sets nodeName"),
         (ada, job("x", 9), 400, "each worker needs 9 GPUs"),
         (ada, job("x", pods=0), 400, "parallelism"),
-        (ada, job("x", resourceClaims=[{"name": "x"}]), 400, "does not implement resource claims"),
+        (ada, job("x", resourceClaims=[{"name": "x"}]), 400, "there is no ResourceClaim"),
         (ada, job("x", containers=7), 400, "no valid Job"),
         (ada, misspelt, 400, "paralelism"),
     ]:

@@ -1,6 +1,7 @@
 """Stands in for every node's kubelet, and is the referee: it sees each bind in order, and counts what nodes hold."""
 
 import json
+import re
 import threading
 import time
 from collections import Counter
@@ -9,6 +10,11 @@ from contextlib import suppress
 import urllib3
 
 from support.kubernetes import ApiError, holds_a_node
+
+
+def _is_counted(resource):
+    """The memory and cores of a shared GPU are the device plugin's business."""
+    return "/" in resource and not re.search("gpumem|gpucores|vgpu-memory|vgpu-cores", resource)
 
 
 class Kubelet:
@@ -71,7 +77,7 @@ class Kubelet:
         for other in self.running():
             if other["spec"]["nodeName"] == node:
                 limits = other["spec"]["containers"][0]["resources"].get("limits", {})
-                held.update({name: int(amount) for name, amount in limits.items() if "/" in name})
+                held.update({name: int(amount) for name, amount in limits.items() if _is_counted(name)})
         if node not in self._room:
             self._room[node] = self.kube.call("GET", f"/api/v1/nodes/{node}")["status"]["allocatable"]
         self.overbooked += [(node, name) for name in held if held[name] > int(self._room[node].get(name, 0))]

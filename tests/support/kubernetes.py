@@ -21,6 +21,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 NAMESPACES = ("default", "vision", "speech")
 POD_GROUPS = {"scheduling.x-k8s.io": "v1alpha1", "scheduling.volcano.sh": "v1beta1"}
 CASES = Path(__file__).parents[1] / "kube" / "cases"
+_DRA_GATES = "DRAConsumableCapacity=true,DRAPartitionableDevices=true,DRADeviceTaints=true"
 _UNNAMESPACED = ("Node", "Namespace", "PersistentVolume", "Class", "Slice", "Definition", "Configuration")
 _CONTROLLERS = (
     "job,deployment,replicaset,statefulset,garbagecollector,disruption,"
@@ -175,12 +176,12 @@ class Kube:
             service_cluster_ip_range="10.0.0.0/24",
             # With no kubelet, nothing would lift the taint of a node that is not ready.
             disable_admission_plugins="TaintNodesByCondition,ServiceAccount",
-            feature_gates="WatchList=false",  # which this etcd cannot serve
+            feature_gates=f"WatchList=false,{_DRA_GATES}",  # this etcd cannot serve the first
         )
         self._await("apiserver", lambda: self.request("GET", "/readyz", timeout=5))
 
     def start_stock_scheduler(self, config):
-        self._start("scheduler", "kube-scheduler", config=config, secure_port=0)
+        self._start("scheduler", "kube-scheduler", config=config, secure_port=0, feature_gates=_DRA_GATES)
 
     def _come_up(self):
         with ExitStack() as stack:

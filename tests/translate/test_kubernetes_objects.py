@@ -75,8 +75,7 @@ def test_time_sliced_replicas_are_not_cards():
 def test_hami_advertises_each_gpu_many_times(register):
     metadata = {"name": "n", "annotations": {"hami.io/node-nvidia-register": register}}
     info = NodeInfo.of({"metadata": metadata, "status": {"allocatable": {"nvidia.com/gpu": "20"}}})
-    assert info.as_node() == Node.uniform("n", 2)
-    assert "HAMi" in info.refuses_pods
+    assert info.as_node() == Node.uniform("n", 2, "NVIDIA-A10")
 
 
 def test_pods_are_one_group_only_if_their_requests_and_constraints_are_the_same():

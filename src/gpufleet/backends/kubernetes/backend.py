@@ -18,9 +18,12 @@ from gpufleet.backends.kubernetes.client.custom_kinds import CustomKinds
 from gpufleet.backends.kubernetes.client.events import EventRecorder
 from gpufleet.backends.kubernetes.client.informer import Change, Informer
 from gpufleet.backends.kubernetes.deadlines import remove_extra_retries, set_deadline
+from gpufleet.backends.kubernetes.device_writer import DeviceWriter
 from gpufleet.backends.kubernetes.disruption import check_budgets, check_retries
 from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder
 from gpufleet.backends.kubernetes.reports import STOPPED, blocker_of, report_of, with_job_settings
+from gpufleet.backends.kubernetes.state.devices.claims import DRA_API, DRA_KINDS
+from gpufleet.backends.kubernetes.state.devices.users import DeviceUsers
 from gpufleet.backends.kubernetes.state.grouper import PodGrouper
 from gpufleet.backends.kubernetes.state.manifest import job_for, template_of
 from gpufleet.backends.kubernetes.state.membership import Membership
@@ -57,6 +60,8 @@ class KubernetesBackend(Backend):
         core = ("nodes", "pods", "persistentvolumeclaims", "persistentvolumes", "resourcequotas")
         self._informers = {kind: Informer(api, f"/api/v1/{kind}", setup.wake, settings.resync) for kind in core}
         self._informers["jobs"] = Informer(api, "/apis/batch/v1/jobs", setup.wake, settings.resync)
+        for kind in DRA_KINDS:
+            self._informers[kind] = Informer(api, f"{DRA_API}/{kind}", setup.wake, settings.resync, optional=True)
         self._custom = CustomKinds(api, KINDS, lambda path: Informer(api, path, setup.wake, settings.resync, True))
         self._events = EventRecorder(api, settings.scheduler_name)
         self._writer = ApiWriter(api, self._informers["pods"], self._informers["jobs"], self._events)
@@ -65,7 +70,9 @@ class KubernetesBackend(Backend):
         self._fleet, self._membership = Fleet(()), Membership(self._could_fit)
         self._grouper = PodGrouper(self._is_ours, settings.scheduler_name, self._membership)
         self._volcano = VolcanoStatus(api, self._membership.objects, settings.scheduler_name)
-        self._binder = Binder(api, self._nodes, self._writer)
+        self._devices = DeviceWriter(api, self._informers["resourceclaims"], self._nodes.devices)
+        self._device_users = DeviceUsers()
+        self._binder = Binder(api, self._nodes, self._writer, self._devices)
         self._incomplete: dict[str, Launch] = {}  # running gangs with a replacement pod that has found no room
         self._workloads: dict[str, Workload] = {}
         self._reports: dict[str, JobReport] = {}
@@ -78,6 +85,8 @@ class KubernetesBackend(Backend):
         if not self.setup.shadow and self.setup.leading() and self._reconcile(changed):
             self._reconcile(self._refresh())
             self._refresh()
+        if self.setup.shadow:
+            self._nodes.devices.ended.clear()
         return Report(self._nodes.reports(self.setup.label_keys()), dict(self._reports), self._identity)
 
     def _refresh(self) -> list[Workload]:
@@ -90,6 +99,7 @@ class KubernetesBackend(Backend):
         for name in earlier:
             self._workloads.pop(name, None)
         for key, workloads in keys.items():
+            self._device_users.update(key, workloads)
             for workload in workloads:
                 if report := self._report(workload, earlier.get(workload.name)):
                     self._workloads[workload.name], self._reports[workload.name] = workload, report
@@ -98,7 +108,7 @@ class KubernetesBackend(Backend):
 
     def _reconcile(self, changed: list[Workload]) -> bool:
         """Make the changes that need no scheduling decision, and return whether there were any."""
-        acted = False
+        acted = self._devices.release_ended(self._is_ours)
         self._volcano.update(changed)
         for workload in changed:
             if workload.job and not workload.job_gone:
@@ -215,6 +225,7 @@ class KubernetesBackend(Backend):
     def _show_reason(self, job: str, reason: str, why: str) -> None:
         if not (workload := self._workloads.get(job)) or workload.awaits_autoscaler:
             return
+        self._devices.release(workload.unbound)  # which a start that was cut short has left reserved
         if workload.job:
             self._events.add("Job", workload.job, QUEUED, why)
         for pod in () if workload.job else workload.unbound:
@@ -262,8 +273,8 @@ class KubernetesBackend(Backend):
     def _apply_changes(self) -> None:
         """Pods are fetched first, so that no pod is seen before the Job that created it."""
         pods = [(Pod(raw), gone) for raw, gone in self._informers["pods"].changes()]
-        changes = {kind: informer.changes() for kind, informer in self._informers.items() if kind != "pods"}
-        if self._nodes.update_nodes(changes["nodes"]) | self._update_fleet():
+        changes = {kind: list(informer.changes()) for kind, informer in self._informers.items() if kind != "pods"}
+        if self._nodes.update_nodes(changes) | self._update_fleet():
             self._specs = JobSpecBuilder(self._nodes, self._volumes, self.setup.clouds, self._specs)
             self._grouper.review_sweeps()
             self._grouper.mark_dirty(lambda pod: not pod.finished)
@@ -273,6 +284,7 @@ class KubernetesBackend(Backend):
         for pod, gone in pods:
             self._nodes.update_pod(pod, gone)
         self._grouper.update_pods(pods)
+        self._grouper.dirty |= self._device_users.affected_by(self._nodes.take_device_changes())
 
     def _update_fleet(self) -> bool:
         """Returns whether the fleet file has changed."""
@@ -306,7 +318,7 @@ class KubernetesBackend(Backend):
 
     def _is_ours(self, pod: Pod) -> bool:
         named: bool = pod.spec.get("schedulerName") == self._settings.scheduler_name
-        return named or (self.setup.shadow and (bool(pod.accelerators) or self._membership.has_a_role(pod)))
+        return named or (self.setup.shadow and (pod.uses_devices or self._membership.has_a_role(pod)))
 
     def _managed(self, name: str) -> Workload:
         workload = self._workloads.get(name)

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpufleet.backends.base import Launch
+from gpufleet.backends.base import Launch, PlacedTask
 from gpufleet.backends.errors import RefusedError
 from gpufleet.backends.kubernetes.client.api import Api
 from gpufleet.backends.kubernetes.deadlines import remove_extra_retries, set_deadline
+from gpufleet.backends.kubernetes.device_writer import DeviceWriter
 from gpufleet.backends.kubernetes.disruption import check_budgets
 from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder, first_worker
 from gpufleet.backends.kubernetes.matching import match_pods, ranked_tasks
+from gpufleet.backends.kubernetes.rented import keeping_its_node
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
 from gpufleet.backends.kubernetes.state.pod import GANG_SIZE, JOB_NAME, RANK, Pod
 from gpufleet.backends.kubernetes.state.workload import AWAITS_AUTOSCALER, Workload
@@ -31,8 +33,8 @@ class _Bind(NamedTuple):
 
 
 class Binder:
-    def __init__(self, api: Api, nodes: NodeCache, writer: ApiWriter) -> None:
-        self._api, self._nodes, self._writer = api, nodes, writer
+    def __init__(self, api: Api, nodes: NodeCache, writer: ApiWriter, devices: DeviceWriter) -> None:
+        self._api, self._nodes, self._writer, self._devices = api, nodes, writer, devices
         self._assuming, self._evicting = threading.Lock(), threading.Lock()
 
     def start(self, workload: Workload, launch: Launch, specs: JobSpecBuilder) -> None:
@@ -51,6 +53,8 @@ class Binder:
             try:
                 self._bind_all(workload, launch, specs, bound)
             except RefusedError as refusal:
+                with suppress(RefusedError):  # they are also released when the job is told why it waits
+                    self._devices.release([pod for pod in workload.unbound if pod not in bound], as_planned=True)
                 if not workload.bound:
                     with suppress(RefusedError):  # the controller sees the remaining pods, and tries again
                         self.stop(workload, f"its gang could not start: {refusal}", bound)
@@ -97,17 +101,21 @@ class Binder:
         for dry_run in (True, False) if len(binds) > 1 or rented else (False,):
             if binds and rented and not dry_run:
                 set_deadline(self._writer, workload, [bind.pod for bind in binds], launch.deadline)
+            for bind in () if dry_run else binds:
+                self._devices.reserve(bind.pod)
             for pod, host, rank in binds:
                 own = {RANK: str(rank)} if rank is not None and len(ranked) > 1 else {}
-                self._writer.bind(pod, host.name, annotations | own, dry_run)
+                own |= keeping_its_node(pod) if launch.cloud else {}
+                with self._devices.handshake(pod, host.name, dry_run) as for_the_plugin:
+                    self._writer.bind(pod, host.name, annotations | own | for_the_plugin, dry_run)
                 if not dry_run:
                     bound.append(pod)
 
     def _on_owned_nodes(self, workload: Workload, launch: Launch, specs: JobSpecBuilder) -> list[_Bind]:
         """A pod that joins a running gang goes to another node if it cannot have the one that was booked for it."""
         binds: list[_Bind] = []
-        for pod, pool, rank in match_pods(workload, launch, specs):
-            host = self._nodes.hosts.get(node_name(pool))
+        for pod, task, rank in match_pods(workload, launch, specs):
+            pool, host = task.node, self._host_of(pod, task, launch)
             refusal = self._refusal(pod, host, specs) if host else f"node {pool} is gone"
             if refusal and workload.bound:
                 host = self._other_host(pod, workload, launch, specs)
@@ -116,9 +124,18 @@ class Binder:
                 for bind in binds:
                     self._nodes.unassume(bind.pod, bind.host)
                 raise RefusedError(refusal, pool)
-            self._nodes.assume(pod, host)
+            self._nodes.assume(pod, host, task)
             binds.append(_Bind(pod, host, rank))
         return binds
+
+    def _host_of(self, pod: Pod, task: PlacedTask, launch: Launch) -> NodeInfo | None:
+        """The node of its task, unless it shares a claim with a pod on another of its gang's nodes."""
+        hosts = self._nodes.hosts
+        tasks = (task, *launch.tasks) if pod.resource_claims else ()
+        present = filter(None, (hosts.get(node_name(each.node)) for each in tasks))
+        return next(
+            (host for host in present if self._nodes.devices.allows(pod, host)), hosts.get(node_name(task.node))
+        )
 
     def _refusal(self, pod: Pod, host: NodeInfo, specs: JobSpecBuilder) -> str:
         unsuited = "" if specs.allows(pod, host) else f"node {host.name} does not suit pod {pod.name}"

@@ -5,19 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpufleet.backends.base import JobSpec
+from gpufleet.backends.kubernetes.rented import expected_nodes
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
 from gpufleet.backends.kubernetes.state.pod import Pod
 from gpufleet.backends.kubernetes.state.volumes import Volumes
 from gpufleet.formats.backends.base import PoolSection
 from gpufleet.model.job import COLLECTIVES, ISOLATED, ONE_LEAF, Job, Request, TaskGroup
 from gpufleet.model.units import GPU
-from gpufleet.translate.kubernetes.gpus import GPU_PRODUCT, GPU_RESOURCES, is_accelerator
+from gpufleet.translate.kubernetes.gpus import is_accelerator, is_whole_gpu
 from gpufleet.translate.kubernetes.nodes import GpuPool, NodeInfo
 from gpufleet.translate.kubernetes.objects import Object
 from gpufleet.translate.kubernetes.pods import task_groups
 from gpufleet.translate.kubernetes.selectors import meets_a_term
-
-_USUAL_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 
 Selectors = list[list[Object]]
 """From a pod's volumes. A node must meet one term of each."""
@@ -25,7 +24,7 @@ Selectors = list[list[Object]]
 
 def first_worker(pods: Sequence[Pod]) -> Pod:
     """The pod whose annotations count for the whole job: the first with a GPU, if there is one."""
-    return next((pod for pod in pods if pod.accelerators), pods[0])
+    return next((pod for pod in pods if pod.uses_devices), pods[0])
 
 
 def unplaced_spec(name: str, pods: Sequence[Pod], request: Request | None = None) -> JobSpec:
@@ -54,18 +53,21 @@ class JobSpecBuilder:
         before: "JobSpecBuilder | None" = None,
     ) -> None:
         self._owned, self._volumes, self._clouds = list(nodes.owned.values()), volumes, clouds
+        self._needs = nodes.needs
+        self._types = {pool.name: {gpu.type for gpu in pool.gpus} for host in self._owned for pool in host.pools}
         # A pool that has scaled to zero is judged by the nodes that it last had.
         self._samples: dict[str, list[NodeInfo]] = {
             cloud: hosts or (before._samples[cloud] if before else []) for cloud, hosts in nodes.rented.items()
         }
+        self._types_in: dict[frozenset[str] | None, set[str]] = {}
         self._matches: dict[tuple[str, str], tuple[frozenset[str] | None, int]] = {}
 
-    def build(self, name: str, pods: Sequence[Pod]) -> JobSpec:
-        """`ValueError` says why the job cannot be placed."""
-        first, groups = first_worker(pods), self.task_groups(pods)
-        samples = [members[0] for _, members in groups]
+    def build(self, name: str, pods: Sequence[Pod], waiting: bool = False) -> JobSpec:
+        """`ValueError` says why the job cannot be placed. For one that is `waiting`, devices in use count too."""
+        first, groups = first_worker(pods), self._groups(pods, waiting)
+        samples = [members[0] for _, members, _ in groups]
         request = Request(
-            tuple(group for group, _ in groups),
+            tuple(group for group, _, _ in groups),
             network=_choice(first, "network", ("", ONE_LEAF, ISOLATED)),
             collective=_choice(first, "collective", COLLECTIVES),
         )
@@ -80,14 +82,25 @@ class JobSpecBuilder:
             grace=max(pod.grace for pod in pods),
             extendable=False,
         )
-        rentable = first.accelerators and all(self._gets_whole_gpus(pod) for pod in samples if pod.accelerators)
+        rentable = first.accelerators and all(self._gets_whole_gpus(pod) for pod in samples if pod.uses_devices)
         clouds = (cloud for cloud in self._clouds if rentable and all(self._may_rent(cloud, pod) for pod in samples))
-        return JobSpec(job, tuple(self._match(pod)[0] for pod in samples), frozenset(clouds))
+        return JobSpec(job, tuple(pools for _, _, pools in groups), frozenset(clouds))
 
     def task_groups(self, pods: Sequence[Pod]) -> list[tuple[TaskGroup, list[Pod]]]:
         """The job's task groups, each with its pods. `ValueError` says that a volume is not ready."""
-        groups = task_groups(pods, lambda pod: json.dumps(self._volumes.selectors_of(pod)))
-        return [(self._in_this_cluster(group, members[0]), members) for group, members in groups]
+        return [(group, members) for group, members, _ in self._groups(pods, waiting=False)]
+
+    def _groups(self, pods: Sequence[Pod], waiting: bool) -> list[tuple[TaskGroup, list[Pod], frozenset[str] | None]]:
+        """Each with its pods, and the pools that it may use."""
+        demands, groups = self._needs.demands(pods), []
+        for group, members in task_groups(
+            pods, lambda pod: (json.dumps(self._volumes.selectors_of(pod)), demands.get(pod))
+        ):
+            group, pools = self._in_this_cluster(group, members[0]), self._match(members[0])[0]
+            if demand := demands.get(members[0]):
+                group, pools = self._needs.narrow(group, demand, pools, waiting)
+            groups.append((group, members, pools))
+        return groups
 
     def allows(self, pod: Pod, host: NodeInfo) -> bool:
         try:
@@ -97,10 +110,20 @@ class JobSpecBuilder:
 
     def _in_this_cluster(self, group: TaskGroup, pod: Pod) -> TaskGroup:
         """How much of a GPU a replica or a MIG slice is depends on the nodes."""
-        return group if self._gets_whole_gpus(pod) else group._replace(gpus=self._match(pod)[1], gpu_types=())
+        pools, gpus = self._match(pod)
+        if not self._gets_whole_gpus(pod):
+            return group._replace(gpus=gpus, gpu_types=())
+        if not group.gpu_types:
+            return group
+        # The label that the pod selects by need not be the one that names a node's type.
+        if (types := self._types_in.get(pools)) is None:
+            types = self._types_in[pools] = {each for pool in pools or () for each in self._types[pool]}
+            types |= {each for own in self._types.values() for each in own} if pools is None else set()
+        return group._replace(gpu_types=(*group.gpu_types, *sorted(types.difference(group.gpu_types))))
 
     def _gets_whole_gpus(self, pod: Pod) -> bool:
-        return pod.gpu_resource in GPU_RESOURCES and self._match(pod)[1] == pod.accelerators[pod.gpu_resource] * GPU
+        plain = is_whole_gpu(pod.gpu_resource) and not pod.chooses_devices
+        return plain and self._match(pod)[1] == pod.accelerators[pod.gpu_resource] * GPU
 
     def _match(self, pod: Pod) -> tuple[frozenset[str] | None, int]:
         """The pools that the pod may use, or None for all, and its amount of GPUs there."""
@@ -115,7 +138,7 @@ class JobSpecBuilder:
         resource, gpus = pod.gpu_resource, 0
         pools = [host.pool_of(resource) for host in hosts]
         if resource:
-            wanted, pools = pod.accelerators[resource], [pool for pool in pools if pool.resource == resource]
+            wanted, pools = pod.accelerators[resource], [pool for pool in pools if pool.offers(resource)]
             large = [pool for pool in pools if pool.devices >= wanted] or pools
             best = min(large, key=lambda pool: pool.replicas, default=GpuPool(""))
             pools, gpus = [pool for pool in pools if pool.replicas == best.replicas], best.amount(wanted)
@@ -125,11 +148,8 @@ class JobSpecBuilder:
 
     def _may_rent(self, cloud: str, pod: Pod) -> bool:
         selectors = self._volumes.selectors_of(pod)
-        if samples := self._samples[cloud]:
-            return any(_allows(host, pod, selectors) for host in samples)
-        product = {GPU_PRODUCT: pod.gpu_types[0]} if pod.gpu_types else {}  # the scheduler matches types to clouds
-        assumed = NodeInfo("", _USUAL_LABELS | product | self._clouds[cloud].selector)
-        return assumed.allows(pod) and all(meets_a_term(terms, "", assumed.labels) for terms in selectors)
+        hosts = expected_nodes(pod, self._clouds[cloud].selector, self._samples[cloud])
+        return any(_allows(host, pod, selectors) for host in hosts)
 
 
 def _allows(host: NodeInfo, pod: Pod, selectors: Selectors) -> bool:

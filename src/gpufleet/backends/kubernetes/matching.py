@@ -16,8 +16,10 @@ def ranked_tasks(launch: Launch) -> list[int]:
     return [index for index, task in enumerate(launch.tasks) if task.gpus] or list(range(len(launch.tasks)))
 
 
-def match_pods(workload: Workload, launch: Launch, specs: JobSpecBuilder) -> Iterator[tuple[Pod, str, int | None]]:
-    """Each unbound pod with its node and its rank. A group's pods take its tasks in the order of their names."""
+def match_pods(
+    workload: Workload, launch: Launch, specs: JobSpecBuilder
+) -> Iterator[tuple[Pod, PlacedTask, int | None]]:
+    """Each unbound pod with its task and its rank. A group's pods take its tasks in the order of their names."""
     try:
         groups = specs.task_groups([*workload.bound, *workload.unbound])
     except ValueError as error:
@@ -40,15 +42,18 @@ def match_pods(workload: Workload, launch: Launch, specs: JobSpecBuilder) -> Ite
     for index in sorted(index for here in on_node.values() for index in here):
         free[launch.tasks[index]._replace(node="", devices=())].append(index)
     for pod in workload.unbound:
-        if kinds := [kind for kind, left in free.items() if left and bool(kind.gpus) == bool(wanted[pod].gpus)]:
+        # How many GPUs a claim is for this pod may have changed since the job was placed.
+        alike = (kind for kind in free if pod.resource_claims or bool(kind.gpus) == bool(wanted[pod].gpus))
+        if kinds := [kind for kind in alike if free[kind]]:
             index = free[min(kinds, key=lambda kind: _mismatch(kind, wanted[pod]))].popleft()
-            yield pod, launch.tasks[index].node, ranks.get(index)
-        elif workload.bound and not pod.accelerators:  # it was missing when the running gang was adopted
-            yield pod, workload.bound[0].node, None
+            yield pod, launch.tasks[index], ranks.get(index)
+        elif workload.bound and not wanted[pod].gpus:  # it was missing when the running gang was adopted
+            yield pod, PlacedTask(workload.bound[0].node, 0), None
         else:
             raise RefusedError("it has more pods than it was given room for")
 
 
 def _mismatch(task: PlacedTask, wanted: PlacedTask) -> tuple[bool, ...]:
     """Amounts count before the group's number, which shifts once all pods of an earlier group have finished."""
-    return task.gpus != wanted.gpus, task.cpus != wanted.cpus, task.memory != wanted.memory, task.group != wanted.group
+    amounts = task.gpus != wanted.gpus, task.cpus != wanted.cpus, task.memory != wanted.memory
+    return bool(task.gpus) != bool(wanted.gpus), *amounts, task.group != wanted.group

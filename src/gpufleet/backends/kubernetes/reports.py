@@ -31,10 +31,15 @@ def report_of(
         request = Request.simple(sum(task.gpus for task in tasks), pods[0].cpus, pods[0].memory)  # it is one pod
         spec = unplaced_spec(workload.name, pods, request)
         spec = spec._replace(job=replace(spec.job, team=workload.team))
-        return JobReport(spec, workload.phase, tasks, managed=False, started=workload.started)
+        exact = any(task.devices for task in tasks)
+        return JobReport(spec, workload.phase, tasks, managed=False, started=workload.started, exact_devices=exact)
     workload.hold_reason = workload.hold_reason or blocker_of(workload.unbound)
+    waiting = not holders and (workload.suspended if workload.job else bool(workload.unbound))
+    if claims_to_come := nodes.devices.claims.why_not_ready(workload.unbound):
+        workload.missing += bool(workload.job or workload.bound)  # a start that is under way waits for them
+        workload.hold_reason = workload.hold_reason or (claims_to_come if waiting and not workload.job else "")
     try:
-        spec = specs.build(workload.name, pods)
+        spec = specs.build(workload.name, pods, waiting)
     except ValueError as error:
         spec, group_of = unplaced_spec(workload.name, pods), _group_numbers(task_groups(pods))
         workload.hold_reason = workload.hold_reason or str(error)
@@ -54,9 +59,20 @@ def report_of(
         why = "" if phase is Phase.WAITING else "it has met the deadline of its rental" if workload.job else STOPPED
         return JobReport(spec, phase, note=workload.hold_reason or why, ended=workload.left_at)
     starting = phase is Phase.STARTING
-    note = workload.hold_reason or ("its Job has yet to make all its pods" if starting and workload.missing else "")
+    note = workload.hold_reason or claims_to_come
+    note = note or ("its Job has yet to make all its pods" if starting and workload.missing else "")
     ready = starting and bool(workload.unbound) and not workload.terminating and not (workload.job and workload.missing)
-    return JobReport(spec, phase, tasks, note=note, started=workload.started, unfinished=ready, shrunk=workload.shrunk)
+    exact = any(pod.chooses_devices for pod in holders) or any(task.devices for task in tasks)
+    return JobReport(
+        spec,
+        phase,
+        tasks,
+        note=note,
+        started=workload.started,
+        unfinished=ready,
+        exact_devices=exact,
+        shrunk=workload.shrunk,
+    )
 
 
 def _group_numbers(groups: list[tuple[TaskGroup, list[Pod]]]) -> dict[str, int]:

@@ -1,32 +1,54 @@
 """What a Node object offers to pods."""
 
 import math
-import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from gpufleet.model import job
+from gpufleet.model import fleet, job
 from gpufleet.model.fleet import Node
 from gpufleet.model.units import GPU, UNLIMITED
 from gpufleet.translate.amounts import devices_of
-from gpufleet.translate.kubernetes.gpus import GPU_PRODUCT, is_accelerator, mig_gpus
+from gpufleet.translate.kubernetes.devices.hami import (
+    HAMI,
+    PLUGINS,
+    SHARE_RESOURCES,
+    VOLCANO_VGPU,
+    Plugin,
+    registered_cards,
+)
+from gpufleet.translate.kubernetes.devices.mig import MIG, is_mig, mig_devices
+from gpufleet.translate.kubernetes.devices.model import Device
+from gpufleet.translate.kubernetes.gpus import gpu_type_of, is_accelerator, parts_per_gpu
 from gpufleet.translate.kubernetes.objects import MILLI, Object, annotations_of, parse_quantity
 from gpufleet.translate.kubernetes.pods import HOST_PORT, PodRequest
 from gpufleet.translate.kubernetes.selectors import Labels, has_all, meets_a_term, tolerates
 
 REPLICAS = "nvidia.com/gpu.replicas"
-"""A node's label: into how many replicas each GPU is time-sliced."""
+"""A node's label: into how many equal parts each GPU is divided."""
 
-_HAMI = "hami.io/node-nvidia-register"
-_HAMI_DEVICE = re.compile(r'(?:^|:|"id":\s*")GPU-')  # the list is separated by colons, or is JSON
-_CONDITION_TAINT = "node.kubernetes.io/"  # the prefix of the taints that say a node is unhealthy or cordoned
+DRA = "resource.k8s.io/dra"
+"""Stands for the resource of the GPUs that pods get through claims, which have none."""
+
+_PASSING_TAINTS = {  # by how their keys begin: they say what state a node is in, not which pods it is for
+    "node.kubernetes.io/": "",
+    "node.cloudprovider.kubernetes.io/": "",
+    "ToBeDeletedByClusterAutoscaler": "its autoscaler is removing it",
+    "karpenter.sh/disrupt": "its autoscaler is removing it",
+    "cloud.google.com/impending-node-termination": "its provider is removing it",
+    "karpenter.sh/unregistered": "it is starting",
+    "startup-taint.cluster-autoscaler.kubernetes.io/": "it is starting",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/": "it is starting",
+    "status-taint.cluster-autoscaler.kubernetes.io/": "",
+}
 
 
 class GpuPool(NamedTuple):
     """A node's `devices` of one resource, `replicas` to a GPU. The live scheduler sees each pool as a node.
 
-    The first has the node's name. Any other, such as one size of MIG slice, is called `NODE:SLICE`.
+    The first has the node's name. Any other, such as its MIG slices, is called `NODE:KIND`. Where the scheduler
+    keeps track of single devices, `cards` has the name and type of each GPU, in the order of the ledger.
     """
 
     name: str
@@ -34,15 +56,28 @@ class GpuPool(NamedTuple):
     devices: int = 0
     replicas: int = 1
     gpu_type: str = ""
+    cards: tuple[tuple[str, str], ...] = ()
+
+    def offers(self, resource: str) -> bool:
+        return self.resource == (MIG if is_mig(resource) else resource)
 
     def amount(self, wanted: int) -> int:
         """That many devices, in thousandths of a GPU: a share of one GPU, or else whole ones."""
         return wanted * GPU // self.replicas if wanted < self.replicas else -(-wanted // self.replicas) * GPU
 
+    @property
+    def gpus(self) -> tuple[fleet.Device, ...]:
+        if self.cards:
+            return tuple(fleet.Device(gpu_type) for _, gpu_type in self.cards)
+        return devices_of({self.gpu_type: self.devices // self.replicas})
+
 
 @dataclass(frozen=True)
 class NodeInfo:
-    """Two are equal if they allow the same pods. `closed` says why it takes none at present."""
+    """Two are equal if they allow the same pods. `closed` says why it takes none at present.
+
+    `devices` are those that the scheduler keeps track of, and `plugins` are the device plugins that share its GPUs.
+    """
 
     name: str
     labels: Labels
@@ -50,49 +85,59 @@ class NodeInfo:
     allocatable: dict[str, int] = field(default_factory=dict)  # in thousandths
     pools: tuple[GpuPool, ...] = ()
     closed: str = field(default="", compare=False)
-    has_hami: bool = False
+    devices: tuple[Device, ...] = ()
+    plugins: tuple[Plugin, ...] = ()
 
     @classmethod
-    def of(cls, raw: Object) -> Self:
+    def of(cls, raw: Object, published: Sequence[Device] = ()) -> Self:
+        """`published` are its devices in ResourceSlices."""
         name, labels = str(raw["metadata"]["name"]), raw["metadata"].get("labels") or {}
-        status, spec, hami = raw.get("status") or {}, raw.get("spec") or {}, annotations_of(raw).get(_HAMI)
+        status, spec, annotations = raw.get("status") or {}, raw.get("spec") or {}, annotations_of(raw)
         amounts = status.get("allocatable") or status.get("capacity") or {}
         allocatable = {resource: math.floor(parse_quantity(amount) * MILLI) for resource, amount in amounts.items()}
         taints = [taint for taint in spec.get("taints") or () if taint["effect"] != "PreferNoSchedule"]
-        conditions = [taint for taint in taints if taint["key"].startswith(_CONDITION_TAINT)]
         states = {
             "it is being deleted": "deletionTimestamp" in raw["metadata"],
             "cordoned": spec.get("unschedulable") in (True, "true"),
             "not ready": any(c["type"] == "Ready" and c["status"] != "True" for c in status.get("conditions") or ()),
-            **{taint["key"].removeprefix(_CONDITION_TAINT): True for taint in conditions},
+            **{state: True for taint in taints if (state := _state_of(taint))},
         }
-        lasting = tuple(taint for taint in taints if taint not in conditions)
+        lasting = tuple(taint for taint in taints if not _state_of(taint))
         closed = next((state for state, holds in states.items() if holds), "")
-        pools = _pools(name, labels, allocatable, len(_HAMI_DEVICE.findall(hami or "")))
-        return cls(name, labels, lasting, allocatable, pools, closed, hami is not None)
 
-    @property
-    def refuses_pods(self) -> str:
-        """Why gpufleet binds nothing to it. HAMi's device plugin fails a pod that HAMi's scheduler did not bind."""
-        return f"HAMi hands out its GPUs (it has the annotation {_HAMI})" if self.has_hami else self.closed
+        counts = {each: n // MILLI for each, n in sorted(allocatable.items()) if is_accelerator(each) and n >= MILLI}
+        plugins = tuple(each for each in PLUGINS if each.register in annotations and each.count in counts)
+        tracked = {each.count: registered_cards(each, name, annotations[each.register]) for each in plugins}
+        tracked |= {MIG: _mig_slices(name, counts, labels), DRA: list(published)}
+        devices = tuple(device for each in tracked.values() for device in each)
+        return cls(name, labels, lasting, allocatable, _pools(name, labels, counts, tracked), closed, devices, plugins)
 
     def pool_of(self, resource: str) -> GpuPool:
-        return next((pool for pool in self.pools if pool.resource == resource), self.pools[0])
+        return next((pool for pool in self.pools if pool.offers(resource)), self.pools[0])
+
+    def place_of(self, card: str) -> tuple[GpuPool, int] | None:
+        """The pool that has this card, and the card's position there."""
+        places = ((pool, index) for pool in self.pools for index, (name, _) in enumerate(pool.cards) if name == card)
+        return next(places, None)
+
+    def cards_at(self, pool: str, positions: Sequence[int]) -> list[str]:
+        cards = next((each.cards for each in self.pools if each.name == pool), ())
+        return [name for index, (name, _) in enumerate(cards) if index in positions]
 
     def pool_as_node(self, pool: GpuPool, labels: job.Labels = ()) -> Node:
         """For the live scheduler, which must keep the resources apart because the kubelet does."""
-        return self._node(pool.name, {pool.gpu_type: pool.devices // pool.replicas}, labels)
+        return self._node(pool.name, pool.gpus, labels)
 
     def as_node(self) -> Node:
-        """For a replay: all pools in one node, with MIG slices counted as the GPUs that they are cut from."""
-        gpus = Counter[str]()
-        for pool in self.pools:
-            gpus[pool.gpu_type] += 0 if _is_mig(pool.resource) else pool.devices // pool.replicas
-        gpus[self.labels.get(GPU_PRODUCT, "")] += math.ceil(mig_gpus({p.resource: p.devices for p in self.pools}))
+        """For a replay: the cards of all pools in one node, and those that a plugin has but does not offer now."""
+        idle = [each.gpu_type for each in self.devices if each.shareable and not each.card]
+        gpus = devices_of(Counter([*(gpu.type for pool in self.pools for gpu in pool.gpus), *idle]))
         replicas = self.pools[0].replicas
-        return self._node(self.name, gpus, ((REPLICAS, str(replicas)),) if replicas > 1 and not self.has_hami else ())
+        return self._node(self.name, gpus, ((REPLICAS, str(replicas)),) if replicas > 1 else ())
 
     def allocatable_of(self, resource: str) -> int:
+        if resource in SHARE_RESOURCES and self.plugins:
+            return UNLIMITED
         unlimited = resource in ("cpu", "memory", "pods")
         return self.allocatable.get(resource, MILLI if resource.startswith(HOST_PORT) else UNLIMITED * unlimited)
 
@@ -104,31 +149,39 @@ class NodeInfo:
             and all(tolerates(pod.spec.get("tolerations") or (), taint) for taint in self.taints)
         )
 
-    def _node(self, name: str, gpus: dict[str, int], labels: job.Labels) -> Node:
+    def _node(self, name: str, gpus: tuple[fleet.Device, ...], labels: job.Labels) -> Node:
         memory = self.allocatable["memory"] // MILLI if "memory" in self.allocatable else UNLIMITED
-        return Node(name, devices_of(gpus), self.allocatable_of("cpu"), memory, labels)
+        return Node(name, gpus, self.allocatable_of("cpu"), memory, labels)
 
 
 def node_name(pool: str) -> str:
     return pool.partition(":")[0]
 
 
-def _pools(name: str, labels: Labels, allocatable: dict[str, int], hami_gpus: int) -> tuple[GpuPool, ...]:
-    present = (resource for resource, amount in allocatable.items() if is_accelerator(resource) and amount >= MILLI)
-    resources = sorted(present, key=lambda resource: (_is_mig(resource), resource))
-    pools = [GpuPool(name)] if not resources or _is_mig(resources[0]) else []
-    for resource in resources:
-        prefix, short = resource.removesuffix(".shared"), resource.partition("/")[2]
-        devices, stated = allocatable[resource] // MILLI, labels.get(f"{prefix}.replicas", "")
-        # Where replicas have a resource name of their own, the plain name stands for whole GPUs.
-        sliced = stated.isdecimal() and (resource != prefix or not allocatable.get(f"{prefix}.shared"))
-        replicas = devices // hami_gpus if hami_gpus else int(stated) if sliced else 1
-        gpu_type = short if _is_mig(resource) else labels.get(GPU_PRODUCT, "")
-        pools.append(
-            GpuPool(f"{name}:{short}" if pools else name, resource, devices, min(replicas or 1, GPU), gpu_type)
-        )
-    return tuple(pools)
+def _state_of(taint: Object) -> str:
+    """Blank for a taint that lasts."""
+    key = str(taint["key"])
+    states = (state or key.removeprefix(start) for start, state in _PASSING_TAINTS.items() if key.startswith(start))
+    return next(states, "")
 
 
-def _is_mig(resource: str) -> bool:
-    return "/mig-" in resource
+def _mig_slices(name: str, counts: dict[str, int], labels: Labels) -> list[Device]:
+    """The label that counts a node's cards includes those that are divided."""
+    if not (slices := {resource: count for resource, count in counts.items() if is_mig(resource)}):
+        return []
+    stated = labels.get("nvidia.com/gpu.count", "")
+    return mig_devices(name, slices, labels, int(stated) - counts.get(HAMI.count, 0) if stated.isdecimal() else 0)
+
+
+def _pools(name: str, labels: Labels, counts: dict[str, int], tracked: dict[str, list[Device]]) -> tuple[GpuPool, ...]:
+    def unnamed() -> Iterator[GpuPool]:
+        for resource, count in counts.items():
+            if resource not in tracked and not is_mig(resource) and resource != VOLCANO_VGPU.count:
+                yield GpuPool("", resource, count, min(parts_per_gpu(resource, counts, labels), GPU), gpu_type)
+        for resource, devices in tracked.items():
+            if cards := {each.card: each.gpu_type or gpu_type for each in devices if each.card}:
+                yield GpuPool("", resource, len(cards), 1, gpu_type, tuple(cards.items()))
+
+    gpu_type = gpu_type_of(labels)
+    first, *others = sorted(unnamed(), key=lambda pool: pool.resource in (MIG, DRA)) or [GpuPool("")]
+    return first._replace(name=name), *(pool._replace(name=f"{name}:{pool.resource.split('/')[1]}") for pool in others)

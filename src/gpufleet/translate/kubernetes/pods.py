@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from gpufleet.model.job import TaskGroup
 from gpufleet.translate.amounts import gpu_amount
-from gpufleet.translate.kubernetes.gpus import GPU_PRODUCT, count_gpus, is_accelerator
+from gpufleet.translate.kubernetes.gpus import TYPE_LABELS, count_gpus, gpu_type_of, is_accelerator
 from gpufleet.translate.kubernetes.objects import MILLI, Object, annotations_of, parse_quantity, whole_number
 
 HOST_PORT = "host port "
@@ -100,11 +100,11 @@ class PodRequest:
     @property
     def gpu_types(self) -> tuple[str, ...]:
         """The products that its node selector, or else every term of its required affinity, names. None means any."""
-        if product := (self.spec.get("nodeSelector") or {}).get(GPU_PRODUCT):
+        if product := gpu_type_of(self.spec.get("nodeSelector") or {}):
             return (product,)
         products = set[str]()
         for term in self.node_terms or ():
-            rules = [rule for rule in term.get("matchExpressions") or () if rule.get("key") == GPU_PRODUCT]
+            rules = [rule for rule in term.get("matchExpressions") or () if rule.get("key") in TYPE_LABELS]
             if not (named := next((rule.get("values") for rule in rules if rule.get("operator") == "In"), None)):
                 return ()
             products.update(named)

@@ -169,7 +169,7 @@ class PodGrouper:
             workloads = self._workloads(key, list(self._pods_by_key[key].values()))
             for workload in workloads:
                 if pods := template_of(workload.job) if workload.job else workload.pods:
-                    first = next((pod for pod in pods if pod.accelerators), pods[0])
+                    first = next((pod for pod in pods if pod.uses_devices), pods[0])
                     workload.team = self._membership.team(first, key)
             phase = workloads[0].phase
             if workloads[0].unbound and not workloads[0].bound and not workloads[0].terminating:
@@ -190,7 +190,7 @@ class PodGrouper:
     def _choose_key(self, pod: Pod, before: str | None) -> str | None:
         own, owner = f"{pod.namespace}/{pod.name}", pod.controller.get("uid")
         if not self._is_ours(pod):
-            return own if pod.node and not pod.finished and pod.accelerators else None
+            return own if pod.node and not pod.finished and pod.uses_devices else None
         if (job := self._jobs.get(pod.controller.get("name", ""))) and job.raw["metadata"]["uid"] == owner:
             return str(pod.controller["name"])
         if SCHEDULER in pod.labels and not pod.node and pod.controller.get("name", "").startswith(NAME_PREFIX):
@@ -232,6 +232,8 @@ class PodGrouper:
             workload.job, workload.job_gone = self._jobs[key]
             under_way = workload.bound or any(map(workload.job.get("status", {}).get, ("succeeded", "failed")))
             workload.missing = max((1 if under_way else size_of(workload.job)) - len(workload.unbound), 0)
+            # A Job's controller that has lost its watch can make a pod twice, and then deletes one.
+            workload.missing += len(workload.bound) + len(workload.unbound) > size_of(workload.job)
             return [workload]
         if key in self._future and not workload.bound and not workload.terminating:
             workload.add(pod for each in self._future[key].values() for pod in each)

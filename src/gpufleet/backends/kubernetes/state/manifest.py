@@ -40,7 +40,7 @@ def job_for(name: str, submission: Submission, settings: KubernetesSection) -> O
         annotations[KUEUE_QUEUE] = labels.pop(KUEUE_QUEUE)
     template["metadata"] = metadata = template.get("metadata") or {}
     metadata["labels"] = {**(metadata.get("labels") or {}), SCHEDULER: settings.scheduler_name}
-    template["spec"]["schedulerName"] = settings.scheduler_name
+    template["spec"] = {**_with_gpu_toleration(template["spec"]), "schedulerName": settings.scheduler_name}
     spec["suspend"] = True
     if submission.time_limit:
         spec["activeDeadlineSeconds"] = math.ceil(submission.time_limit)
@@ -58,7 +58,15 @@ def template_of(job: Object) -> list[Pod]:
     metadata = {**(template.get("metadata") or {}), "namespace": job["metadata"]["namespace"], "name": "", "uid": ""}
     for key in ("labels", "annotations"):
         metadata[key] = (job["metadata"].get(key) or {}) | (metadata.get(key) or {})
-    return [Pod({"metadata": metadata, "spec": template["spec"]})] * max(size_of(job), 1)
+    raw = {"metadata": metadata, "spec": _with_gpu_toleration(template["spec"])}
+    return [Pod(raw), *[Pod(raw)] * (size_of(job) - 1)]  # the first is booked with the claims that they share
+
+
+def _with_gpu_toleration(spec: Object) -> Object:
+    """Providers taint GPU nodes with the name of their resource. Their admission lets pods in, but not templates."""
+    present = spec.get("tolerations") or []
+    needed = [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in Pod({"spec": spec}).accelerators]
+    return {**spec, "tolerations": present + [each for each in needed if each not in present]} if needed else spec
 
 
 def _namespace(asked: object, user: str, settings: KubernetesSection) -> str:

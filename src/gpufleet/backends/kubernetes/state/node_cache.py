@@ -2,16 +2,19 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from gpufleet.backends.base import NodeReport, PlacedTask
 from gpufleet.backends.kubernetes.client.informer import Change
+from gpufleet.backends.kubernetes.state.devices.cache import DeviceCache
+from gpufleet.backends.kubernetes.state.devices.needs import DeviceNeeds
 from gpufleet.backends.kubernetes.state.pod import Pod
 from gpufleet.formats.backends.base import PoolSection
 from gpufleet.formats.topology.labels import leaves_from_labels
 from gpufleet.model.errors import InputError
+from gpufleet.model.units import GPU
 from gpufleet.translate.kubernetes.nodes import GpuPool, NodeInfo
-from gpufleet.translate.kubernetes.objects import MILLI
+from gpufleet.translate.kubernetes.objects import MILLI, Object
 from gpufleet.translate.kubernetes.selectors import has_all, selects
 
 log = logging.getLogger("gpufleet.live")
@@ -26,6 +29,9 @@ class NodeCache:
         self.hosts: dict[str, NodeInfo] = {}
         self.owned: dict[str, NodeInfo] = {}
         self.rented: dict[str, list[NodeInfo]] = {cloud: [] for cloud in clouds}
+        self.devices = DeviceCache(self.hosts)
+        self.needs = DeviceNeeds(self.devices, lambda: self.owned, lambda pod, host: not self._lacking(pod, host))
+        self._raw: dict[str, Object] = {}
         self._clouds, self._levels, self._is_ours = clouds, levels, is_ours
         self._pods_on: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by node and uid, as is the next
         self._assumed: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # binds since the last poll
@@ -35,13 +41,41 @@ class NodeCache:
         self._dirty: set[str] = set()
         self._label_keys = frozenset[str]()
 
-    def update_nodes(self, changes: Iterable[Change]) -> bool:
-        """Returns whether the nodes may now allow different pods."""
-        changed = False
+    def update_nodes(self, changes: Mapping[str, Collection[Change]]) -> bool:
+        """From the changes of each kind, those of nodes and of DRA. Returns whether the nodes may allow other pods."""
+        with self.devices.lock:
+            published = self.devices.slices.update(changes["resourceslices"])
+            again = [Change(self._raw[name], False) for name in published & self._raw.keys()]
+            changed = self._update_hosts([*again, *changes["nodes"]])
+            self.devices.update(changes, bool(published))
+            if changed or "" in published or changes["deviceclasses"]:
+                self.devices.changed.add("")
+                self.needs.clear()
+            return changed
+
+    def take_device_changes(self) -> set[str]:
+        """After all updates: the nodes where the use of devices has changed. A blank name stands for any."""
+        with self.devices.lock:
+            self.devices.forget_assumed()
+            nodes, self.devices.changed = self.devices.changed, set()
+            if nodes:
+                self.needs.invalidate(nodes)
+            self._dirty |= nodes & self.hosts.keys()
+            return nodes
+
+    def _update_hosts(self, changes: list[Change]) -> bool:
+        changed, deleted = False, {change.raw["metadata"]["uid"] for change in changes if change.gone}
         for raw, gone in sorted(changes, key=lambda change: not change.gone):  # a deleted node's name can be reused
-            host, before = NodeInfo.of(raw), self.hosts.pop(raw["metadata"]["name"], None)
+            name = raw["metadata"]["name"]
+            if not gone and raw["metadata"]["uid"] in deleted:
+                continue
+            host, before = NodeInfo.of(raw, self.devices.slices.by_node.get(name, ())), self.hosts.pop(name, None)
+            self._raw.pop(name, None)
             if not gone:
-                self.hosts[host.name] = host
+                self.hosts[name], self._raw[name] = host, raw
+            if host.devices != (before.devices if before else ()):
+                for pod in self._pods_on.get(name, {}).values():
+                    self.devices.update_pod(pod, gone=False)
             if gone or before is None or host != before or host.closed != before.closed:
                 self._dirty.add(host.name)
                 changed |= gone or host != before
@@ -52,6 +86,7 @@ class NodeCache:
     def update_pod(self, pod: Pod, gone: bool) -> None:
         if not pod.node:
             return
+        self.devices.update_pod(pod, gone)
         present = self._pods_on[pod.node]
         before = present.pop(pod.uid, None)
         self._with_anti_affinity.pop(pod.uid, None)
@@ -78,27 +113,47 @@ class NodeCache:
         return tuple(report for name in self.owned for report in self._reports[name])
 
     def tasks_of(self, pod: Pod) -> list[PlacedTask]:
-        """What a bound pod holds: one task for each kind of GPU, of which the first has its CPUs and memory."""
-        host, tasks = self.hosts.get(pod.node), list[PlacedTask]()
-        for resource, wanted in pod.accelerators.items() or [("", 0)]:
+        """What a bound pod holds: a task for each kind of GPU and each share. The first has its CPUs and memory."""
+        host = self.hosts.get(pod.node)
+        tasks = self._tasks_on_cards(pod, host) if host and host.devices else []
+        for resource, wanted in pod.accelerators.items() or [("", 0)] * (not tasks):
             pool = host.pool_of(resource) if host else GpuPool(pod.node)
-            tasks.append(PlacedTask(pool.name, pool.amount(wanted), *(() if tasks else (pod.cpus, pod.memory))))
+            if not any(task.node == pool.name for task in tasks):
+                tasks.append(PlacedTask(pool.name, pool.amount(wanted)))
+        tasks[0] = tasks[0]._replace(cpus=pod.cpus, memory=pod.memory)
         return tasks
+
+    def _tasks_on_cards(self, pod: Pod, host: NodeInfo) -> list[PlacedTask]:
+        whole, shared = defaultdict(list), []
+        for card, share in self.devices.shares_of(pod).items():
+            if place := host.place_of(card):
+                if share >= GPU:
+                    whole[place[0].name].append(place[1])
+                else:
+                    shared.append(PlacedTask(place[0].name, share, devices=(place[1],)))
+        return [PlacedTask(pool, GPU * len(each), devices=tuple(sorted(each))) for pool, each in whole.items()] + shared
 
     def refusal(self, pod: Pod, host: NodeInfo) -> str:
         """Why the pod cannot be on this node now, counting the binds that are under way."""
-        if host.refuses_pods:
-            return f"node {host.name} is closed: {host.refuses_pods}"
+        if host.closed:
+            return f"node {host.name} is closed: {host.closed}"
         if not host.allows(pod):
             return f"node {host.name} does not meet the constraints of pod {pod.name}"
-        others = {**self._pods_on.get(host.name, {}), **self._assumed.get(host.name, {}), pod.uid: pod}.values()
-        for resource in pod.requests:
-            if sum(each.requests.get(resource, 0) for each in others) > host.allocatable_of(resource):
-                return f"node {host.name} has no more {resource} free"
+        if resource := self._lacking(pod, host):
+            return f"node {host.name} has no more {resource} free"
+        if why := self.devices.refusal(pod, host):
+            return why
         conflict = next(
             (each for each in self._with_anti_affinity.values() if self._is_ruled_out_by(each, pod, host)), None
         )
         return f"the anti-affinity of a pod in {conflict.namespace} rules out node {host.name}" if conflict else ""
+
+    def _lacking(self, pod: Pod, host: NodeInfo) -> str:
+        others = {**self._pods_on.get(host.name, {}), **self._assumed.get(host.name, {}), pod.uid: pod}.values()
+        for resource in pod.requests:
+            if sum(each.requests.get(resource, 0) for each in others) > host.allocatable_of(resource):
+                return resource
+        return ""
 
     def nodes_for_replacement(self, pod: Pod, peer: Pod, same_leaf: bool) -> list[NodeInfo]:
         """Owned nodes for a pod that joins a running gang. Those on the leaf of the bound `peer` come first.
@@ -118,11 +173,14 @@ class NodeCache:
         alike = (host for host in self.owned.values() if peer_host and kind(host) == kind(peer_host))
         return sorted((host for host in alike if not same_leaf or self._leaves.get(host.name) == leaf), key=order)
 
-    def assume(self, pod: Pod, host: NodeInfo) -> None:
+    def assume(self, pod: Pod, host: NodeInfo, task: PlacedTask | None = None) -> None:
+        """For a pod that the node does not refuse. Where devices are chosen, it gets those of its `task` if it can."""
         self._assumed[host.name][pod.uid] = pod
+        self.devices.assume(pod, host, host.cards_at(task.node, task.devices) if task and host.devices else ())
 
     def unassume(self, pod: Pod, host: NodeInfo) -> None:
         del self._assumed[host.name][pod.uid]
+        self.devices.unassume(pod.uid)
 
     def _sort_hosts(self, changed: bool) -> None:
         self.owned, self.rented = {}, {cloud: [] for cloud in self._clouds}
@@ -150,13 +208,14 @@ class NodeCache:
         others = [
             pod
             for pod in present
-            if not (pod.accelerators or self._is_ours(pod)) or host.pool_of(pod.gpu_resource) != pool
+            if not (pod.uses_devices or self._is_ours(pod))
+            or (len(host.pools) > 1 and self.tasks_of(pod)[0].node != pool.name)
         ]
         labels = tuple((key, host.labels[key]) for key in sorted(self._label_keys & host.labels.keys()))
         full = "it has as many pods as it may" if (len(present) + 1) * MILLI > host.allocatable_of("pods") else ""
         return NodeReport(
             host.pool_as_node(pool, labels),
-            host.refuses_pods or full,
+            host.closed or full,
             self._leaves.get(host.name, ""),
             sum(pod.cpus for pod in others),
             sum(pod.memory for pod in others),

@@ -3,7 +3,8 @@
 from functools import cached_property
 
 from gpufleet.formats.objects import parse_timestamp
-from gpufleet.translate.kubernetes.gpus import other_gpu_requests
+from gpufleet.translate.kubernetes.devices.mig import is_mig
+from gpufleet.translate.kubernetes.gpus import other_gpu_requests, why_not_understood
 from gpufleet.translate.kubernetes.objects import Object
 from gpufleet.translate.kubernetes.pods import OWN_DEADLINE, PodRequest
 from gpufleet.translate.kubernetes.related import controller_of
@@ -83,6 +84,29 @@ class Pod(PodRequest):
             if "persistentVolumeClaim" in volume or "ephemeral" in volume
         ]
 
+    @cached_property
+    def resource_claims(self) -> list[tuple[Object, str]]:
+        """Each entry of `spec.resourceClaims` with its claim's name, which is blank until that is made."""
+        statuses = (self.raw.get("status") or {}).get("resourceClaimStatuses") or ()
+        made = {each["name"]: each.get("resourceClaimName") for each in statuses}  # None if it needs no claim
+        entries = self.spec.get("resourceClaims") or ()
+        names = ((entry, entry.get("resourceClaimName") or made.get(entry["name"], "")) for entry in entries)
+        return [(entry, name) for entry, name in names if name is not None]
+
+    @cached_property
+    def wants_a_share(self) -> bool:
+        """Of a GPU, which only HAMi's or Volcano's device plugin could give it."""
+        return bool(other_gpu_requests(self.resources, self.annotations))
+
+    @cached_property
+    def chooses_devices(self) -> bool:
+        """Whether it needs particular devices, and not just a number of equal ones."""
+        return bool(self.resource_claims) or self.wants_a_share or is_mig(self.gpu_resource)
+
+    @property
+    def uses_devices(self) -> bool:
+        return bool(self.accelerators or self.resource_claims)
+
     @property
     def anti_affinity(self) -> list[Object]:
         """Its required anti-affinity, which also keeps later pods away from it."""
@@ -95,13 +119,12 @@ class Pod(PodRequest):
         if gates := spec.get("schedulingGates"):
             return f"it has the scheduling gates {', '.join(gate['name'] for gate in gates)}"
         spreads = (each.get("whenUnsatisfiable") for each in spec.get("topologySpreadConstraints") or ())
-        others = other_gpu_requests(self.resources, self.annotations)
+        if self.wants_a_share and (why := why_not_understood(self.resources, self.annotations)):
+            return why
         unsupported = {
             "required pod affinity": self.required_affinity("podAffinity"),
             "required pod anti-affinity": self.anti_affinity,
             "topology spread with DoNotSchedule": "DoNotSchedule" in spreads,
-            "resource claims (DRA)": spec.get("resourceClaims"),
-            f"GPUs that are asked for by {', '.join(others)}, as with KAI, Volcano or HAMi": others,
             "several kinds of GPU in one pod": len(self.accelerators) > 1,
         }
         return next((f"gpufleet does not implement {what}" for what, has in unsupported.items() if has), "")
