@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-live lint bench clean
+.PHONY: demo test test-live test-kubelet lint bench clean
 
 demo: .venv/.product
 	$(BIN)/gpufleet demo
@@ -13,6 +13,11 @@ test: .venv/.tools
 test-live: .venv/.tools
 	tests/install-servers
 	PATH="$(CURDIR)/.servers/bin:$$PATH" $(BIN)/pytest -m live -n 2 --dist loadfile
+
+# With a real kubelet, whose containers really run. Needs root and cgroup v1.
+test-kubelet: .venv/.tools
+	tests/install-servers
+	tests/kubelet/run
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
