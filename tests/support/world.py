@@ -11,6 +11,7 @@ from gpufleet.model.events import (
     Finished,
     FleetChanged,
     NodeChanged,
+    Saved,
     Stopped,
     Submitted,
     fleet_changes,
@@ -79,7 +80,10 @@ class World:
         self._events += map(Cancelled, names)
 
     def exit(self, *names):
-        self._events += map(Stopped, names)
+        self._events += (Stopped(name, self.state.entries[name].lost_by_stop(self.now)) for name in names)
+
+    def save(self, name, ago=0.0):
+        self._events.append(Saved(name, self.now - ago))
 
     def set_node(self, node, up):
         self._events.append(NodeChanged(self._node(node).number, up))

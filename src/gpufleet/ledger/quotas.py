@@ -67,6 +67,10 @@ class Quotas:
         """Whether starting this waiting job takes its own queue past its quota."""
         return self._exceeds(self._branches_of(job.team)[-1], job)
 
+    def is_owed(self, job: Job) -> bool:
+        """Whether this waiting job is within the quota of its queue, or of one above it."""
+        return bool(self.queues) and not all(self._exceeds(branch, job) for branch in self._branches_of(job.team))
+
     def over_limit(self, job: Job, alone: bool = False) -> Reason | None:
         """The limit that starting this job would pass; if `alone`, even with nothing else running."""
         gpus = job.request.gpus

@@ -26,6 +26,7 @@ class Cause(StrEnum):
     TEAM_LIMIT = "team-limit"
     DEPENDENCY = "dependency"
     DRAINING = "draining"
+    NEXT_SAVE = "next-save"
     CLOUD_FULL = "cloud-full"
     SPENDING_CAP = "spending-cap"
     # The job was stopped or moved.
@@ -65,6 +66,7 @@ _SENTENCES = {
     Cause.TEAM_LIMIT: "{needs:g} more GPUs would take team {other} past its limit of {has:g}",
     Cause.DEPENDENCY: "it depends on job {other}, which has not ended",
     Cause.DRAINING: "room is held for it while other jobs stop",
+    Cause.NEXT_SAVE: "room will be made for it once job {other} has saved its work",
     Cause.CLOUD_FULL: "it can run only in a cloud, and none has {needs:g} GPUs left",
     Cause.SPENDING_CAP: "it can run only in a cloud, and that would pass the spending cap",
     Cause.OUTRANKED: "job {other} ranked ahead of it",

@@ -35,6 +35,7 @@ class Hooks:
     before_scheduling: Callable[[], None] | None
     before_queue: Callable[[WaitQueue], None] | None
     check_limits: Callable[[Entry], Reason | None] | None
+    on_over_limit: Callable[[Entry], bool] | None
     reserved_against: Callable[[Entry], ReservedNodes | None] | None
     on_only_reserved_room: Callable[[Entry], bool] | None
     on_no_room: Callable[[Entry], bool] | None
@@ -78,6 +79,7 @@ def _one_after_another(methods: _Methods, job: Job) -> Job:
 _JOINED_BY: dict[str, Callable[..., Any]] = {
     "before_arrival": _one_after_another,
     "check_limits": _first_answer,
+    "on_over_limit": _first_answer,
     "reserved_against": _first_answer,
     "on_only_reserved_room": _first_answer,
     "on_no_room": _first_answer,

@@ -86,6 +86,10 @@ class Plugin:
     def check_limits(self, entry: Entry) -> Reason | None:
         """Why this job may not start, however much room there is."""
 
+    def on_over_limit(self, entry: Entry) -> bool:
+        """Whether this has found the job a way to start within its limits."""
+        return False
+
     def reserved_against(self, entry: Entry) -> ReservedNodes | None:
         """The nodes on which starting this job now would delay another."""
 

@@ -9,6 +9,7 @@ from annotated_types import Ge
 
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import HOUR, MINUTE
+from gpufleet.policy.auto.saves import next_save
 from gpufleet.policy.methods.lhrs.rule import Lhrs
 from gpufleet.scheduler.jobs.queue import Entry
 
@@ -21,7 +22,8 @@ class RentAndReturn(Lhrs):
     """A checkpointable job leaves the cloud if that should save `gain` times what the restart and transfer cost.
 
     It moves home when GPUs are free there. With `recalls` it is also looked at whenever its stay has doubled,
-    and goes back to the queue if it has by then proved long enough to be worth a wait.
+    and goes back to the queue if it has by then proved long enough to be worth a wait. A periodic job is looked
+    at whenever it has saved, and leaves only soon after that.
     """
 
     gain: Annotated[float, Ge(0)] = 5.0
@@ -33,6 +35,8 @@ class RentAndReturn(Lhrs):
         return sorted(worth, key=lambda entry: -entry.shape.gpus)
 
     def recall_at(self, entry: Entry) -> float:
+        if entry.job.periodic:
+            return next_save(entry, self.state.now)
         now = max(self.state.now, entry.since)
         return now + max(_FIRST_LOOK, now - entry.since) if entry.job.checkpointable else math.inf
 
@@ -46,9 +50,12 @@ class RentAndReturn(Lhrs):
         return Reason(Cause.CHEAPER_TO_WAIT) if worth_it else None
 
     def _pays_to_leave(self, entry: Entry) -> bool:
-        if not entry.job.checkpointable or not entry.allocation.rental or not self.may_delay:
+        if not entry.agrees_to_stop(self.state.now) or not entry.allocation.rental or not self.may_delay:
             return False
         state, quote = self.state, entry.allocation.rental.quote
+        lost = entry.lost_by_stop(state.now)
+        if lost and self.gain * lost > next_save(entry, state.now) - state.now:
+            return False
         paid_for = max(0.0, entry.allocation.rental.start + quote.cloud.billing_minimum - state.now)
         saved = quote.hourly * (self.lasts(entry) - paid_for) / HOUR
-        return saved > self.gain * (quote.hourly * state.restart_cost / HOUR + quote.transfer)
+        return saved > self.gain * (quote.hourly * (state.restart_cost + lost) / HOUR + quote.transfer)

@@ -11,6 +11,8 @@ from annotated_types import Ge
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import Allocation
 from gpufleet.model.reason import Cause, Reason
+from gpufleet.model.units import MINUTE
+from gpufleet.policy.auto.saves import StopTime, cheapest_time, next_save
 from gpufleet.scheduler.features.bursting import Bursting
 from gpufleet.scheduler.features.preemption import MakeRoom
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
@@ -18,14 +20,18 @@ from gpufleet.scheduler.jobs.queue import Entry, RequestClass
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import RUNNING
 from gpufleet.scheduler.preemption.reservation import earliest_fit, roughly_ends_in
+from gpufleet.scheduler.preemption.rights import RIGHTS, Tier, from_lowest_tiers, harm_by_right, tier_of
 from gpufleet.scheduler.preemption.shortlist import SEARCH_INTERVAL, has_many_nodes, shortlist
-from gpufleet.scheduler.preemption.victims import Eviction, find_victims, guaranteed_among, harm_by_right
+from gpufleet.scheduler.preemption.victims import Eviction, find_victims, guaranteed_among
 from gpufleet.scheduler.stages import Order
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
 # Harms. A stop also costs the fraction that the waiting job's rank is of the victim's.
 _MOVE, _EACH_GPU, _STOP = 0.05, 0.001, 0.2
+_LAST_RESORT = 1000.0  # times the harm of a stop by rank, for a job that may find victims by right
 _TRIES = 3
+_LOSS_SCALE = 10 * MINUTE  # of lost work, which adds 1 to a harm, or doubles one by right
+_LONGEST_WAIT_BY_RIGHT = 5 * MINUTE  # for a save
 
 
 @dataclass
@@ -37,6 +43,9 @@ class CheapestPreemption(MakeRoom):
     `stop_until` restarts it is only moved: a long job that spent them all on stops would pin its node for
     weeks. At most `max_at_once` jobs are being stopped at a time, unless one plan needs more. Priority and
     quota are rights, which these limits do not curb.
+
+    A second of work that a periodic job loses counts as `lost_work` seconds of waiting, since it is done again on
+    GPUs that others wait for. So the stop often waits for the job's next save. A right waits five minutes at most.
     """
 
     uses_estimates = True
@@ -48,6 +57,7 @@ class CheapestPreemption(MakeRoom):
     rest: Annotated[float, Ge(0)] = 120.0
     max_at_once: Annotated[int, Ge(1)] = 32
     moves: bool = True
+    lost_work: Annotated[float, Ge(1)] = 20.0
 
     def may_stop_later(self, entry: Entry) -> bool:
         return entry.job.checkpointable and entry.attempts < min(self.stop_until, self.max_restarts)
@@ -57,7 +67,6 @@ class CheapestPreemption(MakeRoom):
         self._failed: dict[
             RequestClass, tuple[Entry, float]
         ] = {}  # the last failed search on a large fleet, and until when it stands
-        self._least_priority = 0
         order = state.find(Order)
         assert order
         self.rank = order.rank
@@ -65,33 +74,44 @@ class CheapestPreemption(MakeRoom):
     def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
         self._failed.clear()
 
-    def on_arrive(self, entry: Entry) -> None:
-        self._least_priority = min(self._least_priority, entry.job.priority)
-
     def plan(self, entry: Entry, avoid: NodesByCluster) -> PreemptionPlan | None:
         if not has_many_nodes(entry):
             return self._plan(entry, avoid, None)
         state, (last, until) = self.state, self._failed.get(entry.request_class, (None, 0.0))
         if last is entry and state.now < until:
             return None
-        plan = self._plan(entry, avoid, shortlist(entry, int(state.now // SEARCH_INTERVAL)))
-        if not plan and self._may_have_rights(entry):
-            plan = self._plan(entry, avoid, None)
+        # Priority and quota must not depend on which nodes are sampled.
+        among = None if self.has_rights(entry) else shortlist(entry, int(state.now // SEARCH_INTERVAL))
+        plan = self._plan(entry, avoid, among)
         if not plan:
             self._failed[entry.request_class] = entry, state.now + SEARCH_INTERVAL
         return plan
 
-    def _may_have_rights(self, entry: Entry) -> bool:
-        """If so every node is searched, since priority and quota must not depend on which nodes are sampled."""
-        quotas = self.state.ledger.quotas
-        return entry.job.priority > self._least_priority or (bool(quotas.queues) and not quotas.would_borrow(entry.job))
+    def harm_by_right(self, entry: Entry, victim: Entry) -> float:
+        return harm_by_right(entry, victim) * (1 + victim.lost_by_stop(self.state.now) / _LOSS_SCALE)
+
+    def save_to_wait_for(self, entry: Entry, plan: PreemptionPlan) -> tuple[Entry, float] | None:
+        best = self._stop_time(entry, plan)
+        return (best.saver, best.time) if best.saver else None
+
+    def _stop_time(self, entry: Entry, plan: PreemptionPlan) -> StopTime:
+        if _by_right(plan):
+            return cheapest_time(plan.leaving, self.state.now, 1.0, entry.since + _LONGEST_WAIT_BY_RIGHT)
+        return cheapest_time(plan.leaving, self.state.now, self.lost_work)
 
     def _plan(self, entry: Entry, avoid: NodesByCluster, among: NodesByCluster | None) -> PreemptionPlan | None:
-        search = _Search(self, entry)
+        if self.has_rights(entry):
+            return from_lowest_tiers(self.state, entry, partial(self._plan_below, entry, avoid, among))
+        return self._plan_below(entry, avoid, among, None)
+
+    def _plan_below(
+        self, entry: Entry, avoid: NodesByCluster, among: NodesByCluster | None, ceiling: Tier | None
+    ) -> PreemptionPlan | None:
+        search = _Search(self, entry, ceiling)
         if not among and not search.promising():
             return None
         for _ in range(_TRIES):
-            eviction = find_victims(self.state, entry, search.harm, avoid, among)
+            eviction = find_victims(self.state, entry, search.harm, avoid, among, exact=ceiling is not None)
             if eviction is None:
                 return None
             starts = search.with_moves(eviction)
@@ -109,7 +129,7 @@ class CheapestPreemption(MakeRoom):
     def _worthwhile(self, entry: Entry, plan: PreemptionPlan) -> bool:
         state = self.state
         restarts = sum(victim.state is RUNNING for victim in plan.leaving)
-        if not restarts or any(reason.cause in (Cause.PRIORITY, Cause.RECLAIMED) for reason in plan.leaving.values()):
+        if not restarts or _by_right(plan):
             return True
         if (bursting := state.find(Bursting)) and bursting.should_rent_first(entry):
             return False
@@ -117,13 +137,20 @@ class CheapestPreemption(MakeRoom):
         if stopping and stopping + restarts > self.max_at_once:
             return False
         left_alone = earliest_fit(entry, partial(roughly_ends_in, state), shortlist(entry))
-        return left_alone is None or left_alone.wait >= self.gain * restarts * state.restart_cost
+        stop = self._stop_time(entry, plan)
+        cost = self.gain * restarts * state.restart_cost + self.lost_work * stop.lost + (stop.time - state.now)
+        return left_alone is None or left_alone.wait >= cost
+
+
+def _by_right(plan: PreemptionPlan) -> bool:
+    return any(reason.cause in RIGHTS for reason in plan.leaving.values())
 
 
 class _Search:
-    """The harm of each running job, as seen by one waiting job."""
+    """The harm of each running job, as seen by one waiting job. That has a `ceiling` if it may have rights."""
 
-    def __init__(self, stage: CheapestPreemption, entry: Entry) -> None:
+    def __init__(self, stage: CheapestPreemption, entry: Entry, ceiling: Tier | None) -> None:
+        self._ceiling = ceiling
         self.spared: set[Entry] = set()
         self._stage, self._state, self._entry = stage, stage.state, entry
         self._rank = stage.rank
@@ -151,18 +178,27 @@ class _Search:
             return math.inf
         harm = self.harm_of_stop(victim)
         if harm > _MOVE and (self._scattered or harm < math.inf) and self._could_move(victim):
-            return _MOVE + _EACH_GPU * victim.shape.whole_gpus
+            return min(harm, _MOVE + _EACH_GPU * victim.shape.whole_gpus + self._harm_of_loss(victim))
         return harm
 
     def harm_of_stop(self, victim: Entry) -> float:
         claim = self._state.ledger.quotas.right_to_stop(self._entry.job, victim.job)
-        if claim is None:
+        if claim is None or (self._ceiling and tier_of(self._state, self._entry, victim) >= self._ceiling):
             return math.inf
         if claim is not Cause.OUTRANKED:
-            return _STOP * harm_by_right(self._entry, victim)
+            return _STOP * self._stage.harm_by_right(self._entry, victim)
         mine, theirs = self._entry.key[1], self._rank(victim)
         outranked = theirs > self._stage.margin * mine and victim.attempts <= self._stage.stop_until
-        return _STOP + mine / theirs if outranked and self._rested(victim) else math.inf
+        if not outranked or not self._rested(victim):
+            return math.inf
+        return (_STOP + mine / theirs + self._harm_of_loss(victim)) * (_LAST_RESORT if self._ceiling else 1.0)
+
+    def _harm_of_loss(self, victim: Entry) -> float:
+        """Of the work that it would lose now, or of waiting until it has saved."""
+        if not victim.job.periodic:
+            return 0.0
+        now = self._state.now
+        return min(victim.lost_by_stop(now), (next_save(victim, now) - now) / self._stage.lost_work) / _LOSS_SCALE
 
     def with_moves(self, eviction: Eviction) -> dict[Entry, Allocation]:
         """The waiting job's place, and a new one for each victim that fits elsewhere."""
@@ -188,7 +224,7 @@ class _Search:
 
     def reason(self, victim: Entry, moved: bool) -> Reason:
         claim = self._state.ledger.quotas.right_to_stop(self._entry.job, victim.job)
-        by_right = claim in (Cause.PRIORITY, Cause.RECLAIMED)
+        by_right = claim in RIGHTS
         return Reason(claim if claim and (by_right or not moved) else Cause.MAKING_ROOM, other=self._entry.job.id)
 
     def _rested(self, victim: Entry) -> bool:

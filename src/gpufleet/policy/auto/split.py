@@ -15,7 +15,7 @@ from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.preemption.reservation import earliest_fit, roughly_ends_in
 from gpufleet.scheduler.preemption.shortlist import shortlist
 
-_GAIN_OF_A_MOVE = 5.0  # times the restart cost
+_GAIN_OF_A_MOVE = 5.0  # times the restart cost and the work that is lost
 
 
 @dataclass
@@ -51,10 +51,11 @@ class ShareIfSooner(GpuSharingStage):
         if not any(cluster.idle for cluster in state.ledger.clusters.values()):
             return []
         for gpu in crowded:
-            if movers := [each for each in gpu.jobs if each.job.checkpointable]:
+            if movers := [each for each in gpu.jobs if each.agrees_to_stop(state.now)]:
                 together = min(self._work(each) / each.speed for each in gpu.jobs)
                 saved[max(movers, key=self._work)] = together * sum(1 - each.speed for each in gpu.jobs)
-        worth = [entry for entry, seconds in saved.items() if seconds > _GAIN_OF_A_MOVE * state.restart_cost]
+        costs = {entry: state.restart_cost + entry.lost_by_stop(state.now) for entry in saved}
+        worth = [entry for entry, seconds in saved.items() if seconds > _GAIN_OF_A_MOVE * costs[entry]]
         return sorted(worth, key=lambda entry: -saved[entry])
 
     def _loss(self, entry: Entry, gpu: SharedGpu, option: SharingOption) -> float:

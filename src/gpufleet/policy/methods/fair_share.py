@@ -25,8 +25,9 @@ class _Usage:
 class RecentUse(FairShare):
     """Teams that have used least, for their weight, go first. Use fades by half every `half_life` seconds.
 
-    In a tree of teams, the parents are compared first. Teams whose use differs by less than the factor
-    `tolerance` may stand level, and then the order decides.
+    The GPUs that a team holds count as if it kept them for one more half-life, or whoever is ahead would take
+    all that come free at once. In a tree of teams, the parents are compared first. Teams whose use differs by
+    less than the factor `tolerance` may stand level. The one that holds least then goes first.
     """
 
     saved_as = "fair-share"
@@ -40,9 +41,12 @@ class RecentUse(FairShare):
         self._queues = state.ledger.quotas.queues
 
     def standing(self, entry: Entry) -> tuple[float, ...]:
-        path = self.state.ledger.quotas.path(entry.job.owner)
-        used = (self._until_now(queue.name).gpu_hours / queue.weight for queue in path)
-        return tuple(math.floor(math.log1p(each) / math.log(self.tolerance)) for each in used)
+        standing: list[float] = []
+        for queue in self.state.ledger.quotas.path(entry.job.owner):
+            usage = self._until_now(queue.name)
+            expected = (usage.gpu_hours + self._steady(usage)) / 2 / queue.weight
+            standing += math.floor(math.log1p(expected) / math.log(self.tolerance)), usage.gpus / queue.weight
+        return tuple(standing)
 
     def on_start(self, entry: Entry) -> None:
         self._hold(entry, 1)
@@ -73,13 +77,16 @@ class RecentUse(FairShare):
     def _hold(self, entry: Entry, sign: int) -> None:
         for queue in self.state.ledger.quotas.path(entry.job.owner):
             usage = self._until_now(queue.name)
-            usage.gpus = max(0.0, usage.gpus + sign * entry.job.request.gpus / GPU)
+            usage.gpus = max(0, round(usage.gpus * GPU) + sign * entry.job.request.gpus) / GPU
 
     def _until_now(self, name: str) -> _Usage:
         now = self.state.now
         usage = self._usage.get(name) or self._usage.setdefault(name, _Usage(as_of=now))
         if usage.as_of < now:
             kept = 0.5 ** ((now - usage.as_of) / self.half_life)
-            steady = usage.gpus * self.half_life / math.log(2) / HOUR  # where use settles if it goes on for ever
-            usage.gpu_hours, usage.as_of = usage.gpu_hours * kept + steady * (1 - kept), now
+            usage.gpu_hours, usage.as_of = usage.gpu_hours * kept + self._steady(usage) * (1 - kept), now
         return usage
+
+    def _steady(self, usage: _Usage) -> float:
+        """Where its use settles if it holds as much for ever."""
+        return usage.gpus * self.half_life / math.log(2) / HOUR

@@ -242,10 +242,14 @@ class Bursting(Feature):
     def _review(self, entry: Entry) -> None:
         now, rental, cap = self.state.now, entry.allocation.rental, self._accounts.cap
         assert rental
+        assert entry.attempt
         may_recall = entry.job.restartable and entry.shape.options and entry.since < now
+        if entry.job.periodic and not entry.agrees_to_stop(now):
+            may_recall = False
         reason = self._stage.recall(entry) if may_recall else None
         if not reason and cap and rental.paid_until - entry.job.grace <= now:
-            if entry.job.extendable and self._accounts.renew(rental, cap.lease):
+            term = self.offers.renewal(entry.job, entry.attempt, now)
+            if entry.job.extendable and self._accounts.renew(rental, term):
                 self.decisions.append(Renew(entry.job.id, rental.paid_until))
             else:
                 reason, self._outlasted[entry] = Reason(Cause.LEASE_ENDED), rental.paid_until - rental.start

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from gpufleet.model.attempt import Attempt
 from gpufleet.model.cloud import START_TIMEOUT, Cloud, Instance, Quote, SpendingCap
 from gpufleet.model.job import Job, Request, TaskGroup
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GIB, GPU
 
 _MOST_REMEMBERED = 50_000  # requests
+_LATE_SAVE = 0.1  # of the interval: how late a reported save may be and still fall within its lease
 
 
 class CloudOffers:
@@ -34,7 +36,14 @@ class CloudOffers:
         """The seconds to pay for in advance: until the job's time limit, or else for one lease, and then its stop."""
         left = (job.time_limit or 0.0) - done
         start = quote.cloud.startup_time + restart_cost + (0.0 if job.restartable else START_TIMEOUT)
-        return start + (left if left > 0 or not self.cap else self.cap.lease) + job.grace
+        return start + (left if left > 0 or not self.cap else _first_lease(job, self.cap)) + job.grace
+
+    def renewal(self, job: Job, attempt: Attempt, now: float) -> float:
+        """The seconds by which to extend a lease that ends now."""
+        assert self.cap
+        if not job.periodic:
+            return self.cap.lease
+        return max(0.0, attempt.next_save(job, now) - now) + _first_lease(job, self.cap) - job.checkpoint_interval
 
     def can_finish(self, job: Job, refusal: Reason, restart_cost: float) -> bool:
         """Whether a job that no owned cluster can take is sure to finish in a cloud, in time."""
@@ -49,6 +58,13 @@ class CloudOffers:
             <= cap.amount
             for quote in quotes
         )
+
+
+def _first_lease(job: Job, cap: SpendingCap) -> float:
+    """A periodic job's leases end with a save, or it would pay for work that it then loses."""
+    if not job.periodic:
+        return cap.lease
+    return (max(1.0, cap.lease // job.checkpoint_interval) + _LATE_SAVE * job.reports_saves) * job.checkpoint_interval
 
 
 def _quotes(cloud: Cloud, request: Request) -> Iterator[Quote]:

@@ -1,18 +1,41 @@
-"""Stops or moves running jobs for one that does not fit. The stage chooses them."""
+"""Stops or moves running jobs for one that does not fit, or that its team's limit keeps out. The stage chooses them."""
 
+import math
 from abc import ABC, abstractmethod
+from functools import partial
 
+from gpufleet.model.reason import Cause, Reason
 from gpufleet.scheduler.features.base import Feature, SchedulerParts
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
-from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
 from gpufleet.scheduler.plugin import Stage
-from gpufleet.scheduler.view import NodesByCluster
+from gpufleet.scheduler.preemption.limits import plan_under_limit
+from gpufleet.scheduler.preemption.rights import harm_by_right
+from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
 
 class MakeRoom(Stage, ABC):
+    def attach(self, state: SchedulerView) -> None:
+        super().attach(state)
+        self._least_priority = 0
+
+    def on_arrive(self, entry: Entry) -> None:
+        self._least_priority = min(self._least_priority, entry.job.priority)
+
+    def has_rights(self, entry: Entry) -> bool:
+        """Whether this waiting job might stop another by right of priority or quota."""
+        return entry.job.priority > self._least_priority or self.state.ledger.quotas.is_owed(entry.job)
+
     @abstractmethod
     def plan(self, entry: Entry, avoid: NodesByCluster) -> PreemptionPlan | None:
         """A plan under which the job is certain to start, away from these nodes, or None."""
+
+    def harm_by_right(self, entry: Entry, victim: Entry) -> float:
+        return harm_by_right(entry, victim)
+
+    def save_to_wait_for(self, entry: Entry, plan: PreemptionPlan) -> tuple[Entry, float] | None:
+        """The victim that should save before the plan is made again, and when it is expected to."""
+        return None
 
     def may_stop_later(self, entry: Entry) -> bool:
         """Whether this waiting job, once started, could be stopped for another."""
@@ -23,6 +46,7 @@ class Preemption(Feature):
     def __init__(self, parts: SchedulerParts, stage: MakeRoom) -> None:
         super().__init__(parts)
         self._stage = stage
+        self._retry_at: dict[WaitQueue, float] = {}  # when the first save that a job there waits for is due
 
     def on_start(self, entry: Entry) -> None:
         if entry.job.preemptible and entry.allocation.tasks:
@@ -38,18 +62,45 @@ class Preemption(Feature):
         elif entry.allocation.tasks:
             self.state.preemptible[self.state.ledger.cluster_of(entry.allocation)].pop(entry, None)
 
+    def before_scheduling(self) -> None:
+        if self._retry_at:
+            for queue in [queue for queue, time in self._retry_at.items() if time <= self.state.now]:
+                del self._retry_at[queue]
+                self.queues.retry(queue)
+
+    def next_wake(self) -> float:
+        return min(self._retry_at.values()) if self._retry_at else math.inf
+
     def on_no_room(self, entry: Entry) -> bool:
+        return self._is_worth_a_search(entry) and self._carry_out(entry, self._plan(entry))
+
+    def on_over_limit(self, entry: Entry) -> bool:
+        stage = self._stage
+        if not stage.has_rights(entry) or not self._is_worth_a_search(entry):
+            return False
+        harm, find_room = partial(stage.harm_by_right, entry), partial(self._find_room, entry)
+        return self._carry_out(entry, plan_under_limit(self.state, entry, harm, find_room))
+
+    def _is_worth_a_search(self, entry: Entry) -> bool:
         if not self.state.preemptible or not entry.job.may_preempt:
             return False
-        request_class = entry.request_class
-        search = request_class.queue.epoch, entry.key
-        if request_class.searched == search:
-            return False
-        if plan := self._plan(entry):
+        return entry.request_class.searched != (entry.request_class.queue.epoch, entry.key)
+
+    def _carry_out(self, entry: Entry, plan: PreemptionPlan | None) -> bool:
+        request_class, queue = entry.request_class, entry.request_class.queue
+        if plan and (save := self._stage.save_to_wait_for(entry, plan)):
+            self._retry_at[queue] = min(save[1], self._retry_at.get(queue, math.inf))
+            request_class.stuck_at = queue.epoch
+            request_class.diagnosis = Reason(Cause.NEXT_SAVE, other=save[0].job.id)
+        elif plan:
             self.nominations.commit(plan)
-        else:
-            request_class.searched = search
-        return plan is not None
+            return True
+        request_class.searched = queue.epoch, entry.key
+        return False
+
+    def _find_room(self, entry: Entry) -> PreemptionPlan | None:
+        offer = self.placer.offer(entry)
+        return PreemptionPlan({}, {entry: offer[1]}) if offer else self._stage.plan(entry, {})
 
     def _plan(self, entry: Entry) -> PreemptionPlan | None:
         plan = self._stage.plan(entry, {})

@@ -68,6 +68,18 @@ class Entry:
         attempt = self.attempt
         return self.progress if attempt is None else attempt.progress_at(now)
 
+    def lost_by_stop(self, now: float) -> float:
+        """Seconds of work that it loses if it is told to stop now."""
+        return self.attempt.lost_by_stop(self.job, now) if self.attempt else 0.0
+
+    def agrees_to_stop(self, now: float) -> bool:
+        """Whether it may be stopped or moved now for the scheduler's own gain, with no right of priority or quota."""
+        job = self.job
+        if not job.periodic:
+            return job.checkpointable
+        agreed = job.checkpoint_interval if job.max_lost_work is None else job.max_lost_work
+        return job.checkpointable and self.lost_by_stop(now) <= agreed
+
     @property
     def speed(self) -> float:
         return self.attempt.speed if self.attempt else 1.0

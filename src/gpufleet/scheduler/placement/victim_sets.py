@@ -23,6 +23,7 @@ Price = Callable[[TaskAllocation], float]
 Total = Callable[[list[float]], float]
 """Combines one or more prices: `sum` or `max`."""
 
+_MOST_TO_COMBINE = 10  # tasks of one node
 _COST_THEN_TIGHTEST = attrgetter("cost", "node.idle")
 
 
@@ -42,12 +43,12 @@ def nodes_of(sets: Iterable[VictimSet]) -> NodeSet:
 
 
 def cheapest_victim_sets(
-    shape: JobShape, cluster: ClusterState, nodes: NodeSet, price: Price, total: Total
+    shape: JobShape, cluster: ClusterState, nodes: NodeSet, price: Price, total: Total, exact: bool = False
 ) -> list[VictimSet] | None:
     """Sets that together make room for the whole job. With `max` the dearest of them is the least possible."""
     if shape.simple:
-        return _Search(cluster, price, total).among(shape.largest, nodes)
-    ways = (_Search(cluster, price, total).for_groups(groups, nodes) for groups in group_orders(shape, cluster))
+        return _Search(cluster, price, total, exact).among(shape.largest, nodes)
+    ways = (_Search(cluster, price, total, exact).for_groups(groups, nodes) for groups in group_orders(shape, cluster))
     return next(filter(None, ways), None)
 
 
@@ -56,6 +57,7 @@ class _Search:
     cluster: ClusterState
     price: Price
     total: Total
+    exact: bool
     claimed: dict[NodeState, ScratchNode] = field(default_factory=dict)  # as the job's earlier groups leave them
 
     def for_groups(self, groups: Sequence[GroupShape], nodes: NodeSet) -> list[VictimSet] | None:
@@ -146,9 +148,30 @@ class _Search:
                         scratch.post(victim, -1)
                         prices.append(price)
                         victims.append(victim)
-                return VictimSet(self.total(prices), node, task, copies, victims)
+                found = VictimSet(self.total(prices), node, task, copies, victims)
+                return self._improved(found, ScratchNode(claimed or node)) if self.exact and len(victims) > 1 else found
             gone.append((price, victim))
         return None
+
+    def _improved(self, best: VictimSet, scratch: ScratchNode) -> VictimSet:
+        """Taking the cheapest first can overshoot, as when two tasks of 2 GPUs go where one of 3 would do."""
+        priced = sorted([(price, each) for each in scratch.tasks if (price := self.price(each)) < best.cost])
+        priced = priced[-_MOST_TO_COMBINE:]
+
+        def extend(first: int, cost: float, victims: list[TaskAllocation]) -> None:
+            for index in range(first, len(priced)):
+                price, victim = priced[index]
+                if cost + price >= best.cost:
+                    return
+                scratch.post(victim, -1)
+                if scratch.holds(best.task, best.copies):
+                    best.cost, best.victims = cost + price, [*victims, victim]
+                else:
+                    extend(index + 1, cost + price, [*victims, victim])
+                scratch.post(victim, 1)
+
+        extend(0, 0.0, [])
+        return best
 
     def _clear_every_gpu(self, node: NodeState, task: TaskRequest) -> VictimSet | None:
         prices, victims, price_of = [], [], self.price

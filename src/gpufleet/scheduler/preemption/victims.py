@@ -7,10 +7,10 @@ from operator import itemgetter
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet
 from gpufleet.model.allocation import Allocation, TaskAllocation
-from gpufleet.model.job import Job
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import MOVING, RUNNING, STOPPING
 from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets, nodes_of
+from gpufleet.scheduler.preemption.rights import RIGHTS
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
 Harm = Callable[[Entry], float]
@@ -26,18 +26,23 @@ class Eviction:
 
 
 def find_victims(
-    state: SchedulerView, entry: Entry, harm: Harm, avoid: NodesByCluster, among: NodesByCluster | None = None
+    state: SchedulerView,
+    entry: Entry,
+    harm: Harm,
+    avoid: NodesByCluster,
+    among: NodesByCluster | None = None,
+    exact: bool = False,
 ) -> Eviction | None:
     """The least harmful way found to start `entry`. See `may_stop` for who can be a victim.
 
-    With `among`, only those nodes are looked at.
+    With `among`, only those nodes are looked at. With `exact`, every set of a node's few tasks is weighed.
     """
     prices = _Prices(state, entry, harm)
     ways: list[tuple[float, list[Entry], ClusterState, NodeSet]] = []
     for cluster, nodes in (among or entry.shape.options).items():
         nodes &= (-1 if among else _worth_a_look(state, entry, cluster, prices)) & ~avoid.get(cluster, 0)
         for domain in entry.shape.network_domains(cluster, nodes):
-            if sets := cheapest_victim_sets(entry.shape, cluster, domain, prices.of_task, sum):
+            if sets := cheapest_victim_sets(entry.shape, cluster, domain, prices.of_task, sum, exact):
                 victims = [state.entries[job] for job in dict.fromkeys(t.job for each in sets for t in each.victims)]
                 ways.append((sum(map(prices.of_job, victims)), victims, cluster, nodes_of(sets)))
     # The cheapest way fails only for want of links, or if a job's groups cannot be placed as they were counted.
@@ -45,14 +50,15 @@ def find_victims(
     return next(filter(None, evictions), None)
 
 
-def may_stop(job: Job, victim: Job) -> bool:
-    return victim.checkpointable or (victim.yields_to_priority and victim.priority < job.priority)
-
-
-def harm_by_right(entry: Entry, victim: Entry) -> float:
-    """Between 0 and 1, for a victim of priority or reclaim: the further below the waiting job, the less."""
-    below = entry.job.priority - victim.job.priority
-    return 0.5 - math.atan(below) / math.pi
+def may_stop(state: SchedulerView, entry: Entry, victim: Entry) -> bool:
+    """Only a right of priority or quota takes more work from a job than it agreed to lose."""
+    if victim.state is not RUNNING or victim.since >= state.now:
+        return False
+    if victim.agrees_to_stop(state.now):
+        return True
+    job, other = entry.job, victim.job
+    stoppable = other.checkpointable or (other.yields_to_priority and other.priority < job.priority)
+    return stoppable and state.ledger.quotas.right_to_stop(job, other) in RIGHTS
 
 
 def guaranteed_among(state: SchedulerView, entry: Entry, victims: list[Entry]) -> list[Entry]:
@@ -104,14 +110,14 @@ def _verify(
 
 class _Prices:
     def __init__(self, state: SchedulerView, entry: Entry, harm: Harm) -> None:
-        self._state, self._job, self._harm = state, entry.job, harm
+        self._state, self._entry, self._harm = state, entry, harm
         self._wanted = max(entry.shape.whole_gpus, 1)
         self._known: dict[Entry, float] = {}
 
     def of_job(self, victim: Entry) -> float:
         price = self._known.get(victim)
         if price is None:
-            if victim.state is RUNNING and victim.since < self._state.now and may_stop(self._job, victim.job):
+            if may_stop(self._state, self._entry, victim):
                 price = self._harm(victim)
             else:
                 price = 0.0 if victim.state is STOPPING or victim.state is MOVING else math.inf

@@ -1,0 +1,108 @@
+"""Who is stopped by right of priority or quota, and how a fleet is divided between teams."""
+
+from itertools import combinations, permutations
+from random import Random
+
+import pytest
+
+from gpufleet import simulate
+from gpufleet.model.fleet import Queue
+from gpufleet.model.units import GPU
+
+from support.build import fleet_of, trace_of
+from support.world import Move, Start, Stop, World
+
+
+@pytest.fixture(params=[("auto", {}), ("tiresias", {}), ("fifo", {"room": "outranked"})], ids=lambda each: each[0])
+def world_of(request):
+    policy, settings = request.param
+    return lambda nodes, *teams: World(nodes=nodes, policy=policy, settings=settings, teams=teams)
+
+
+def stopped(decisions):
+    assert all(isinstance(each, Stop) for each in decisions)
+    return {each.job for each in decisions}
+
+
+def test_a_reclaim_stops_the_fewest_gpus_on_any_node(world_of):
+    for first, second in permutations([("small", (2, "n1")), ("large", (8, "n0"))]):
+        world = world_of([8, 2], Queue("a", quota=8 * GPU))
+        world.running(dict([first, second]), team="b", checkpointable=True)
+        world.submit("owed", gpus=2, team="a")
+        assert world.step() == [Stop("small")]
+
+
+@pytest.mark.parametrize("right", [{"team": "a"}, {"priority": 1}])
+def test_no_smaller_set_of_a_nodes_jobs_would_have_done(world_of, right):
+    random = Random(0)
+    for _ in range(40):
+        sizes = {f"j{n}": random.randint(1, 5) for n in range(5)}
+        wanted = random.randint(1, 8)
+        world = world_of([max(sum(sizes.values()), wanted)], Queue("a", quota=8 * GPU))
+        world.running({name: (gpus, "n0") for name, gpus in sizes.items()}, team="b", checkpointable=True)
+        world.submit("new", gpus=wanted, **{"team": "b"} | right)
+        totals = [sum(some) for count in range(6) for some in combinations(sizes.values(), count)]
+        needed = min(wanted, sum(sizes.values()))
+        assert sum(map(sizes.get, stopped(world.step()))) == min(total for total in totals if total >= needed)
+
+
+@pytest.mark.parametrize("step", [1, 1000, 10**8])
+@pytest.mark.parametrize("low_jobs", [2, 8])
+def test_any_number_of_the_lowest_priority_go_before_one_of_a_higher(world_of, step, low_jobs):
+    world = world_of([8, 8, 8])
+    world.running(middle=(8, "n0"), priority=2 * step, checkpointable=True)
+    world.running(lower=(8, "n1"), priority=step, checkpointable=True)
+    lowest = {f"low{n}": (8 // low_jobs, "n2") for n in range(low_jobs)}
+    world.running(lowest, checkpointable=True)
+    world.submit("high", gpus=8, priority=9 * step)
+    assert stopped(world.step()) == set(lowest)
+    assert world.step() == [Start("high", on="n2")]
+    world.assert_settled()
+
+
+def test_a_large_job_of_the_lowest_priority_goes_before_a_small_one_of_a_higher(world_of):
+    world = world_of([8, 1])
+    world.running(large=(8, "n0"), checkpointable=True)
+    world.running(small=(1, "n1"), priority=1, checkpointable=True)
+    world.submit("high", gpus=1, priority=2)
+    assert world.step() == [Stop("large")]
+
+
+def test_lower_priorities_go_before_a_job_that_is_only_outranked():
+    world = World(nodes=[8, 8], policy="auto", clairvoyant=True)
+    world.running(equal=(8, "n0"), priority=1, checkpointable=True)
+    world.running(a=(4, "n1"), b=(4, "n1"), checkpointable=True)
+    world.submit("short", gpus=8, priority=1, duration=10)
+    assert stopped(world.step()) == {"a", "b"}
+
+
+def test_a_job_of_a_higher_priority_is_still_moved_if_that_stops_nobody():
+    world = World(nodes=[8, 8, 2], policy="auto")
+    world.running(low=(8, "n0"), checkpointable=True)
+    world.running(middle=(2, "n1"), priority=1, checkpointable=True)
+    world.submit("high", gpus=8, workers=1, priority=2)
+    assert world.step() == [Move("middle", to="n2")]
+
+
+def test_a_job_that_only_yields_to_priority_is_never_moved_or_outranked():
+    world = World(nodes=[8, 2], policy="auto", clairvoyant=True)
+    world.running(plain=(2, "n0"), yields_to_priority=True)
+    world.submit("short", gpus=8, workers=1, duration=10)
+    assert world.step() == []
+    world.submit("high", gpus=8, workers=1, priority=1)
+    assert Stop("plain") in world.step()
+
+
+@pytest.mark.parametrize("policy", ["fifo", "greedy", "mcg", "auto"])
+@pytest.mark.parametrize(
+    ("weights", "gpus", "shares"),
+    [([1, 1], 8, [4, 4]), ([1, 1], 64, [32, 32]), ([1, 3], 16, [4, 12]), ([1, 1, 2], 32, [8, 8, 16])],
+)
+@pytest.mark.parametrize("used_before", [0, 600])
+def test_gpus_that_come_free_at_once_are_divided_by_weight(policy, weights, gpus, shares, used_before):
+    teams = [Queue(f"t{n}", weight=weight) for n, weight in enumerate(weights)]
+    jobs = [("earlier", 0, used_before, 1, {"team": "t0"})]
+    jobs += [(f"{team.name}-{n}", 1000, 9000, 1, {"team": team.name}) for team in teams for n in range(gpus)]
+    run = simulate(trace_of(jobs), fleet_of([8] * (gpus // 8), teams), policy, settings={"share": "recent-use"})
+    first = run.jobs.filter(start_time=1000)["team"].to_list()
+    assert [first.count(team.name) for team in teams] == shares
