@@ -60,8 +60,9 @@ def test_an_autoscaled_ray_worker_is_a_job_of_its_own(listed):
 def test_a_job_that_kueue_held_has_its_queue_and_its_whole_wait():
     owner = job("j", pods=2) | {"status": {"startTime": at(30)}}
     owner["metadata"] |= {"creationTimestamp": at(0), "labels": {make.QUEUE: "vision"}}
+    owner["spec"]["activeDeadlineSeconds"] = 900
     jobs = read(*(ran(make.pod_of(owner, n), 30, 30, 40) for n in range(2)), owner)
-    assert jobs["team", "recorded_delay", "duration"].rows() == [("vision", 1800, 600)]
+    assert jobs["team", "recorded_delay", "duration", "time_limit"].rows() == [("vision", 1800, 600, 900)]
 
 
 def test_a_list_of_jobs_alone_is_refused():

@@ -48,6 +48,28 @@ def test_one_gang_is_bound_whole_and_the_other_not_at_all(kube, serve, case, fir
     assert [sum(name.startswith(each) for name in kube.placed()) for each in (first, second)] in ([2, 0], [0, 2])
 
 
+def test_priority(kube, serve):
+    kube.apply_case("priority")
+    serve()
+    until(lambda: pods_of(kube, "filler"))
+    kube.resume("urgent")
+    until(lambda: pods_of(kube, "urgent"))
+    assert pods_of(kube, "filler") == []
+
+
+def test_budget(kube, serve):
+    kube.apply_case("budget")
+    client = serve()
+    for each in until(lambda: len(pods := pods_of(kube, "pair")) == 2 and pods):
+        kube.make_ready(each)
+    until(lambda: kube.items("/apis/policy/v1/poddisruptionbudgets")[0]["status"]["currentHealthy"] == 2)
+    before = pods_of(kube, "pair")
+    kube.resume("urgent")
+    until(lambda: any("disruption budget" in line["text"] for line in client.why("k/default/gang/pair")["story"]))
+    told(kube, next(name for name in kube.pods() if name.startswith("urgent")), "too few GPUs")
+    assert pods_of(kube, "pair") == before
+
+
 def test_queue(kube, serve):
     kube.apply_case("queue")
     serve(fleet={"teams": [{"name": "vision", "limit": 8}]})

@@ -130,16 +130,17 @@ def test_victims_under_one_budget_go_only_if_it_covers_them_all(kube, serve, all
 
 
 @pytest.mark.parametrize("ignored", [False, True])
-def test_no_eviction_fails_a_job_by_using_up_its_retries(kube, serve, ignored):
+def test_no_eviction_for_a_quota_fails_a_job_by_using_up_its_retries(kube, serve, ignored):
     manifest = job("frail", 4, pods=2, marks=CHECKPOINTS)
     manifest["spec"]["backoffLimit"] = 1
+    manifest["metadata"]["labels"] = {"gpufleet/gang": "false"}
     if ignored:
         rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
         manifest["spec"]["podFailurePolicy"] = {"rules": [rule]}
     kube.create(node("a"), manifest)
-    client = serve()
+    client = serve(fleet={"teams": [{"name": "vision", "quota": 8}]})
     pods = running(kube, "frail", 2)
-    kube.create(pod("urgent", 8, priorityClassName="high"))
+    kube.create(pod("urgent", 8, labels={"kueue.x-k8s.io/queue-name": "vision"}))
     if ignored:
         assert placed(kube, "urgent") == {"urgent": "a"}
     else:

@@ -74,13 +74,24 @@ def test_a_gang_whose_bind_a_webhook_refuses_backs_off_and_holds_nothing(kube, s
     assert [each["metadata"]["name"] for each, _ in until(lambda: kube.kubelet.bound).values()] == ["other"]
 
 
-def test_a_gang_that_is_refused_halfway_is_undone(kube, serve):
-    kube.create(node("a"), *gang("cursed", 2, 4))
-    with refusing_binds(kube, lambda name, dry_run: name == "cursed-1" and not dry_run):
+def test_a_gang_that_is_refused_halfway_is_undone_if_its_pods_will_be_made_again(kube, serve):
+    kube.create(node("a"), job("cursed", 4, pods=2))
+    with refusing_binds(kube, lambda name, dry_run: name.startswith("cursed-1") and not dry_run):
         client = serve("fifo")
-        told(kube, "cursed-1", "only 1 exist")
-        until(lambda: held(client) == {"a": 0})
-        assert list(kube.pods()) == ["cursed-1"]
+        until(lambda: kube.kubelet.bound)
+        until(lambda: held(client) == {"a": 0} and not kube.placed())
+
+
+def test_bare_pods_that_are_refused_halfway_are_not_lost(kube, serve, monkeypatch):
+    monkeypatch.setattr(KubernetesBackend, "start_timeout", 1.0)
+    kube.create(node("a"), *gang("cursed", 2, 4))
+    with refusing_binds(kube, lambda name, dry_run: name == "cursed-1" and not dry_run) as asked:
+        client = serve("fifo")
+        told(kube, "cursed-1", "admission webhook")
+        timed_out = time.monotonic() + 1.5
+        until(lambda: time.monotonic() > timed_out and asked.count("cursed-1") > 3)
+        assert kube.placed() == {"cursed-0": "a"}
+    assert reaches(client, "k/default/gang/cursed", "running")["restarts"] == 0
 
 
 def test_a_gang_that_lacks_a_pod_holds_nothing_and_says_so(kube, serve):
@@ -101,7 +112,7 @@ def test_a_disruption_budget_turns_the_plan_to_another_victim_and_the_room_is_he
     client = serve()
     (guarded,) = until(lambda: pods_of(kube, "guarded"))
     kube.finish(guarded, "Running")
-    kube.create(pod("bare", 8, marks=CHECKPOINTS))  # with no controller, it would never come back
+    kube.create(pod("bare", 8, priorityClassName="urgent"))
     placed(kube, "bare")
     kube.create(pod("urgent", 8, priorityClassName="urgent"))
     name = guarded["metadata"]["name"]
@@ -125,7 +136,7 @@ def test_a_disruption_budget_turns_the_plan_to_another_victim_and_the_room_is_he
 
 
 def test_only_so_many_jobs_are_evicted_at_one_time(kube, serve):
-    kube.create(node("a", 4), job("small", 1, pods=4, marks=CHECKPOINTS))
+    kube.create(node("a", 4), job("small", 1, pods=4, marks=CHECKPOINTS | {"gpufleet/gang": "false"}))
     serve(max_stops=2)
     until(lambda: len(kube.placed()) == 4)
     kube.kubelet.prompt = False

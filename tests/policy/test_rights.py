@@ -89,7 +89,7 @@ def test_a_job_that_only_yields_to_priority_is_never_moved_or_outranked():
     world.running(plain=(2, "n0"), yields_to_priority=True)
     world.submit("short", gpus=8, workers=1, duration=10)
     assert world.step() == []
-    world.submit("high", gpus=8, workers=1, priority=1)
+    world.submit("high", gpus=8, workers=1, priority=1, has_priority_class=True)
     assert Stop("plain") in world.step()
 
 

@@ -150,6 +150,7 @@ class Launch:
     run: int = 0
     deadline: float = math.inf
     drained: frozenset[str] = frozenset()
+    progress: float = 0.0  # seconds of work that it has kept from earlier runs
 
 
 @dataclass(frozen=True)
@@ -223,8 +224,11 @@ class Backend(ABC):
     def check_stop(self, job: str) -> None:  # noqa: B027
         """Raise `RefusedError` if `stop` would. A preemption begins only once all its victims have passed this."""
 
-    def check_stop_with(self, job: str, others: Sequence[str]) -> None:
-        """As `check_stop`, if the `others` are stopped too. For a cluster that limits how much may be stopped."""
+    def check_stop_with(self, job: str, others: Sequence[str], by_priority_class: bool = False) -> None:
+        """As `check_stop`, if the `others` are stopped too. For a cluster that limits how much may be stopped.
+
+        A stop `by_priority_class` is allowed even if the job will not survive it.
+        """
         self.check_stop(job)
 
     @abstractmethod

@@ -45,6 +45,7 @@ class Eviction:
     victims: list["JobRecord"] = field(default_factory=list)  # of the same plan, this job among them
     state: EvictionState = EvictionState.REQUESTED
     start_failed: bool = False
+    by_priority_class: bool = False
     deadline: float = math.inf  # for leaving, once it has been sent
 
 

@@ -121,7 +121,8 @@ class Job:
     # Only a live cluster sets these.
     reports_saves: bool = False  # a periodic job has saved only when it says so
     max_lost_work: float | None = None  # what it agrees to lose to a stop for another's gain; by default, one interval
-    yields_to_priority: bool = False  # a higher priority may stop it even if it is not checkpointable
+    yields_to_priority: bool = False  # a higher PriorityClass may stop it even if it is not checkpointable
+    has_priority_class: bool = False  # its priority is a pod's, and not one that was given with a submission
     may_preempt: bool = True
     restartable: bool = True  # whether it can be stopped at the end of a lease and run again later
     extendable: bool = True  # whether the deadline of its rental can be moved once it runs
@@ -130,6 +131,9 @@ class Job:
     @property
     def preemptible(self) -> bool:
         return self.checkpointable or self.yields_to_priority
+
+    def preempts_by_class(self, victim: "Job") -> bool:
+        return victim.yields_to_priority and self.has_priority_class and victim.priority < self.priority
 
     @property
     def owner(self) -> str:

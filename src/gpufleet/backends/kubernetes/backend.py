@@ -32,6 +32,7 @@ from gpufleet.backends.kubernetes.state.pod import DEADLINE, Pod
 from gpufleet.backends.kubernetes.state.sweeps import could_fit
 from gpufleet.backends.kubernetes.state.volumes import Volumes
 from gpufleet.backends.kubernetes.state.workload import Workload
+from gpufleet.backends.kubernetes.time_limits import restore_time_limit
 from gpufleet.backends.kubernetes.volcano import VolcanoStatus
 from gpufleet.backends.kubernetes.writer import ApiWriter
 from gpufleet.formats.backends.kubernetes import KubernetesSection
@@ -115,8 +116,9 @@ class KubernetesBackend(Backend):
                 self._grouper.dirty.add(workload.name)  # so that it is tried again if the API server does not answer
                 try:
                     acted |= remove_extra_retries(self._writer, workload.job, workload.finished)
+                    acted |= restore_time_limit(self._writer, workload.job)
                     if workload.is_past_deadline and not workload.suspended:
-                        self._writer.suspend(workload.job, True)
+                        self._writer.suspend(workload.job)
                         acted = True
                 except RefusedError as refusal:
                     log.warning("cannot update the Job %s: %s", workload.name, refusal)
@@ -190,10 +192,10 @@ class KubernetesBackend(Backend):
     def check_stop(self, job: str) -> None:
         self.check_stop_with(job, ())
 
-    def check_stop_with(self, job: str, others: Sequence[str]) -> None:
+    def check_stop_with(self, job: str, others: Sequence[str], by_priority_class: bool = False) -> None:
         workload = self._managed(job)
         also = [pod for name in others if name in self._workloads for pod in self._workloads[name].bound]
-        if not workload.job:
+        if not workload.job and not by_priority_class:
             check_retries(self._grouper.owners, workload.bound, also)
         check_budgets(self._api, workload.bound, also)
         for pod in workload.bound:

@@ -18,6 +18,7 @@ from gpufleet.backends.kubernetes.rented import keeping_its_node
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
 from gpufleet.backends.kubernetes.state.pod import GANG_SIZE, JOB_NAME, RANK, Pod
 from gpufleet.backends.kubernetes.state.workload import AWAITS_AUTOSCALER, Workload
+from gpufleet.backends.kubernetes.time_limits import resume
 from gpufleet.backends.kubernetes.writer import ApiWriter
 from gpufleet.model.job import ONE_LEAF
 from gpufleet.translate.kubernetes.nodes import NodeInfo, node_name
@@ -40,10 +41,11 @@ class Binder:
     def start(self, workload: Workload, launch: Launch, specs: JobSpecBuilder) -> None:
         """Take the next step: resume a submitted Job, request a cloud's machines, or bind the pods.
 
-        A refusal undoes the start, unless some of the job's pods were already running: those are left alone.
+        A refusal undoes the start, unless some of the job's pods were already running: those are left alone. So
+        are pods that it has bound and that nothing would make again. The job is then still starting.
         """
         if workload.job and workload.suspended:
-            self._writer.suspend(workload.job, False)
+            resume(self._writer, workload.job, launch.progress)
         elif (
             workload.unbound
             and not workload.terminating
@@ -55,6 +57,8 @@ class Binder:
             except RefusedError as refusal:
                 with suppress(RefusedError):  # they are also released when the job is told why it waits
                     self._devices.release([pod for pod in workload.unbound if pod not in bound], as_planned=True)
+                if bound and not (workload.bound or workload.job or workload.restartable or launch.cloud):
+                    return
                 if not workload.bound:
                     with suppress(RefusedError):  # the controller sees the remaining pods, and tries again
                         self.stop(workload, f"its gang could not start: {refusal}", bound)
@@ -62,7 +66,7 @@ class Binder:
 
     def stop(self, workload: Workload, why: str, just_bound: Sequence[Pod] = ()) -> None:
         if workload.job:
-            self._writer.suspend(workload.job, True)
+            self._writer.suspend(workload.job)
             remove_extra_retries(self._writer, workload.job, [*workload.bound, *workload.unbound])
             return
         self.evict([*workload.bound, *just_bound], why)

@@ -12,6 +12,7 @@ from gpufleet.backends.kubernetes.state.restarts import can_restart, job_survive
 from gpufleet.backends.kubernetes.state.workload import Workload
 from gpufleet.formats.objects import parse_timestamp
 from gpufleet.model.job import Request, TaskGroup
+from gpufleet.translate.kubernetes.jobs import time_limit_of
 from gpufleet.translate.kubernetes.objects import Object
 from gpufleet.translate.kubernetes.pods import task_groups
 
@@ -21,7 +22,7 @@ STOPPED = "it was stopped, and its controller has yet to make its pods again"
 def report_of(
     workload: Workload, nodes: NodeCache, specs: JobSpecBuilder, owners: Mapping[str, Object]
 ) -> JobReport | None:
-    """It also sets the workload's `hold_reason`. `owners` are the cluster's Jobs, by uid."""
+    """It also sets the workload's `hold_reason` and `restartable`. `owners` are the cluster's Jobs, by uid."""
     if workload.phase is None:
         return None
     pods = template_of(workload.job) if workload.job else workload.pods
@@ -49,8 +50,8 @@ def report_of(
     if workload.job:
         spec = with_job_settings(spec, workload.job, workload.team)
     else:
-        restartable = can_restart(pods, owners, spec.job.checkpointable)
-        spec = spec._replace(job=replace(spec.job, team=workload.team, restartable=restartable))
+        workload.restartable = can_restart(pods, owners, spec.job.checkpointable)
+        spec = _with_owners_settings(spec, workload)
     phase = workload.phase
     if phase.ended:
         why, ended = workload.ending
@@ -83,10 +84,22 @@ def blocker_of(pods: list[Pod]) -> str:
     return next((pod.blocker for pod in pods if pod.blocker), "")
 
 
+def _with_owners_settings(spec: JobSpec, workload: Workload) -> JobSpec:
+    job = replace(
+        spec.job,
+        team=workload.team,
+        time_limit=spec.job.time_limit or workload.time_limit,
+        restartable=workload.restartable,
+        yields_to_priority=True,
+        has_priority_class=True,
+    )
+    return spec._replace(job=job)
+
+
 def with_job_settings(spec: JobSpec, job: Object, team: str) -> JobSpec:
     """A submitted job's priority is its submission's, which the user's token limits."""
     metadata = job["metadata"]
-    limit = job["spec"].get("activeDeadlineSeconds") or spec.job.time_limit
+    limit = time_limit_of(job) or spec.job.time_limit
     labelled = replace(
         spec.job,
         name=(metadata.get("annotations") or {}).get("gpufleet/name", ""),
@@ -94,6 +107,7 @@ def with_job_settings(spec: JobSpec, job: Object, team: str) -> JobSpec:
         time_limit=limit and float(limit),
         team=team,
         priority=0,
+        yields_to_priority=True,
         restartable=job_survives(job, template_of(job)[:1], evicted=False, free_retries=1),
     )
     return spec._replace(job=labelled)

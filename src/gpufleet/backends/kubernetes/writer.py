@@ -4,7 +4,7 @@ from gpufleet.backends.kubernetes.client.api import Api, StatusError, micro_time
 from gpufleet.backends.kubernetes.client.events import EventRecorder
 from gpufleet.backends.kubernetes.client.informer import Informer
 from gpufleet.backends.kubernetes.state.manifest import path_of
-from gpufleet.backends.kubernetes.state.pod import DEADLINE, Pod
+from gpufleet.backends.kubernetes.state.pod import Pod
 from gpufleet.translate.kubernetes.objects import Object
 
 _GONE, _CONFLICT = 404, 409
@@ -69,9 +69,9 @@ class ApiWriter:
             if not dry_run:
                 self._jobs.expect(made["metadata"]["uid"], lambda raw: raw is not None)
 
-    def suspend(self, job: Object, suspended: bool) -> None:
-        """Suspending deletes the pods, which unlike an eviction is no failure. Resuming clears the deadline."""
-        self.patch_job(job, {} if suspended else {DEADLINE: ""}, {"suspend": suspended})
+    def suspend(self, job: Object) -> None:
+        """Suspending deletes the pods, which unlike an eviction is no failure."""
+        self.patch_job(job, {}, {"suspend": True})
 
     def patch_job(self, job: Object, annotations: dict[str, str], spec: Object) -> None:
         self._patch(self._jobs, f"{path_of(job)}/{job['metadata']['name']}", job["metadata"]["uid"], annotations, spec)

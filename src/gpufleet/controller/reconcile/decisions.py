@@ -80,5 +80,7 @@ class DecisionHandler:
         plan = next(plan for plan in state.scheduler.state.plans if state.entries[record.id] in plan.leaving)
         if not run.stop_was_sent:
             run.eviction = Eviction(reason, [state.records[entry.job.id] for entry in plan.leaving])
+            other = state.records.get(decision.reason.other) if isinstance(decision, Preempt) else None
+            run.eviction.by_priority_class = other is not None and other.job.preempts_by_class(record.job)
         state.queue.add(record)
         state.store.add_event(state.now, record, kind, text)

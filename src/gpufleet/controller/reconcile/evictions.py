@@ -31,7 +31,8 @@ class Evictor:
             earlier = takewhile(lambda each: each is not record, eviction.victims)
             others = [each.name for each in earlier if each.cluster == record.cluster]
             checked = partial(self._on_checked, record, eviction)
-            state.outbox.add_for(record, lambda backend: backend.check_stop_with(name, others), checked)
+            by_class = eviction.by_priority_class
+            state.outbox.add_for(record, lambda backend: backend.check_stop_with(name, others, by_class), checked)
         elif not self._may_send(record, eviction):
             self._postponed[record] = None
         else:

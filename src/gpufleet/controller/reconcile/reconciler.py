@@ -217,9 +217,13 @@ class JobReconciler:
     def _starting(self, record: JobRecord, run: Run, report: JobReport) -> None:
         """A job that has run is starting again when one of its workers has been replaced."""
         state = self._state
+        # Nothing would make its bound pods again, so a start that has gone that far is never undone.
+        must_go_on = (
+            report.unfinished and report.tasks and not (record.job.restartable or record.submission or run.rental)
+        )
         if not run.start_was_sent:
             self._jobs.launch(record, run)
-        elif not run.has_run and state.now >= run.start_deadline:
+        elif not run.has_run and state.now >= run.start_deadline and not must_go_on:
             why = report.note or "it was still starting when its time for that ran out"
             run.eviction = Eviction(why, state=EvictionState.ALLOWED, start_failed=True)
         elif report.unfinished and state.now >= run.resume_at:

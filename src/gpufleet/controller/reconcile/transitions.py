@@ -73,7 +73,7 @@ class JobTransitions:
         """If the `first` start of a run is refused, the job has not run."""
         cloud, deadline = (run.rental.quote.cloud.name, run.rental.paid_until) if run.rental else ("", math.inf)
         drained = frozenset(node for cluster, node in self._state.drained if cluster == record.cluster)
-        launch = Launch(record.name, run.tasks, cloud, record.runs - 1, deadline, drained)
+        launch = Launch(record.name, run.tasks, cloud, record.runs - 1, deadline, drained, record.progress)
 
         def start(backend: Backend) -> None:
             if routes_to_add:

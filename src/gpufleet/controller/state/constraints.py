@@ -37,11 +37,13 @@ class PlacementConstraints:
                 if any(cluster in places for cluster, _ in others):
                     nodes = others
             groups.append(group._replace(nodes=nodes))
+        may_be_stopped = record.managed and not (record.run and now < record.protected_until)
         return replace(
             job,
             # No clusters would mean any, so a job with nowhere to go is given a name that no cluster has.
             request=job.request._replace(groups=tuple(groups), clusters=tuple(places) or named or ("",)),
-            checkpointable=job.checkpointable and record.managed and not (record.run and now < record.protected_until),
+            checkpointable=job.checkpointable and may_be_stopped,
+            yields_to_priority=job.yields_to_priority and may_be_stopped,
             may_burst=job.may_burst and record.managed and (may_rent or record.run is not None),
             grace=job.grace + _RENEWAL_NOTICE,
         )

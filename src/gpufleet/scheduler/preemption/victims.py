@@ -57,7 +57,7 @@ def may_stop(state: SchedulerView, entry: Entry, victim: Entry) -> bool:
     if victim.agrees_to_stop(state.now):
         return True
     job, other = entry.job, victim.job
-    stoppable = other.checkpointable or (other.yields_to_priority and other.priority < job.priority)
+    stoppable = other.checkpointable or job.preempts_by_class(other)
     return stoppable and state.ledger.quotas.right_to_stop(job, other) in RIGHTS
 
 

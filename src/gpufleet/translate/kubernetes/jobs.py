@@ -1,8 +1,12 @@
 """What a Job of batch/v1 runs, and how far it has come."""
 
-from gpufleet.translate.kubernetes.objects import Object
+from gpufleet.translate.kubernetes.objects import Object, annotations_of
+from gpufleet.translate.kubernetes.pods import KUEUE
+from gpufleet.translate.kubernetes.related import Related
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+TIME_LIMIT = "gpufleet/time-limit"
+"""An annotation of a submitted Job that has been resumed: the `activeDeadlineSeconds` that it had at first."""
 
 
 def size_of(job: Object) -> int:
@@ -22,6 +26,21 @@ def ended_tasks(job: Object) -> int:
     status = job.get("status") or {}
     failed = [part.split("-") for part in str(status.get("failedIndexes") or "").split(",") if part]
     return int(status.get("succeeded") or 0) + sum(int(ends[-1]) - int(ends[0]) + 1 for ends in failed)
+
+
+def time_limit_of(job: Object) -> int | None:
+    first = str(annotations_of(job).get(TIME_LIMIT, ""))
+    return int(first if first.isdecimal() else job["spec"].get("activeDeadlineSeconds") or 0) or None
+
+
+def owners_time_limit(pod: Object, related: Related) -> float | None:
+    """Kueue's limit or the deadline of the nearest of the pod's controllers that has one."""
+    for owner in list(related.with_controllers(pod))[1:]:
+        kueue = annotations_of(owner).get(f"{KUEUE}/max-exec-time-seconds")
+        limit = str(kueue or (owner.get("spec") or {}).get("activeDeadlineSeconds"))
+        if limit.isdecimal() and len(limit) < 16 and int(limit):
+            return float(limit)
+    return None
 
 
 def job_ending(job: Object | None) -> Object:

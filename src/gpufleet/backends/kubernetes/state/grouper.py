@@ -171,6 +171,7 @@ class PodGrouper:
                 if pods := template_of(workload.job) if workload.job else workload.pods:
                     first = next((pod for pod in pods if pod.uses_devices), pods[0])
                     workload.team = self._membership.team(first, key)
+                    workload.time_limit = self._membership.time_limit(first)
             phase = workloads[0].phase
             if workloads[0].unbound and not workloads[0].bound and not workloads[0].terminating:
                 self._expected.pop(key, None)

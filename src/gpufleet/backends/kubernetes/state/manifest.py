@@ -9,7 +9,7 @@ from gpufleet.backends.kubernetes.state.pod import DEADLINE, Pod
 from gpufleet.formats.backends.base import granted
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.model.errors import InputError
-from gpufleet.translate.kubernetes.jobs import size_of
+from gpufleet.translate.kubernetes.jobs import TIME_LIMIT, size_of
 from gpufleet.translate.kubernetes.objects import Object
 from gpufleet.translate.kubernetes.pods import KUEUE_QUEUE
 
@@ -35,7 +35,8 @@ def job_for(name: str, submission: Submission, settings: KubernetesSection) -> O
     labels = {**(given.get("labels") or {}), SCHEDULER: settings.scheduler_name}
     annotations = {**(given.get("annotations") or {}), "gpufleet/user": submission.user}
     annotations["gpufleet/name"] = str(given.get("name") or given.get("generateName") or "")
-    annotations.pop(DEADLINE, None)  # from a copy of a Job that was rented
+    for key in (DEADLINE, TIME_LIMIT):  # from a copy of a Job that has run
+        annotations.pop(key, None)
     if KUEUE_QUEUE in labels:  # still its team, but as a label it would have Kueue start the Job
         annotations[KUEUE_QUEUE] = labels.pop(KUEUE_QUEUE)
     template["metadata"] = metadata = template.get("metadata") or {}

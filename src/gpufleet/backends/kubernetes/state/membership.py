@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpufleet.backends.kubernetes.client.informer import Change
 from gpufleet.backends.kubernetes.state.pod import JOB_NAME, Pod
 from gpufleet.translate.kubernetes.gangs import Gang, gang_of
+from gpufleet.translate.kubernetes.jobs import owners_time_limit
 from gpufleet.translate.kubernetes.objects import Object, annotations_of
 from gpufleet.translate.kubernetes.queues import queue_of, team_of
 from gpufleet.translate.kubernetes.related import Kind, Lookup, ObjectIndex, Related
@@ -64,6 +65,9 @@ class Membership:
         queue = queue_of(pod, related := Related(self.objects, pod.namespace))
         self._note(key, related)
         return team_of(queue, pod.namespace, self.teams)
+
+    def time_limit(self, pod: Pod) -> float | None:
+        return owners_time_limit(pod.raw, Related(self.objects, pod.namespace))
 
     def is_sweep(self, pod: Pod, gang: Gang) -> bool:
         """A Job whose pods have been bound one by one goes on so."""

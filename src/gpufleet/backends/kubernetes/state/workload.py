@@ -27,6 +27,8 @@ class Workload:
     job: Object | None = None
     job_gone: bool = False
     team: str = ""
+    time_limit: float | None = None  # that an owner of its pods sets
+    restartable: bool = True
     size: int = 0  # of a gang
     shrunk: bool = False  # some members have ended, and no pod will take their places
     missing: int = 0

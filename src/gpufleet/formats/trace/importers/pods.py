@@ -21,6 +21,7 @@ from gpufleet.model.errors import InputError
 from gpufleet.translate.kubernetes.gangs import KINDS, Gang, gang_of
 from gpufleet.translate.kubernetes.gangs.pod_groups import kueue_gang
 from gpufleet.translate.kubernetes.gpus import GPU_RESOURCES
+from gpufleet.translate.kubernetes.jobs import owners_time_limit
 from gpufleet.translate.kubernetes.objects import Object, annotations_of
 from gpufleet.translate.kubernetes.pods import KUEUE_QUEUE, PodRequest, task_groups
 from gpufleet.translate.kubernetes.queues import queue_of
@@ -174,7 +175,7 @@ def _pod(objects: ObjectIndex, pod: Object) -> tuple[_Pod, Candidate] | None:
         gpus=gpus,
         gpus_exact=gpus_exact,
         priority=float(spec.get("priority") or 0),
-        time_limit=request.time_limit,
+        time_limit=request.time_limit or owners_time_limit(pod, related),
     )
     return row, Candidate(request, _gang(request, related), created, start, row.end)
 
