@@ -45,6 +45,7 @@ VENUS_TARGETS = {
         "large_job_mean_delay": 3300,
         "restarts": 23_859 / 4,
     },
+    ("home", "periodic"): {"mean_delay": 1400, "large_job_mean_delay": 9000},
     ("home", "none"): {"mean_delay": 3600, "p99_delay": 125_000, "max_delay": 600_000, "large_job_mean_delay": 20_000},
     ("any", "all"): {"mean_delay": 40},
     ("any", "none"): {"mean_delay": 800, "large_job_mean_delay": 10_000},

@@ -19,7 +19,7 @@ def known_answers(data, pool):
 
 def venus(data, pool):
     at_home = [(policy, "none") for policy in ("fifo", "sjf", "greedy", "easy", "qssf", "auto")]
-    at_home += [(policy, "all") for policy in ("tiresias", "srtf", "auto")]
+    at_home += [(policy, stops) for stops in ("periodic", "all") for policy in ("tiresias", "srtf", "auto")]
     anywhere = [("greedy", "none"), ("auto", "none"), ("tiresias", "all"), ("auto", "all")]
     cases = [(policy, "home", stops) for policy, stops in at_home] + [
         (policy, "any", stops) for policy, stops in anywhere

@@ -49,6 +49,15 @@ def test_the_referee_finds_no_fault(shared, data, policy, routing):
     assert referee(shared, data.fleet("venus"), "part.csv") == "0 faults\n"
 
 
+@pytest.mark.parametrize("policy", ["auto", "srtf", "tiresias", "defrags"])
+def test_the_referee_passes_periodic_checkpoints(shared, data, policy):
+    write("part.csv", "".join(data.paths("venus")[0].read_text().splitlines(keepends=True)[:2001]))
+    options = {"routing": "home", "checkpointable": "periodic", "compress": 3}
+    run = gpufleet.simulate("part.csv", data.fleet("venus"), policy, out="out", report=False, **options)
+    assert run.jobs["lost_seconds"].sum() > 0
+    assert referee(shared, data.fleet("venus"), "part.csv") == "0 faults\n"
+
+
 @pytest.mark.parametrize("policy", ["fifo", "fgd", "mcg", "auto"])
 def test_the_referee_passes_shares_of_a_gpu(shared, data, policy):
     write("pods.csv", "".join(data.pods("gpushare60").read_text().splitlines(keepends=True)[:2501]))
