@@ -7,9 +7,11 @@ import pytest
 
 from gpufleet import simulate
 from gpufleet.model.fleet import Queue
+from gpufleet.model.reason import Cause
 from gpufleet.model.units import GPU
 
-from support.build import fleet_of, trace_of
+from support.build import column, fleet_of, trace_of
+from support.invariants import check_run
 from support.world import Move, Start, Stop, World
 
 
@@ -82,6 +84,57 @@ def test_a_job_of_a_higher_priority_is_still_moved_if_that_stops_nobody():
     world.running(middle=(2, "n1"), priority=1, checkpointable=True)
     world.submit("high", gpus=8, workers=1, priority=2)
     assert world.step() == [Move("middle", to="n2")]
+
+
+def test_at_its_limit_a_team_stops_the_least_of_its_own_lowest_priority(world_of):
+    world = world_of([8, 8, 8], Queue("a", limit=12 * GPU))
+    world.running(other=(8, "n2"), team="b", priority=-5, checkpointable=True)
+    world.running(middle=(3, "n0"), team="a", priority=1, checkpointable=True)
+    world.running(two=(2, "n0"), three=(3, "n0"), four=(4, "n1"), team="a", checkpointable=True)
+    world.submit("urgent", gpus=3, team="a", priority=9)
+    assert world.step() == [Stop("three")]
+    assert [start.job for start in world.step()] == ["urgent"]
+    assert world.cause("three") is Cause.TEAM_LIMIT
+    world.assert_settled()
+
+
+def test_at_its_limit_a_team_stops_jobs_that_also_make_room(world_of):
+    world = world_of([4, 4], Queue("a", limit=8 * GPU))
+    world.running({f"j{n}": (1, f"n{n % 2}") for n in range(8)}, team="a", checkpointable=True)
+    world.submit("urgent", gpus=4, team="a", priority=9)
+    assert len(world.step()) == 4
+    assert [start.job for start in world.step()] == ["urgent"]
+    world.assert_settled()
+
+
+@pytest.mark.parametrize(("low", "gpus"), [({"priority": 9}, 4), ({"checkpointable": False}, 4), ({}, 8)])
+def test_at_its_limit_a_team_stops_nobody_in_vain(world_of, low, gpus):
+    world = world_of([8, 8], Queue("a", limit=8 * GPU))
+    world.running(low=(4, "n0"), **{"team": "a", "checkpointable": True} | low)
+    world.running(fixed=(4, "n0"), team="a")
+    world.submit("urgent", gpus=gpus, team="a", priority=9)
+    assert world.step() == []
+    assert world.cause("urgent") is Cause.TEAM_LIMIT
+
+
+def test_a_quota_is_reclaimed_under_a_parents_limit(world_of):
+    children = [Queue(name, quota=4 * GPU, parent="lab") for name in "ab"]
+    world = world_of([8, 8], Queue("lab", limit=8 * GPU), *children)
+    world.running(b0=(4, "n0"), b1=(4, "n0"), team="b", checkpointable=True)
+    world.submit("owed", gpus=4, team="a")
+    world.submit("more", gpus=4, team="a", priority=-1)
+    assert len(stopped(world.step())) == 1
+    assert [start.job for start in world.step()] == ["owed"]
+    world.assert_settled()
+
+
+def test_a_limit_is_freed_in_one_cluster_for_a_job_in_another():
+    fleet = fleet_of({"east": [8], "west": [8]}, [Queue("a", limit=8 * GPU)])
+    idle = ("idle", 0, 9000, 8, {"cluster": "east", "team": "a", "priority": 0})
+    urgent = ("urgent", 100, 600, 8, {"cluster": "west", "team": "a", "priority": 1})
+    run = simulate(trace_of([idle, urgent]), fleet, routing="home", checkpointable="all")
+    check_run(run)
+    assert column(run, "delay") == {"idle": 660, "urgent": 0}
 
 
 def test_a_job_that_only_yields_to_priority_is_never_moved_or_outranked():

@@ -90,6 +90,15 @@ def test_a_right_does_not_wait_for_a_report_that_never_comes():
     assert [Stop("long")] in steps
 
 
+@pytest.mark.parametrize(("ago", "moves"), [(10, 1), (100, 0)])
+def test_defragmentation_keeps_to_what_a_job_agreed_to(ago, moves):
+    world = World(nodes=[8, 8], policy="defrags", clairvoyant=True)
+    world.running(a=(2, "n0"), b=(2, "n1"), for_seconds=ago, max_lost_work=60, **REPORTING)
+    world.running(ending=(2, "n0"))
+    world.finish("ending")
+    assert len(world.step()) == moves
+
+
 def test_a_rented_job_comes_home_when_it_has_saved():
     jobs = [("busy", 0, 3000, 8), ("long", 0, 9 * HOUR, 4)]
     run = replay(jobs, fleet={"clouds": [Cloud("cloud", 2.0)]}, delay_budget=0.01, settings={"order": "arrival"})

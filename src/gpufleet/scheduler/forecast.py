@@ -44,7 +44,11 @@ class Snapshot:
                 rental = held.rental and replace(held.rental)
                 # The second scheduler begins every attempt at full speed, so what was lost to less is taken off.
                 progress = attempt.resumed_from - attempt.slowdown_at(now)
-                self._jobs.append((entry.job, held.tasks, held.wiring, rental, entry.since, attempt.number, progress))
+                since = entry.since
+                if entry.job.reports_saves and attempt.saved_at > since:  # its saves go on from the last one
+                    since = attempt.saved_at - (state.restart_cost if attempt.number else 0.0)
+                    progress = entry.ran(now) - (now - attempt.saved_at)
+                self._jobs.append((entry.job, held.tasks, held.wiring, rental, since, attempt.number, progress))
             elif held_for := entry.nomination:
                 self._jobs.append(
                     (entry.job, held_for.tasks, held_for.wiring, None, now, entry.attempts, entry.ran(now))
@@ -80,7 +84,8 @@ class Snapshot:
             kept: Tasks = tuple(task._replace(node=numbers[task.node]) for task in tasks if task.node in numbers)
             if kept or not tasks:
                 allocation = Allocation(kept, wiring if len(kept) == len(tasks) else None, rental and replace(rental))
-                yield Adopted(job, allocation, since, attempts, progress)
+                punctual = replace(job, reports_saves=False) if job.reports_saves else job
+                yield Adopted(punctual, allocation, since, attempts, progress)
 
 
 def expected_starts(snapshot: Snapshot, jobs: Collection[str] | None = None) -> dict[str, float]:
@@ -136,7 +141,7 @@ class _Forecast:
                 self._expect_end(decision.job)
             case Preempt() | Move():
                 self._latest.pop(decision.job, None)
-                return Stopped(decision.job)
+                return Stopped(decision.job, self._state.entries[decision.job].lost_by_stop(self._state.now))
             case Reject():
                 self._pending.discard(decision.job)
             case WakeAt():

@@ -37,6 +37,8 @@ class QueueScheduler:
         """Start the job if it fits; else let a feature find it a way; else say why it waits."""
         hooks, request_class = self._hooks, entry.request_class
         if hooks.check_limits and (limit := hooks.check_limits(entry)):
+            if hooks.on_over_limit and hooks.on_over_limit(entry):
+                return STARTED
             self._queues.set_reason(request_class, limit)
             return SET_ASIDE
 

@@ -137,7 +137,12 @@ class _TrialMoves:
             len(entry.allocation.tasks) > 1 and self._state.ledger.nodes[task.node].leaf
         ):
             return False  # the method knows nothing of racks, leaves and links
-        return entry.state is RUNNING and entry.job.checkpointable and task.share == GPU and bool(task.devices)
+        return (
+            entry.state is RUNNING
+            and entry.agrees_to_stop(self._state.now)
+            and task.share == GPU
+            and bool(task.devices)
+        )
 
 
 def _gpus(task: TaskAllocation) -> int:
