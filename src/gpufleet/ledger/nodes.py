@@ -12,6 +12,7 @@ from functools import cache
 from gpufleet.fabric.links import Links
 from gpufleet.model.allocation import TaskAllocation, TaskRequest
 from gpufleet.model.fleet import Cluster, Device, Node
+from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.model.job import ONE_LEAF, Labels
 from gpufleet.model.units import GPU, UNLIMITED
 
@@ -106,7 +107,7 @@ class NodeState:
         if not task.gpu_types:
             return used
         devices = zip(self.spec.devices, used, strict=True)
-        return [held if device.type.casefold() in task.gpu_types else _WRONG_TYPE for device, held in devices]
+        return [held if gpu_type_key(device.type) in task.gpu_types else _WRONG_TYPE for device, held in devices]
 
 
 class ClusterState:
@@ -124,7 +125,7 @@ class ClusterState:
         self.with_memory_limit: NodeSet = 0
         self.by_idle: list[NodeSet] = [0]  # up to the size of the largest node
         self.by_size: list[tuple[int, NodeSet]] = []  # the largest first, without the nodes that have no GPU
-        self.by_type: defaultdict[str, NodeSet] = defaultdict(int)  # in lower case
+        self.by_type: defaultdict[str, NodeSet] = defaultdict(int)  # by `gpu_type_key`
         self.by_label: defaultdict[tuple[str, str], NodeSet] = defaultdict(int)
         self.links: Links | None = None
         self.leaves: list[Domain] = []
@@ -198,4 +199,4 @@ def _first(count: int) -> tuple[int, ...]:
 
 @cache
 def _types_of(devices: tuple[Device, ...]) -> frozenset[str]:
-    return frozenset(device.type.casefold() for device in devices)
+    return frozenset(gpu_type_key(device.type) for device in devices)

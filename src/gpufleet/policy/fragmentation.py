@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.allocation import TaskRequest
+from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.jobs.shape import JobShape
 
@@ -63,7 +64,7 @@ def task_on(shape: JobShape, kind: NodeType) -> TaskRequest | None:
     group = shape.largest
     if not shape.gpus or not kind.gpus:
         return None
-    if group.gpu_types and group.gpu_types.isdisjoint(kind.gpu_type.casefold().split("|")):
+    if group.gpu_types and group.gpu_types.isdisjoint(map(gpu_type_key, kind.gpu_type.split("|"))):
         return None
     return group.task or group.part(min(group.whole_gpus, kind.gpus))
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from gpufleet.formats.run import VERSION
 from gpufleet.model.fleet import ANY_GPU, Fleet
+from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.model.units import GPU, HOUR
 from gpufleet.policy import registry
 from gpufleet.policy.presets import preset
@@ -38,12 +39,10 @@ def inspect(trace: TraceLike, fleet: FleetLike | None = None, *, routing: str = 
     of_type: Counter[str] = Counter()
     for node in hardware.nodes if hardware else ():
         for device in node.devices:
-            of_type[device.type.casefold()] += 1
+            of_type[gpu_type_key(device.type)] += 1
 
     def gpus_of_types(names: str) -> int:
-        return (
-            sum(of_type[name.strip().casefold()] for name in {*names.split("|"), ANY_GPU}) if names else of_type.total()
-        )
+        return sum(of_type[gpu_type_key(name)] for name in {*names.split("|"), ANY_GPU}) if names else of_type.total()
 
     return {
         "version": VERSION,

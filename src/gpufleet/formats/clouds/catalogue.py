@@ -10,6 +10,7 @@ import polars as pl
 from gpufleet.formats.table import Table, columns, read_table
 from gpufleet.model.cloud import Instance
 from gpufleet.model.errors import InputError, suggest
+from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.model.units import CPU, GIB, UNLIMITED
 
 # Each column as the table names it, and as the file does.
@@ -45,9 +46,11 @@ def read_catalogue(path: Path, gpu_types: Collection[str], region: str = "", hos
     priced = gpus.filter(pl.col("price").is_not_null() | pl.col("spot_price").is_not_null())
     found = []
     for gpu_type in gpu_types:
-        of_type = priced.filter(pl.col("gpu_type").str.to_lowercase() == gpu_type.lower())
+        listed = priced["gpu_type"].drop_nulls().unique()
+        names = [name for name in listed if gpu_type_key(name) == gpu_type_key(gpu_type)]
+        of_type = priced.filter(pl.col("gpu_type").is_in(names))
         if of_type.is_empty():
-            hint = suggest(gpu_type, priced["gpu_type"].drop_nulls().unique().sort().head(60))
+            hint = suggest(gpu_type, listed.sort().head(60))
             raise InputError(
                 f"{path}: it has no price for GPUs of type '{gpu_type}'{region and ' in '}{region}. {hint}"
             )

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from gpufleet.ledger.nodes import NodeState
+from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.model.units import GPU, UNLIMITED
 from gpufleet.policy.fragmentation import Fragmentation, FreeResources
 from gpufleet.scheduler.jobs.shape import JobShape
@@ -85,8 +86,8 @@ def _type_pressure(mix: Mapping[JobShape, float], nodes: Iterable[NodeState], me
         supply[node.gpu_type] += node.size
     pressure: dict[str, float] = {}
     for shape, share in picky.items():
-        wanted = {name.casefold() for name in shape.request.gpu_types}
-        types = [name for name in supply if name.casefold() in wanted]
+        wanted = {gpu_type_key(name) for name in shape.request.gpu_types}
+        types = [name for name in supply if gpu_type_key(name) in wanted]
         demand = share * shape.gpus / GPU / mean_gpus * supply.total()
         for name in types:
             pressure[name] = min(1.0, pressure.get(name, 0.0) + demand / (sum(supply[each] for each in types) or 1))

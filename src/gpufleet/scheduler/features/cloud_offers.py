@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpufleet.model.attempt import Attempt
 from gpufleet.model.cloud import START_TIMEOUT, Cloud, Instance, Quote, SpendingCap
+from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.model.job import Job, Request, TaskGroup
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GIB, GPU
@@ -93,8 +94,8 @@ def _machines(cloud: Cloud, request: Request) -> list[tuple[Instance, int]]:
 
 
 def _accepts(group: TaskGroup, *gpu_types: str) -> bool:
-    wanted = {name.casefold() for name in group.gpu_types}
-    return not wanted or not group.gpus or any(name.casefold() in wanted for name in gpu_types)
+    wanted = {gpu_type_key(name) for name in group.gpu_types}
+    return not wanted or not group.gpus or any(gpu_type_key(name) in wanted for name in gpu_types)
 
 
 def _count(instance: Instance, group: TaskGroup) -> int:

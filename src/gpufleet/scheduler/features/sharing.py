@@ -20,6 +20,7 @@ from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import Allocation, TaskAllocation
 from gpufleet.model.decisions import Repartition
 from gpufleet.model.errors import InputError, suggest
+from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.model.job import Job
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU
@@ -235,7 +236,7 @@ def _usable(gpus: dict[SharedGpu, None], group: GroupShape, nodes: NodeSet) -> I
     for gpu in gpus:
         node = gpu.node
         fits = node.bit & nodes and node.up and group.spec.cpus <= node.cpus and group.spec.memory <= node.memory
-        of_type = not group.gpu_types or node.spec.devices[gpu.device].type.casefold() in group.gpu_types
+        of_type = not group.gpu_types or gpu_type_key(node.spec.devices[gpu.device].type) in group.gpu_types
         if fits and of_type and _has_no_other_claim(gpu):
             yield gpu
 

@@ -4,6 +4,7 @@ from gpufleet.ledger.ledger import Ledger
 from gpufleet.ledger.nodes import ClusterState, NodeSet
 from gpufleet.model.allocation import TaskRequest
 from gpufleet.model.fleet import ANY_GPU
+from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.model.job import ONE_LEAF, Request, TaskGroup
 from gpufleet.model.units import GPU
 
@@ -21,7 +22,7 @@ class GroupShape:
         self.spec, self.index, self.count = spec, index, spec.count
         self.whole_gpus = spec.count * (spec.gpus // GPU)
         named = (*spec.gpu_types, ANY_GPU) if spec.gpu_types and spec.gpus else ()
-        self.gpu_types = frozenset(name.casefold() for name in named)
+        self.gpu_types = frozenset(gpu_type_key(name) for name in named)
         self.task: TaskRequest | None = None
         if not spec.splits or spec.gpus < GPU:
             gpus, share = _ceil_div(spec.gpus, GPU), min(spec.gpus, GPU) or GPU

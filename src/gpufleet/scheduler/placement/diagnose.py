@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.model.job import ONE_LEAF, Job, Request
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import CPU, GIB, GPU
@@ -91,7 +92,7 @@ def _gpus_for(groups: list[GroupShape], node: NodeState) -> int:
     if not node.mixed:
         return node.size
     wanted = [group.gpu_types for group in groups if group.spec.gpus]
-    return sum(any(not types or each.type.casefold() in types for types in wanted) for each in node.spec.devices)
+    return sum(any(not types or gpu_type_key(each.type) in types for types in wanted) for each in node.spec.devices)
 
 
 def _idle_of_other_types(shape: JobShape, cluster: ClusterState, nodes: NodeSet) -> int:

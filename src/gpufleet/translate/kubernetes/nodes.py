@@ -130,7 +130,8 @@ class NodeInfo:
 
     def as_node(self) -> Node:
         """For a replay: the cards of all pools in one node, and those that a plugin has but does not offer now."""
-        idle = [each.gpu_type for each in self.devices if each.shareable and not each.card]
+        drivers = [plugin.prefix for plugin in self.plugins]
+        idle = [each.gpu_type for each in self.devices if each.id.driver in drivers and not each.card]
         gpus = devices_of(Counter([*(gpu.type for pool in self.pools for gpu in pool.gpus), *idle]))
         replicas = self.pools[0].replicas
         return self._node(self.name, gpus, ((REPLICAS, str(replicas)),) if replicas > 1 else ())

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpufleet.backends.kubernetes.state.devices.cache import DeviceCache, own_claim, plugin_for
@@ -25,6 +26,8 @@ from gpufleet.translate.kubernetes.nodes import GpuPool, NodeInfo, node_name
 from gpufleet.translate.kubernetes.objects import Object
 
 Pools = frozenset[str] | None
+
+_MOST_DEMANDS = 256  # that are remembered for each node
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,8 @@ class DeviceNeeds:
     def _narrow(self, group: TaskGroup, demand: Demand, pools: Pools, waiting: bool) -> tuple[TaskGroup, Pools]:
         hosts, pod = self._owned(), demand.pod
         allowed = [hosts[name] for name in sorted(hosts if pools is None else {*map(node_name, pools)} & {*hosts})]
+        for claim, _ in demand.allocated:
+            allowed = [host for host in allowed if reaches(allocation_in(claim) or {}, host.name, host.labels)]
         options = on_empty = list[_Option]()
         with suppress(*[ValueError] * (not waiting)):  # a job that is under way is not held for a selector's error
             options = on_empty = [option for host in allowed if (option := self._option_on_empty(demand, host))]
@@ -137,11 +142,13 @@ class DeviceNeeds:
                 break
         spread = group.count > 1 and all(each.copies == 1 for each in on_empty)
         group = group._replace(gpus=gpus if demand.held is None else demand.held, spread=spread)
-        return group, frozenset(option.pool for option in options)
+        return group, _interned(frozenset(option.pool for option in options))
 
     def _option_on_empty(self, demand: Demand, host: NodeInfo) -> _Option | None:
         known = self._on_empty[host.name]
         if demand not in known:
+            if len(known) >= _MOST_DEMANDS:
+                known.clear()
             copies = self._copies(demand, host, Usage(), 2)
             known[demand] = self._option(demand, host, copies, Counter()) if copies else None
         return known[demand]
@@ -181,8 +188,7 @@ class DeviceNeeds:
     def _search(self, demand: Demand, host: NodeInfo, usage: Usage) -> tuple[list[Grant], Counter[str]] | None:
         """The devices that one more such pod would take, and the shares of cards that are booked for it."""
         devices, pod = self._devices, demand.pod
-        reached = (reaches(allocation_in(claim) or {}, host.name, host.labels) for claim, _ in demand.allocated)
-        if not all(reached) or (pod.wants_a_share and not plugin_for(pod, host)):
+        if pod.wants_a_share and not plugin_for(pod, host):
             return None
         claims = [own_claim(pod, host), *(devices.claims.parsed(claim) for claim, _ in demand.new)]
         if (found := find_devices(claims, devices.devices_of(host), usage)) is None:
@@ -201,6 +207,12 @@ class DeviceNeeds:
         if demand.pod.accelerators and not pool.offers(demand.pod.gpu_resource):
             raise ValueError("gpufleet does not implement several kinds of GPU in one pod")
         return _Option(pool.name, _amount(shares, sum(not booked[card] for card, _ in pool.cards)), len(copies))
+
+
+@lru_cache(maxsize=256)
+def _interned(pools: frozenset[str]) -> frozenset[str]:
+    """The controller compares every waiting job's report with its last, which for the same object costs nothing."""
+    return pools
 
 
 def _amount(shares: Counter[str], idle: int) -> int:
