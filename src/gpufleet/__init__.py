@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gpufleet.study.simulate import simulate
     from gpufleet.study.sweep import sweep
     from gpufleet.study.train import train
+    from gpufleet.study.what_if import what_if
     from gpufleet.study.why import why
 
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "simulate",
     "sweep",
     "train",
+    "what_if",
     "why",
 ]
 
@@ -75,6 +77,7 @@ _HOMES = {
     "study.optimum": ["optimum"],
     "study.sweep": ["sweep"],
     "study.train": ["train"],
+    "study.what_if": ["what_if"],
     "study.why": ["why"],
 }
 

@@ -36,6 +36,8 @@ def replay(jobs, fleet, policy, watch=None, **chosen):
         return watch(scheduler, now, events) if watch else step(scheduler, now, events)
 
     name, _, variant = policy.partition("-") if policy.startswith("auto") else (policy, "", "")
+    if name == "slurm":  # whose walk has no settings
+        chosen["settings"] = {key: value for key, value in chosen.get("settings", {}).items() if key != "walk.skip"}
     with patch.object(Scheduler, "step", watched):
         return simulate(trace_of(jobs), fleet, name, clairvoyant=variant == "clairvoyant", **chosen)
 

@@ -16,6 +16,7 @@ from gpufleet.cli import (
     slurm,
     studies,
     traces,
+    what_if,
     why,
 )
 from gpufleet.cli.client import admin, jobs
@@ -28,6 +29,7 @@ for command in (
     replays.compare,
     studies.plan,
     studies.sweep,
+    what_if.what_if,
     why.why,
     routes.routes,
     traces.inspect,

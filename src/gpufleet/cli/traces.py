@@ -54,7 +54,9 @@ def _amounts(demand: dict[str, Any]) -> list[str]:
 def import_fleet(
     sources: Annotated[
         list[Path],
-        Argument(metavar="SOURCE...", help="slurm.conf, or what sinfo, scontrol or kubectl prints of nodes."),
+        Argument(
+            metavar="SOURCE...", help="slurm.conf and what sacctmgr prints of QOS and associations, or a list of nodes."
+        ),
     ],
     out: Annotated[Path, Option(metavar="FILE", help="The fleet file to write.")] = Path("fleet.yaml"),
     json: o.Json = False,
@@ -68,9 +70,12 @@ def import_fleet(
         return
     for source in found["sources"]:
         say(f"{source['path']}: {source['layout']}", *(f"  {note}" for note in source["notes"]))
+        say(*(f"  not modelled: {setting}" for setting in source["not_modelled"]))
     for name, cluster in found["clusters"].items():
         types = f" ({', '.join(cluster['gpu_types'])})" if cluster["gpu_types"] else ""
         say(f"Cluster {name}: {cluster['nodes']:,} nodes, {cluster['gpus']:,} GPUs{types}")
+        if rules := cluster.get("slurm"):
+            say("  " + ", ".join(f"{'QOS' if what == 'qos' else what}: {count:,}" for what, count in rules.items()))
     say(f"Wrote {out}.")
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from gpufleet.ledger.accounts import CloudAccounts
 from gpufleet.ledger.nodes import ClusterState, NodeState
 from gpufleet.ledger.quotas import Quotas
+from gpufleet.ledger.slurm.sites import SlurmSites
 from gpufleet.ledger.transaction import Transaction
 from gpufleet.model.allocation import Allocation
 from gpufleet.model.fleet import Cluster, Fleet, Node
@@ -29,11 +30,13 @@ class Ledger:
         self._transaction = Transaction()
         self.quotas = Quotas(fleet.queues, self._transaction)
         self.accounts = CloudAccounts(fleet.clouds, fleet.spending_cap, self._transaction)
+        self.sites = SlurmSites(self.clusters)
         self._removed: list[NodeState] = []
         for cluster in fleet.clusters:
             for node in cluster.nodes:
                 self._add(cluster.name, node)
             self.clusters[cluster.name].set_fabric(cluster)
+            self.sites.set_rules(cluster.name, cluster.slurm)
         self.empty: Ledger = self if is_empty_copy else Ledger(fleet, is_empty_copy=True)
         """The same nodes with nothing running and none down, for asking whether a job could ever fit."""
 
@@ -143,7 +146,8 @@ class Ledger:
             nodes = [node for node in cluster.nodes if not node.removed]
             leaf_of = tuple([node.leaf.number for node in nodes if node.leaf])
             fabric = replace(cluster.links.fabric, leaf_of=leaf_of) if cluster.links else None
-            clusters.append(Cluster(cluster.name, tuple([node.spec for node in nodes]), fabric))
+            specs = tuple([node.spec for node in nodes])
+            clusters.append(Cluster(cluster.name, specs, fabric, self.sites.rules_of(cluster.name)))
         return Fleet(tuple(clusters), tuple(self.quotas.queues.values()), self.accounts.clouds, self.accounts.cap)
 
     def _add(self, name: str, spec: Node, replaced: NodeState | None = None) -> NodeState:

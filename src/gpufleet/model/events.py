@@ -7,6 +7,7 @@ from gpufleet.model.allocation import Allocation
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.fleet import Cluster, Fleet, Node, Queue
 from gpufleet.model.job import Job
+from gpufleet.model.slurm import SlurmSite
 
 
 @dataclass(slots=True)
@@ -130,7 +131,15 @@ class SettingsChanged:
     spending_cap: SpendingCap | None
 
 
-FleetChange = NodeAdded | NodeRemoved | FabricChanged | SettingsChanged
+@dataclass(slots=True)
+class SlurmRulesChanged:
+    """Running jobs go on, even above a new limit."""
+
+    cluster: str
+    rules: SlurmSite | None
+
+
+FleetChange = NodeAdded | NodeRemoved | FabricChanged | SettingsChanged | SlurmRulesChanged
 
 
 @dataclass(slots=True)
@@ -178,3 +187,5 @@ def _cluster_changes(old: Cluster, new: Cluster) -> Iterator[FleetChange]:
     yield from (NodeAdded(new.name, node) for node in added)
     if old.fabric or new.fabric:
         yield FabricChanged(new)
+    if old.slurm != new.slurm:
+        yield SlurmRulesChanged(new.name, new.slurm)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.job import Labels, NodeName
+from gpufleet.model.slurm import SlurmSite
 from gpufleet.model.units import UNLIMITED
 
 ANY_GPU = "any"
@@ -71,6 +72,7 @@ class Cluster:
     name: str
     nodes: tuple[Node, ...]
     fabric: Fabric | None = None
+    slurm: SlurmSite | None = None  # its rules, which every policy keeps
 
     @property
     def gpus(self) -> int:

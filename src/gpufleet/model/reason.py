@@ -14,6 +14,8 @@ class Cause(StrEnum):
     TOO_MANY_CPUS = "too-many-cpus"
     TOO_MUCH_MEMORY = "too-much-memory"
     OVER_TEAM_LIMIT = "over-team-limit"
+    OVER_SITE_LIMIT = "over-site-limit"
+    NOT_PERMITTED = "not-permitted"
     NO_SUCH_NETWORK = "no-such-network"
     NO_SUCH_DOMAIN = "no-such-domain"
     # The job waits.
@@ -24,6 +26,8 @@ class Cause(StrEnum):
     BEHIND = "behind"
     RESERVED = "reserved"
     TEAM_LIMIT = "team-limit"
+    QOS_LIMIT = "qos-limit"
+    ASSOCIATION_LIMIT = "association-limit"
     DEPENDENCY = "dependency"
     DRAINING = "draining"
     NEXT_SAVE = "next-save"
@@ -55,6 +59,8 @@ _SENTENCES = {
     Cause.TOO_MUCH_MEMORY: "can never fit: it needs {needs:g} GiB of memory with its GPUs, and nodes have at most "
     "{has:g} each",
     Cause.OVER_TEAM_LIMIT: "can never fit: it needs {needs:g} GPUs, and team {other} may hold at most {has:g}",
+    Cause.OVER_SITE_LIMIT: "can never start: {other} is {has:.10g}, and it asks for {needs:.10g}",
+    Cause.NOT_PERMITTED: "can never start: {other}",
     Cause.NO_SUCH_NETWORK: "can never fit: no cluster that it may use can give {needs:g} GPUs {other}",
     Cause.NO_SUCH_DOMAIN: "can never fit: its tasks must be in one {other}, and none has room for them",
     Cause.CAPACITY: "too few GPUs are free: it needs {needs:g}, and {has:g} are",
@@ -65,6 +71,8 @@ _SENTENCES = {
     Cause.RESERVED: "the GPUs that it would fit are reserved for job {other}",
     Cause.TEAM_LIMIT: "{needs:g} more GPUs would take team {other} past its limit of {has:g}",
     Cause.DEPENDENCY: "it depends on job {other}, which has not ended",
+    Cause.QOS_LIMIT: "{other} is {has:.10g}, which leaves no room for its {needs:.10g}",
+    Cause.ASSOCIATION_LIMIT: "{other} is {has:.10g}, which leaves no room for its {needs:.10g}",
     Cause.DRAINING: "room is held for it while other jobs stop",
     Cause.NEXT_SAVE: "room will be made for it once job {other} has saved its work",
     Cause.CLOUD_FULL: "it can run only in a cloud, and none has {needs:g} GPUs left",

@@ -33,6 +33,7 @@ PRESETS = {
         _recipe("fifo"),
         _recipe("greedy", walk=_SKIP),
         _recipe("easy", walk=_SKIP, reserve="backfill", estimate="user-history"),
+        _recipe("slurm", order="multifactor", walk="slurm", place="cons-tres"),
         _recipe("sjf", clairvoyant=True, order="shortest"),
         _recipe("srtf", clairvoyant=True, order="shortest", walk=_SKIP, room="outranked"),
         _recipe("tiresias", order="attained-service", walk=_SKIP, room="outranked"),

@@ -38,6 +38,9 @@ from gpufleet.policy.methods import (
 )
 from gpufleet.policy.methods.lhrs.placer import LearnedPlace, LearnedRent
 from gpufleet.policy.methods.lhrs.rule import Lhrs
+from gpufleet.policy.methods.slurm.priority import Multifactor
+from gpufleet.policy.methods.slurm.select import ConsTres
+from gpufleet.policy.methods.slurm.walk import MainAndBackfill
 from gpufleet.scheduler.features.bursting import CloudBurstStage
 from gpufleet.scheduler.features.preemption import MakeRoom
 from gpufleet.scheduler.features.rebalancing import Rebalance
@@ -69,9 +72,10 @@ BUILT_IN: dict[str, dict[str, type | None]] = {
         "shortest": plain.ShortestFirst,
         "least-gpu-time": plain.LeastGpuTime,
         "attained-service": preempt.AttainedService,
+        "multifactor": Multifactor,
         "expected-work": ExpectedWork,
     },
-    "walk": {"in-order": plain.TryInOrder, "adaptive-window": mcg.AdaptiveWindow},
+    "walk": {"in-order": plain.TryInOrder, "adaptive-window": mcg.AdaptiveWindow, "slurm": MainAndBackfill},
     "cluster": {"none": None, "balance": mcg.Balance, "least-needed": LeastNeededCluster},
     "place": {
         "tightest": TightestFit,
@@ -80,6 +84,7 @@ BUILT_IN: dict[str, dict[str, type | None]] = {
         "fgd": fgd.Fgd,
         "queue-aware": mcg.QueueAware,
         "space-time": defrags.SpaceTime,
+        "cons-tres": ConsTres,
         "learned": LearnedPlace,
         "least-waste": LeastWaste,
     },

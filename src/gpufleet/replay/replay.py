@@ -55,14 +55,16 @@ def replay(
     prepare: Callable[[Scheduler], None] | None = None,
 ) -> Run:
     rows = arrange(trace, fleet, options)
-    ran = rows.drop_nulls("duration")
+    ran, epoch = rows.drop_nulls("duration"), float(trace.jobs["submit_time"].to_numpy().min())
     clairvoyant, profiles = options.clairvoyant or recipe.clairvoyant, _profiles_for(ran, options)
     with rare_collections():
         jobs, durations = list(jobs_of(ran)), dict(ran.select("job_id", "duration").iter_rows())
         stages = registry.build(recipe, Clairvoyant(durations) if clairvoyant else None)
         changes = node_changes(trace, fleet, options, rows["submit_time"][-1])
         began = time.process_time()
-        settings = SchedulerOptions(options.routing, options.restart_cost, options.seed, options.delay_budget)
+        settings = SchedulerOptions(
+            options.routing, options.restart_cost, options.seed, options.delay_budget, epoch=epoch
+        )
         scheduler = Scheduler(fleet, stages, settings, profiles)
         if prepare:
             prepare(scheduler)

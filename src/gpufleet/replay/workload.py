@@ -8,6 +8,7 @@ import polars as pl
 
 from gpufleet.formats.trace import Trace
 from gpufleet.formats.trace.groups import alternatives, group_defaults, parse_groups, parse_selector
+from gpufleet.ledger.ledger import Ledger
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job, Request
@@ -68,6 +69,8 @@ def _with_fractions(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
 
 def _with_partitions(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
     """A Slurm job keeps to its partition, if the fleet has that and gives the partitions of all its nodes."""
+    if any(cluster.slurm and cluster.slurm.partitions for cluster in fleet.clusters):
+        return _within_sites(rows, fleet)
     keys = [{key for key, _ in labels if key.startswith(PARTITION)} for labels in {n.labels for n in fleet.nodes}]
     if not all(keys):
         return rows
@@ -75,6 +78,21 @@ def _with_partitions(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
     return rows.with_columns(
         node_selector=pl.col("partition").replace_strict(selectors, default=pl.col("node_selector"))
     )
+
+
+def _within_sites(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
+    """Each job keeps to the partition that its site's rules give it, on top of any selector of its own."""
+    sites, keys = Ledger(fleet, is_empty_copy=True).sites, ["cluster", "allowed_clusters", "partition"]
+    distinct, selectors = rows.select(keys).unique(), []
+    for cluster, allowed, name in distinct.iter_rows():
+        job = Job("", 0.0, Request((), alternatives(allowed)), cluster=cluster, partition=name)
+        partition = limits.rules.of(job).partition if (limits := sites.of(job)) else None
+        selectors.append("=".join(partition.label) if partition and partition.name else "")
+    added = rows.select(keys).join(
+        distinct.with_columns(added=pl.Series(selectors)), keys, "left", maintain_order="left"
+    )
+    both = pl.concat_str(pl.col("node_selector"), added["added"], separator=",").str.strip_chars(",")
+    return rows.with_columns(node_selector=both)
 
 
 def _collectives(count: int, options: Options) -> pl.Expr:

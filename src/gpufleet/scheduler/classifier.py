@@ -27,6 +27,7 @@ class _Criteria:
     owner: bool
     only_cluster: str
     queues: object
+    sites: object
 
 
 class JobClassifier:
@@ -41,7 +42,11 @@ class JobClassifier:
 
     def class_for(self, job: Job) -> RequestClass | Reason:
         """The job's class, or the reason why no owned cluster can ever take it."""
-        kind = (type(job), job.team, job.owner) if self._criteria.owner else type(job)
+        kind: object = (type(job), job.team, job.owner) if self._criteria.owner else type(job)
+        if self._criteria.sites and (limits := self._ledger.sites.of(job)):
+            if refusal := limits.refusal(job):
+                return refusal
+            kind = kind, limits, limits.kind_of(job)
         asked = job.request, job.cluster, kind
         found = self._as_asked.get(asked)
         if found is None:
@@ -148,4 +153,5 @@ class JobClassifier:
             owner=self._queues.standing is not None,
             only_cluster=next(iter(clusters)) if len(clusters) == 1 else "",
             queues=self._ledger.quotas.queues,
+            sites=self._ledger.sites.by_cluster,
         )

@@ -19,6 +19,7 @@ from gpufleet.model.events import (
     OverheadChanged,
     Saved,
     SettingsChanged,
+    SlurmRulesChanged,
     StopFailed,
     Stopped,
     Submitted,
@@ -191,6 +192,8 @@ class EventHandler:
                     rewired.append(self._ledger.clusters[change.cluster.name])
                 case SettingsChanged():
                     self._change_settings(change)
+                case SlurmRulesChanged():
+                    self._ledger.sites.set_rules(change.cluster, change.rules)
         self._plugins.install()
         to_classify = self._classifier.follow_fleet(nodes, rewired)
         if self._hooks.on_fleet_changed:

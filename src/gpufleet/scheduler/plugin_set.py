@@ -16,6 +16,8 @@ from gpufleet.scheduler.features.quotas import QuotaEnforcer, TeamOrder
 from gpufleet.scheduler.features.rebalancing import Rebalance, Rebalancing
 from gpufleet.scheduler.features.reranking import Reranking
 from gpufleet.scheduler.features.sharing import GpuSharing, GpuSharingStage
+from gpufleet.scheduler.features.site_limits import SiteLimitEnforcer
+from gpufleet.scheduler.features.timed_walks import TimedTraversal, TimedWalks
 from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.placement.network import NetworkStage
 from gpufleet.scheduler.placement.stages import ChooseCluster, Place
@@ -111,9 +113,12 @@ class PluginSet:
         yield RunTimeLearning, learns, partial(RunTimeLearning, parts)
         yield DemandCounting, any(stage.uses_demand for stage in used), partial(DemandCounting, parts)
         yield QuotaEnforcer, ledger.quotas.queues, partial(QuotaEnforcer, parts)
+        yield SiteLimitEnforcer, ledger.sites.by_cluster, partial(SiteLimitEnforcer, parts)
         yield LinkSpeeds, any(cluster.links for cluster in ledger.clusters.values()), partial(LinkSpeeds, parts)
         for stage in filter(None, [*always, burst, split]):
             yield type(stage), any(stage is each for each in used), partial(_itself, stage)
+        if isinstance(stages.walk, TimedTraversal):
+            yield TimedWalks, True, partial(TimedWalks, parts, stages.walk)
         if stages.room:
             yield Preemption, True, partial(Preemption, parts, stages.room)
         if burst:

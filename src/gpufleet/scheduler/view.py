@@ -30,6 +30,7 @@ class SchedulerOptions:
     seed: int = 0
     delay_budget: float = 0.05
     learns: bool | None = None  # whether the estimator does; by default, if a stage uses it
+    epoch: float = 0.0  # what the site's clock shows at time 0
 
 
 class Placer(Protocol):
@@ -47,6 +48,7 @@ class SchedulerView:
 
     def __init__(self, ledger: Ledger, estimator: Estimator, options: SchedulerOptions) -> None:
         self.now = 0.0
+        self.epoch = options.epoch
         self.seed = options.seed
         self.random = Random(options.seed)
         self.restart_cost = options.restart_cost

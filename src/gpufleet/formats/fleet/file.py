@@ -13,6 +13,13 @@ from gpufleet.formats.backends.live_fleet import BackendConfig, LiveFleet, add_c
 from gpufleet.formats.clouds.section import CapSection, CloudSection, cloud_as_content, cloud_from, machine_as_content
 from gpufleet.formats.document import Cpus, Document, Memory, Name, Names, Section, Where, document_in, read_document
 from gpufleet.formats.files import PathLike
+from gpufleet.formats.fleet.slurm_section import (
+    SlurmSection,
+    section_as_content,
+    section_of,
+    with_rules,
+    without_partitions,
+)
 from gpufleet.formats.limits import MOST_GPUS_IN_A_NODE, MOST_NODES
 from gpufleet.formats.topology.fabric import FabricSection, fabric_as_content, fabric_from
 from gpufleet.model.cloud import Cloud, SpendingCap
@@ -41,6 +48,7 @@ class _Cluster(Section):
     name: Name
     nodes: list[_Pool] = Field(default_factory=list)
     fabric: FabricSection | None = None
+    slurm: SlurmSection | None = None
     backend: dict[str, Any] | None = None
 
 
@@ -167,7 +175,10 @@ def _cluster(spec: _Cluster, document: Document, where: Where, room: int) -> Clu
                 document.fail(at, f"two nodes are named '{name}'. Rename one.")
             nodes[name] = Node(name, devices, cpus, memory, labels, domains)
     fabric = fabric_from(spec.fabric, list(nodes), document, (*where, "fabric")) if spec.fabric and nodes else None
-    return Cluster(spec.name, tuple(nodes.values()), fabric)
+    cluster = Cluster(spec.name, tuple(nodes.values()), fabric)
+    if spec.slurm is None or (spec.backend and not nodes):  # a live cluster reports its own
+        return cluster
+    return with_rules(cluster, spec.slurm, lambda at, message: document.fail((*where, "slurm", *at), message))
 
 
 def fleet_as_yaml(fleet: Fleet) -> str:
@@ -175,6 +186,7 @@ def fleet_as_yaml(fleet: Fleet) -> str:
     clusters = [
         {"name": cluster.name, "nodes": _pools(cluster)}
         | ({"fabric": fabric_as_content(cluster, cluster.fabric)} if cluster.fabric else {})
+        | ({"slurm": section_as_content(section_of(cluster, cluster.slurm))} if cluster.slurm else {})
         for cluster in fleet.clusters
     ]
     teams = [
@@ -189,7 +201,8 @@ def fleet_as_yaml(fleet: Fleet) -> str:
 
 def _pools(cluster: Cluster) -> list[dict[str, object]]:
     pools, first = [], 0
-    for node, alike in groupby(cluster.nodes, lambda node: replace(node, name="")):
+    nodes = [without_partitions(node, cluster.slurm) for node in cluster.nodes] if cluster.slurm else cluster.nodes
+    for node, alike in groupby(nodes, lambda node: replace(node, name="")):
         names = [each.name for each in alike]
         pool = {"count": len(names), **machine_as_content(node.gpus, node.gpu_type, node.cpus, node.memory)}
         types = [device.type for device in node.devices]

@@ -1,7 +1,7 @@
 """Fleets from whatever describes them: `16x8`, a fleet file, or what Slurm and Kubernetes say of their nodes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ from gpufleet.translate.kubernetes.objects import Object
 from gpufleet.translate.slurm.nodes import node_from_record
 from gpufleet.translate.slurm.values import parse_records
 
+SLURM_CONF = "slurm.conf"
+
 _QUICK = re.compile(r"([0-9]{1,9}) ?[xX\u00d7] ?([0-9]{1,9})(?::(.+))?")
 _FLEET_FILE = re.compile(rb"""^[ \t{]*+["']?(clusters|version)["']?[ \t]*+:""", re.MULTILINE)
 _NODE_NAME = re.compile(rb"^[ \t]*+(NodeName[ \t]*+=|ClusterName[ \t]*+=)", re.MULTILINE | re.IGNORECASE)
@@ -32,11 +34,16 @@ class FleetSource(NamedTuple):
     fleet: Fleet
     layout: str
     notes: list[str]
+    unmodelled: Sequence[str] = ()  # settings that change how the cluster schedules, and that no replay follows
 
 
 def read_fleet(source: PathLike) -> Fleet:
     """Read a fleet file, a size such as `16x8`, a list of nodes, or what Slurm or Kubernetes prints of its nodes."""
-    return find_fleet(source).fleet
+    found = find_fleet(source)
+    if found.layout != SLURM_CONF:
+        return found.fleet
+    # Its rules are incomplete without the QOS and associations, which `import_fleet` adds.
+    return replace(found.fleet, clusters=tuple(replace(cluster, slurm=None) for cluster in found.fleet.clusters))
 
 
 def find_fleet(source: PathLike) -> FleetSource:
@@ -53,11 +60,17 @@ def _find(source: PathLike) -> FleetSource:
     is_yaml = path.suffix.casefold() in (".yaml", ".yml") and not _lists_nodes(content)
     if is_yaml or (_FLEET_FILE.search(content) and not _lists_nodes(content) and not is_binary(content)):
         return FleetSource(file.fleet_in(path, decode(content, path)), "fleet file", [])
-    layout, clusters = _clusters(path, content, path.name.partition(".")[0] or "nodes", notes)
+    name, unmodelled = path.name.partition(".")[0] or "nodes", list[str]()
+    if _is_slurm_conf(content):
+        conf = slurm_conf.read_conf(path, content.decode())
+        layout, unmodelled = SLURM_CONF, conf.unmodelled
+        clusters = [Cluster(conf.name or name, conf.nodes, slurm=conf.rules)]
+    else:
+        layout, clusters = _clusters(path, content, name, notes)
     fleet = Fleet(tuple(replace(cluster, nodes=_checked(path, cluster.nodes)) for cluster in clusters))
     if not fleet.gpus:
         raise InputError(f"{path}: no node has a GPU. Check that the file lists each node's GPUs, or its Gres.")
-    return FleetSource(fleet, layout, notes)
+    return FleetSource(fleet, layout, notes, unmodelled)
 
 
 def _quick(count: int, gpus: int, gpu_type: str) -> Fleet:
@@ -72,6 +85,11 @@ def _lists_nodes(content: bytes) -> bool:
     return looks_like_objects(content) and bool(re.search(rb'^(items|kind):|"(items|kind|meta)"\s*:', content, re.M))
 
 
+def _is_slurm_conf(content: bytes) -> bool:
+    is_other = is_binary(content) or looks_like_objects(content) or b"CPUTot=" in content
+    return not is_other and bool(_NODE_NAME.search(content))
+
+
 def _clusters(path: Path, content: bytes, name: str, notes: list[str]) -> tuple[str, list[Cluster]]:
     vocabulary = Vocabulary(tables.KNOWN)
     if _lists_nodes(content):
@@ -81,9 +99,6 @@ def _clusters(path: Path, content: bytes, name: str, notes: list[str]) -> tuple[
     elif b"CPUTot=" in content and (records := parse_records(content.decode(), "NodeName")):
         layout, nodes = "scontrol", read_each(path, records, "a node", node_from_record)
         notes += tables.out_of_service(sum(tables.is_out_of_service(r.get("State", "")) for r in records))
-    elif _NODE_NAME.search(content):
-        layout, (own_name, nodes) = "slurm.conf", slurm_conf.read_nodes(path, content.decode())
-        name = own_name or name
     else:
         header = Header(tables.ALIBABA_2020, ",") if _ALIBABA_2020.match(content) else find_header(content, vocabulary)
         if not vocabulary.score(header.names):

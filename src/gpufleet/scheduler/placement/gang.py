@@ -119,6 +119,8 @@ def _place_copies(
 ) -> Offer | None:
     """One task after another, each seeing those before it. The score is their sum."""
     total, tasks = 0.0, list[TaskAllocation]()
+    if group.spec.spread:
+        nodes = place.narrow(cluster, nodes, task, group.count)
     with ledger.trial():
         for _ in range(group.count):
             choice = place.pick(entry, cluster, _right_devices(cluster, nodes, task) if cluster.mixed else nodes, task)

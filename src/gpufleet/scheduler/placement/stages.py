@@ -41,6 +41,10 @@ class Place(Stage, ABC):
         """Up to `count` of these equal, empty nodes, for a gang to fill."""
         return list(islice(cluster.members(nodes), count))
 
+    def narrow(self, cluster: ClusterState, nodes: NodeSet, task: TaskRequest, count: int) -> NodeSet:
+        """The nodes to `pick` from for `count` tasks that each need their own, if the stage chooses those together."""
+        return nodes
+
 
 @dataclass
 class TightestFit(Place):

@@ -34,7 +34,7 @@ def _with(cluster: Cluster, wanted: Counter[Node]) -> Cluster:
     names = (name for number in count() if (name := f"{cluster.name}-{number}") not in taken)
     added = [replace(kind, name=next(names)) for kind in wanted.elements()]
     fabric = cluster.fabric and _rewired(cluster.fabric, kept, len(added))
-    return Cluster(cluster.name, (*(cluster.nodes[position] for position in kept), *added), fabric)
+    return replace(cluster, nodes=(*(cluster.nodes[position] for position in kept), *added), fabric=fabric)
 
 
 def _rewired(fabric: Fabric, kept: list[int], added: int) -> Fabric:

@@ -1,8 +1,10 @@
 """What a Slurm node offers to jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 from gpufleet.model.fleet import Node
+from gpufleet.model.slurm import PARTITION_LABEL
 from gpufleet.model.units import CPU, UNLIMITED
 from gpufleet.translate.amounts import devices_of
 from gpufleet.translate.slurm.values import is_absent, parse_count, parse_gres, parse_memory
@@ -10,8 +12,7 @@ from gpufleet.translate.slurm.values import is_absent, parse_count, parse_gres, 
 SHARDS = "slurm/shards-per-gpu"
 """A label of a node whose GPUs are divided into shards."""
 
-PARTITION = "slurm/partition."
-"""A node in the partition `gpu` has the label `slurm/partition.gpu=true`."""
+PARTITION = PARTITION_LABEL
 
 _MIB = 2**20
 
@@ -31,3 +32,14 @@ def node_from_record(record: Mapping[str, str]) -> Node:
         memory=memory if memory > _MIB else UNLIMITED,  # 1 is Slurm's default, where memory is not scheduled
         labels=((SHARDS, str(shards)),) if shards else (),
     )
+
+
+def in_partitions(nodes: Iterable[Node], members: Mapping[str, Collection[str]]) -> tuple[Node, ...]:
+    """Each node has the label of one of these partitions if, and only if, it is among that partition's members."""
+    keys = {PARTITION + name: names for name, names in members.items()}
+
+    def labelled(node: Node) -> Node:
+        added = [(key, "true") for key, names in keys.items() if node.name in names]
+        return replace(node, labels=tuple(sorted([*added, *(each for each in node.labels if each[0] not in keys)])))
+
+    return tuple(map(labelled, nodes))

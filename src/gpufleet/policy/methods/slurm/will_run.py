@@ -1,0 +1,133 @@
+"""When and where a job would start if each running job used all of its time limit: Slurm's will-run test."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.allocation import TaskAllocation, TaskRequest
+from gpufleet.policy.methods.slurm.select import candidate, select_nodes
+from gpufleet.scheduler.jobs.shape import GroupShape, JobShape, size_of_task
+from gpufleet.scheduler.placement.scratch import ScratchNode
+
+_FIRST_WINDOW = 30  # seconds
+
+
+class Start(NamedTuple):
+    time: float
+    nodes: NodeSet
+
+
+class _Need(NamedTuple):
+    """`count` of these nodes, each with room for `copies` of the task."""
+
+    task: TaskRequest
+    copies: int
+    count: int  # type: ignore[assignment]  # it hides tuple.count
+    nodes: NodeSet
+
+
+class WillRun:
+    """Good until a job starts or ends. Times are on the site's clock."""
+
+    def __init__(self, cluster: ClusterState, end_of: Callable[[str], float], now: float) -> None:
+        self._cluster, self._now = cluster, now
+        held: dict[str, list[tuple[NodeState, TaskAllocation]]] = {}
+        for node in cluster.nodes:
+            for task in node.tasks:
+                held.setdefault(task.job, []).append((node, task))
+        self._ends: list[tuple[float, NodeSet]] = []  # of the running jobs, in order
+        # For each node, what it has free once that many of the jobs have ended.
+        self._ended = [[0] for _ in cluster.nodes]
+        self._free = [[ScratchNode(node)] for node in cluster.nodes]
+        for end, job in sorted((end_of(job), job) for job in held):
+            nodes = 0
+            for node, task in held[job]:
+                nodes |= node.bit
+                self._ended[node.index].append(len(self._ends) + 1)
+                self._free[node.index].append(after := ScratchNode(self._free[node.index][-1]))
+                after.post(task, -1)
+            self._ends.append((end, nodes))
+        self._needs: dict[JobShape, list[_Need]] = {}
+        self._fitting: dict[_Need, tuple[list[int], list[NodeSet]]] = {}
+
+    def earliest(self, shape: JobShape, nodes: NodeSet, by: float) -> Start | None:
+        """Among these nodes. None if the job would not start there by that time."""
+        if shape not in self._needs:
+            groups = sorted(shape.groups, key=size_of_task, reverse=True)
+            self._needs[shape] = [need for group in groups for need in _needs_of(group, self._cluster)]
+        needs = self._needs[shape]
+        if not self._may_fit(needs, nodes, len(self._ends)):
+            return None
+        for ended, time in self._tests(nodes):
+            if time > by:
+                return None
+            if self._may_fit(needs, nodes, ended) and (chosen := self._choose(needs, nodes, ended)):
+                return Start(time, chosen)
+        return None
+
+    def _tests(self, nodes: NodeSet) -> Iterator[tuple[int, float]]:
+        """How many jobs have ended at each test, and its time.
+
+        To save work Slurm does not test after each end, but after those within a window that keeps doubling. Its
+        estimates are the later for that, and so more jobs are backfilled.
+        """
+        yield 0, self._now
+        ends, window, base, last = self._ends, _FIRST_WINDOW, None, None
+        for ended, (end, held) in enumerate(ends, 1):
+            if not held & nodes:
+                continue
+            base, last = end // window * window + window if base is None else base, end
+            if ended < len(ends) and ends[ended][0] > base + window:
+                yield ended, max(last, self._now + 1)
+                last = None
+                while ends[ended][0] > base + window:
+                    window *= 2
+        if last is not None:
+            yield len(ends), max(last, self._now + 1)
+
+    def _may_fit(self, needs: list[_Need], nodes: NodeSet, ended: int) -> bool:
+        return all((self._fits(need, ended) & nodes).bit_count() >= need.count for need in needs)
+
+    def _choose(self, needs: list[_Need], nodes: NodeSet, ended: int) -> NodeSet:
+        chosen = 0
+        for need in needs:
+            fitting = self._cluster.members(self._fits(need, ended) & nodes & ~chosen)
+            states = ((n, self._free[n.index][bisect_right(self._ended[n.index], ended) - 1]) for n in fitting)
+            if len(selected := select_nodes([candidate(*each) for each in states], need.count)) < need.count:
+                return 0
+            chosen |= sum(node.bit for node in selected)
+        return chosen
+
+    def _fits(self, need: _Need, ended: int) -> NodeSet:
+        if need not in self._fitting:
+            firsts: dict[int, NodeSet] = {0: 0}
+            for node in self._cluster.members(need.nodes):
+                for count, free in zip(self._ended[node.index], self._free[node.index], strict=True):
+                    if node.up and free.holds(need.task, need.copies):
+                        firsts[count] = firsts.get(count, 0) | node.bit
+                        break
+            counts, so_far = sorted(firsts), 0
+            self._fitting[need] = counts, [so_far := so_far | firsts[count] for count in counts]
+        counts, sets = self._fitting[need]
+        return sets[bisect_right(counts, ended) - 1]
+
+
+def _needs_of(group: GroupShape, cluster: ClusterState) -> list[_Need]:
+    """A group that gives no node count is planned on as few nodes as it can be, of the largest size that has enough."""
+    nodes = group.nodes.get(cluster, 0)
+    if group.task and (group.spec.spread or group.count == 1):
+        return [_Need(group.task, 1, group.count, nodes)]
+    needs, large_enough = list[_Need](), 0
+    for size, of_size in cluster.by_size or [(0, cluster.all)]:
+        large_enough |= of_size & nodes
+        if task := group.task:
+            each = max(size // task.gpus, 1) if task.gpus else 1
+            full, rest = divmod(group.count, each)
+            needs = [_Need(task, each, full, nodes), _Need(task, rest, bool(rest), nodes)]
+        else:
+            full, rest = divmod(group.whole_gpus, size)
+            needs = [_Need(group.part(size), 1, full, nodes), _Need(group.part(rest), 1, bool(rest), nodes)]
+        if large_enough.bit_count() >= full + bool(rest):
+            break
+    return [need for need in needs if need.count]

@@ -1,0 +1,59 @@
+"""Who gains and who loses by a change of rules, as words and tables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpufleet.report.wording import label, span
+
+Found = dict[str, Any]
+
+_TITLES = {"by_account": "Account", "by_user": "User", "by_qos": "QOS", "by_partition": "Partition"}
+_AT_EACH_END = 10  # rows of a long table
+
+
+def verdict(found: Found) -> str:
+    total = found["total"]
+    rejected = f" Jobs that could no longer start: {total['newly_rejected']:,}." if total["newly_rejected"] else ""
+    if total["change"] is None:
+        return f"No job runs both before and after the change.{rejected}"
+    before, after = span(total["mean_delay_before"]), span(total["mean_delay_after"])
+    noise = ", which is within the spread of the repeats" if total["verdict"] == "unclear" else ""
+    return f"Under {label(found)}, the mean delay goes from {before} to {after}{noise}.{rejected}"
+
+
+def tables(found: Found) -> Iterator[list[list[str]]]:
+    """One for each kind of group that the trace names, with its header first."""
+    counts = {"newly_rejected": "Now rejected", "newly_admitted": "Now admitted"}
+    counts = {key: title for key, title in counts.items() if found["total"][key]}
+    for key, title in _TITLES.items():
+        if not any(row["name"] for row in found[key]):
+            continue
+        header = [title, "Verdict", "Jobs", "Delay before", "After", "Change", "Interval", *counts.values()]
+        rows = [[*_cells(row), *(f"{row[count]:,}" for count in counts)] for row in found[key]]
+        if (hidden := len(rows) - 2 * _AT_EACH_END) > 1:
+            rows[_AT_EACH_END:-_AT_EACH_END] = [[f"({hidden:,} more in --json)"]]
+        yield [header, *rows]
+
+
+def method(found: Found) -> list[str]:
+    if found["repeats"] == 1:
+        lines = ["One pair of replays. Queues are chaotic, so it takes --repeats to tell a gain from chance."]
+    else:
+        lines = [
+            f"Medians of {found['repeats']} pairs of jittered replays, with {found['confidence']:.0%} intervals. "
+            "Users are taken to submit the same jobs under the new rules."
+        ]
+    return lines
+
+
+def _cells(row: Found) -> list[str]:
+    cells = [row["name"] or "(none)", row["verdict"], f"{row['jobs']:,}"]
+    if row["change"] is None:
+        return [*cells, "", "", "", ""]
+    low, high = map(_signed, row["interval"])
+    delays = span(row["mean_delay_before"]), span(row["mean_delay_after"]), _signed(row["change"])
+    return [*cells, *delays, f"{low} to {high}" if low != high else ""]
+
+
+def _signed(seconds: float) -> str:
+    return ("" if not round(seconds) else "-" if seconds < 0 else "+") + span(abs(seconds))
