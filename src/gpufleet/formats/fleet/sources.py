@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from gpufleet.formats.table.text import Header, find_header, read_text
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import ANY_GPU, Cluster, Fleet, Node
 from gpufleet.model.units import UNLIMITED
+from gpufleet.translate.kubernetes.devices.model import Device
+from gpufleet.translate.kubernetes.devices.slices import devices_by_node
 from gpufleet.translate.kubernetes.nodes import NodeInfo
 from gpufleet.translate.kubernetes.objects import Object
 from gpufleet.translate.slurm.nodes import node_from_record
@@ -119,7 +122,10 @@ def _from_objects(path: Path, documents: list[Any], notes: list[str]) -> tuple[s
             raise InputError(f"{path}: this lists no nodes. Export them with: {tables.SINFO}")
         return "Slurm's JSON", read_each(path, items_of(documents, "nodes"), "a node of Slurm", _slurm_node)
     items = items_of(documents)
-    nodes, closed, shared = zip(*read_each(path, items, "a node", _kubernetes_node), strict=True) if items else [()] * 3
+    slices = [item for item in items if isinstance(item, dict) and item.get("kind") == "ResourceSlice"]
+    (published,) = read_each(path, [slices], "a list with ResourceSlices", devices_by_node)
+    read = [each for each in read_each(path, items, "a node", partial(_kubernetes_node, published)) if each]
+    nodes, closed, shared = zip(*read, strict=True) if read else [()] * 3
     notes += tables.out_of_service(sum(closed))
     if any(shared):
         notes.append(f"Nodes that sell shares of a GPU as GPUs, and were counted in whole GPUs: {sum(shared):,}.")
@@ -132,11 +138,13 @@ def _slurm_node(node: Mapping[str, Any]) -> Node:
     return node_from_record({key: str(node.get(name) or "") for key, name in keys.items()})
 
 
-def _kubernetes_node(item: Object) -> tuple[Node, bool, bool]:
+def _kubernetes_node(published: Mapping[str, list[Device]], item: Object) -> tuple[Node, bool, bool] | None:
     """The node, whether it is out of service, and whether its GPUs are time-sliced."""
-    if (kind := item.get("kind", "Node")) != "Node":
+    if (kind := item.get("kind", "Node")) == "ResourceSlice":
+        return None
+    if kind != "Node":
         raise ValueError(f"this is a {kind!s:.40} and not a node. Export with: kubectl get nodes -o json")
-    info = NodeInfo.of(item)
+    info = NodeInfo.of(item, published.get(item["metadata"]["name"], ()))
     return info.as_node(), bool(info.closed), any(pool.replicas > 1 for pool in info.pools)
 
 

@@ -20,7 +20,7 @@ from gpufleet.translate.kubernetes.devices.hami import (
 )
 from gpufleet.translate.kubernetes.devices.mig import MIG, is_mig, mig_devices
 from gpufleet.translate.kubernetes.devices.model import Device
-from gpufleet.translate.kubernetes.gpus import gpu_type_of, is_accelerator, parts_per_gpu
+from gpufleet.translate.kubernetes.gpus import TYPE_LABELS, gpu_type_of, is_accelerator, parts_per_gpu
 from gpufleet.translate.kubernetes.objects import MILLI, Object, annotations_of, parse_quantity
 from gpufleet.translate.kubernetes.pods import HOST_PORT, PodRequest
 from gpufleet.translate.kubernetes.selectors import Labels, has_all, meets_a_term, tolerates
@@ -134,7 +134,8 @@ class NodeInfo:
         idle = [each.gpu_type for each in self.devices if each.id.driver in drivers and not each.card]
         gpus = devices_of(Counter([*(gpu.type for pool in self.pools for gpu in pool.gpus), *idle]))
         replicas = self.pools[0].replicas
-        return self._node(self.name, gpus, ((REPLICAS, str(replicas)),) if replicas > 1 else ())
+        other_names = [(key, self.labels[key]) for key in TYPE_LABELS if self.labels.get(key)][1:]
+        return self._node(self.name, gpus, (*[(REPLICAS, str(replicas))] * (replicas > 1), *other_names))
 
     def allocatable_of(self, resource: str) -> int:
         if resource in SHARE_RESOURCES and self.plugins:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -19,6 +19,15 @@ _Limits = dict[tuple[str, str], Fraction]
 
 def pool_of(resource_slice: Object) -> tuple[str, str]:
     return resource_slice["spec"]["driver"], resource_slice["spec"]["pool"]["name"]
+
+
+def devices_by_node(slices: Iterable[Object]) -> dict[str, list[Device]]:
+    pools, by_node = defaultdict(list), defaultdict(list)
+    for each in slices:
+        pools[pool_of(each)].append(each)
+    for device in (device for pool in pools.values() for device in devices_in(pool)):
+        by_node[device.node].append(device)
+    return by_node
 
 
 def devices_in(slices: Sequence[Object]) -> list[Device]:
