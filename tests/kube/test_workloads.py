@@ -89,6 +89,17 @@ def test_ray_workers_that_are_added_later_are_placed_one_by_one(kube, serve):
     assert placed(kube, "grows-gpu-1").keys() == {"grows-headgroup-0", "grows-gpu-0", "grows-gpu-1"}
 
 
+def test_workers_do_not_wait_for_a_head_that_already_runs_by_itself(kube, serve):
+    (ray,) = kube.create(make.ray_cluster("empty", gpu={"replicas": 0}))
+    kube.create(node("a"), node("b"), make.ray_pod(ray))
+    serve()
+    placed(kube, "empty-headgroup-0")
+    ray["spec"]["workerGroupSpecs"][0]["replicas"] = 2
+    kube.call("PUT", f"{path_of(ray)}/empty", ray)
+    kube.create(*(make.ray_pod(ray, "gpu", index) for index in range(2)))
+    count_placed(kube, 3)
+
+
 def test_a_volcano_pod_group_of_ours_is_admitted_and_follows_its_pods(kube, serve):
     (owner,) = kube.create(make.pytorch_job("torch", 1))
     group = make.owned(make.resource(VOLCANO, "PodGroup", "ours", {"minMember": 2, "queue": "speech"}), owner)

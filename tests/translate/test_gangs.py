@@ -55,7 +55,6 @@ def test_each_replica_of_a_workloads_group_is_a_gang_unless_its_policy_is_basic(
         ({"parallelism": 9}, {}, 4),
         ({"completions": 40}, {}, None),
         ({"completionMode": "NonIndexed"}, {}, None),
-        ({"parallelism": 1, "completions": 1}, {}, None),
         ({}, {"gpufleet/gang": "False"}, None),
     ],
 )
@@ -103,7 +102,7 @@ def test_jobs_that_start_one_after_another_are_gangs_one_after_another():
     train = jobset("t", part("dataset"), part("model"), part("node", 1, 4, dependsOn=after))
     assert [of_jobset(train, name) for name in ("dataset", "model", "node")] == [("t.dataset", 2)] * 2 + [("t.node", 4)]
     ordered = jobset("s", part("driver"), part("workers", 2, 2), startupPolicy={"startupPolicyOrder": "InOrder"})
-    assert (of_jobset(ordered, "driver"), of_jobset(ordered, "workers")) == (None, ("s.workers", 4))
+    assert (of_jobset(ordered, "driver"), of_jobset(ordered, "workers")) == (("s.driver", 1), ("s.workers", 4))
 
 
 def test_with_exclusive_placement_each_jobs_first_pod_goes_ahead():
@@ -138,7 +137,7 @@ def test_an_elastic_pytorch_job_starts_with_its_lowest_ranks():
 def test_an_mpi_job_waits_only_for_a_launcher_that_will_come(options, size):
     owner = make.mpi_job("m", 4, **options)
     assert found(make.mpi_pod(owner, "worker"), owner) == ("m", size)
-    assert found(make.mpi_pod(owner, "launcher"), owner) == (None if size == 4 else ("m", size))
+    assert (found(make.mpi_pod(owner, "launcher"), owner) == ("m", size)) == (size != 4)
 
 
 @pytest.mark.parametrize(("options", "size"), [({}, 9), ({"autoscaled": True}, 3), ({"head_scheduler": ""}, 8)])

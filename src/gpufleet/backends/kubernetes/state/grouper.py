@@ -13,7 +13,7 @@ from gpufleet.backends.base import NAME_PREFIX
 from gpufleet.backends.kubernetes.client.informer import Change
 from gpufleet.backends.kubernetes.state.gangs import split_off_extra_pods
 from gpufleet.backends.kubernetes.state.manifest import SCHEDULER, template_of
-from gpufleet.backends.kubernetes.state.membership import Membership
+from gpufleet.backends.kubernetes.state.membership import Membership, key_of
 from gpufleet.backends.kubernetes.state.pod import JOB_NAME, Pod
 from gpufleet.backends.kubernetes.state.restarts import retries_left
 from gpufleet.backends.kubernetes.state.suspended import future_pods, waits_in_kueue
@@ -98,7 +98,7 @@ class PodGrouper:
         """Each pod comes with whether it is gone. One that met its deadline is handled before its replacement."""
         for pod, gone in pods:
             if pod.node:
-                self._membership.see_bound(pod)
+                self._to_rekey |= self._membership.see_bound(pod, gone)
                 self._update_pod(pod, gone)
         keys, self._to_rekey = self._to_rekey, set()
         for pod in [pod for key in keys for pod in self._pods_by_key.get(key, {}).values()]:
@@ -214,9 +214,8 @@ class PodGrouper:
         """A pod whose gang is written wrongly waits alone, for that reason."""
         if not (gang := self._gang(pod)):
             return None
-        key = f"{pod.namespace}/{gang.kind}/{gang.name}"
-        others = self._pods_by_key.get(key, {}).values()
-        if self._membership.is_sweep(pod, gang) and not any(each.node and not each.finished for each in others):
+        others = self._pods_by_key.get(key := key_of(pod, gang), {}).values()
+        if self._membership.goes_one_by_one(pod, gang) and not any(each.node and not each.finished for each in others):
             return None
         return key
 

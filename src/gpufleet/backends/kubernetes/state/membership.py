@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpufleet.backends.kubernetes.client.informer import Change
 from gpufleet.backends.kubernetes.state.pod import JOB_NAME, Pod
 from gpufleet.translate.kubernetes.gangs import Gang, gang_of
+from gpufleet.translate.kubernetes.gangs.gang import NAMED_GROUP
 from gpufleet.translate.kubernetes.jobs import owners_time_limit
 from gpufleet.translate.kubernetes.objects import Object, annotations_of
 from gpufleet.translate.kubernetes.queues import queue_of, team_of
@@ -29,8 +30,9 @@ class Membership:
         self.objects, self.teams = ObjectIndex(), frozenset[str]()
         self._could_fit = could_fit
         self._used: dict[str, set[Lookup]] = {}  # by the grouper's key
-        self._fits: dict[str, bool] = {}  # by the uid of an Indexed Job, as is the next
-        self._runs_as_sweep: set[str] = set()
+        self._fits: dict[str, bool] = {}  # by the uid of an Indexed Job
+        self._bound_alone: dict[str, set[str]] = {}  # by a gang's key, the uids of pods that run as jobs of their own
+        self._gang_key_of: dict[str, str] = {}  # of each of those
 
     def update(self, kind: Kind, changes: Iterable[Change]) -> Affected:
         changed, progressed = set[Lookup](), set[Lookup]()
@@ -42,8 +44,6 @@ class Membership:
                 self._fits.pop(uid, None)
             elif _progress(before) != _progress(raw):
                 progressed |= lookups
-            if gone:
-                self._runs_as_sweep.discard(uid)
         return Affected(self._users(changed), self._users(progressed))
 
     def gang(self, pod: Pod, key: str = "") -> Gang | None:
@@ -53,7 +53,8 @@ class Membership:
             gang = gang_of(pod, related)
         finally:
             self._note(key, related)
-        return gang if gang and (gang.size or gang.awaits) else None
+        several = gang and (gang.awaits or gang.kind == NAMED_GROUP or (gang.size or 0) > 1)
+        return gang if several else None
 
     def has_a_role(self, pod: Pod) -> bool:
         """Whether it is in a gang whose pods may differ, as a head with no GPU does from its workers."""
@@ -69,18 +70,30 @@ class Membership:
     def time_limit(self, pod: Pod) -> float | None:
         return owners_time_limit(pod.raw, Related(self.objects, pod.namespace))
 
-    def is_sweep(self, pod: Pod, gang: Gang) -> bool:
-        """A Job whose pods have been bound one by one goes on so."""
-        owner = pod.controller.get("uid", "")
+    def goes_one_by_one(self, pod: Pod, gang: Gang) -> bool:
+        """It is a sweep's, or some of its gang already run by themselves and so will never join it."""
+        if key_of(pod, gang) in self._bound_alone:
+            return True
         if not gang.may_be_sweep or not gang.size:
             return False
-        if owner not in self._fits:
+        if (owner := pod.controller["uid"]) not in self._fits:
             self._fits[owner] = self._could_fit(pod, gang.size, self.team(pod))
-        return owner in self._runs_as_sweep or not self._fits[owner]
+        return not self._fits[owner]
 
-    def see_bound(self, pod: Pod) -> None:
-        if "/" not in pod.annotations.get(JOB_NAME, "/") and self.objects.with_uid(pod.controller.get("uid", "")):
-            self._runs_as_sweep.add(pod.controller["uid"])
+    def see_bound(self, pod: Pod, gone: bool) -> set[str]:
+        """Returns the keys whose unbound pods may now belong elsewhere."""
+        if key := self._gang_key_of.pop(pod.uid, None):
+            self._bound_alone[key].remove(pod.uid)
+            if not self._bound_alone[key]:
+                del self._bound_alone[key]
+        if gone or pod.finished or pod.terminating or "/" in pod.annotations.get(JOB_NAME, "/"):
+            return set()
+        with suppress(ValueError):
+            if (gang := gang_of(pod, Related(self.objects, pod.namespace))) and gang.kind != NAMED_GROUP:
+                self._gang_key_of[pod.uid] = key = key_of(pod, gang)
+                self._bound_alone.setdefault(key, set()).add(pod.uid)
+                return {key}
+        return set()
 
     def forget_sizes(self) -> None:
         """The nodes or the teams have changed."""
@@ -95,6 +108,10 @@ class Membership:
 
     def _users(self, lookups: set[Lookup]) -> set[str]:
         return {key for key, used in self._used.items() if not used.isdisjoint(lookups)} if lookups else set()
+
+
+def key_of(pod: Pod, gang: Gang) -> str:
+    return f"{pod.namespace}/{gang.kind}/{gang.name}"
 
 
 def _settings(raw: Object) -> object:

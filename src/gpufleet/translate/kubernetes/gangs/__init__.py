@@ -32,9 +32,7 @@ def gang_of(pod: PodRequest, related: Related) -> Gang | None:
         gang = next(filter(None, (grouper(pod, related) for grouper in _GROUPERS)), None)
     except (LookupError, TypeError, AttributeError):  # a custom resource has only the schema that its cluster gives it
         return None
-    if gang is None or gang.size == 1 or _opts_out(pod, related):
-        return None
-    return gang
+    return None if gang is None or _opts_out(pod, related) else gang
 
 
 def _opts_out(pod: PodRequest, related: Related) -> bool:
