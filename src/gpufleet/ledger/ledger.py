@@ -11,10 +11,11 @@ from dataclasses import replace
 
 from gpufleet.ledger.accounts import CloudAccounts
 from gpufleet.ledger.nodes import ClusterState, NodeState
+from gpufleet.ledger.occupancy import JobTags, Tags
 from gpufleet.ledger.quotas import Quotas
 from gpufleet.ledger.slurm.sites import SlurmSites
 from gpufleet.ledger.transaction import Transaction
-from gpufleet.model.allocation import Allocation
+from gpufleet.model.allocation import Allocation, Tasks
 from gpufleet.model.fleet import Cluster, Fleet, Node
 from gpufleet.model.job import NodeName
 from gpufleet.model.units import GPU
@@ -24,7 +25,8 @@ class Ledger:
     """The nodes of `fleet` are numbered in its order. A node keeps its number for as long as it is in the ledger."""
 
     def __init__(self, fleet: Fleet, is_empty_copy: bool = False) -> None:
-        self.clusters = {cluster.name: ClusterState(cluster.name) for cluster in fleet.clusters}
+        self.job_tags: JobTags = {}
+        self.clusters = {cluster.name: ClusterState(cluster.name, self.job_tags) for cluster in fleet.clusters}
         self.nodes: list[NodeState] = []
         self.named: dict[NodeName, NodeState] = {}
         self._transaction = Transaction()
@@ -80,6 +82,8 @@ class Ledger:
             cluster.touched |= bit
             if share < GPU:
                 _index_shares(node)
+        if self.job_tags:
+            self._book_tags(allocation.tasks, sign)
         undo = self._transaction.undo
         if allocation.wiring and cluster.links:
             cluster.links.post(allocation.wiring, sign, for_real=undo is None)
@@ -91,6 +95,23 @@ class Ledger:
 
     def cluster_of(self, allocation: Allocation) -> ClusterState:
         return self.nodes[allocation.tasks[0].node].cluster
+
+    def set_tags(self, job: str, tags: tuple[Tags, ...], booked: Tasks) -> bool:
+        """For each of the job's groups, outside any trial. `booked` are all its tasks. Returns whether they changed."""
+        if self.job_tags.get(job, ()) == tags:
+            return False
+        self._book_tags(booked, -1)
+        self.job_tags[job] = tags
+        self._book_tags(booked, 1)
+        if not tags:
+            del self.job_tags[job]
+        return True
+
+    def _book_tags(self, tasks: Tasks, sign: int) -> None:
+        for task in tasks:
+            node = self.nodes[task.node]
+            occupancy = node.cluster.occupancy
+            occupancy.book(node.spec.name, occupancy.tags_of(task), sign)
 
     # Changes to the hardware, which are never part of a trial.
 
@@ -151,7 +172,7 @@ class Ledger:
         return Fleet(tuple(clusters), tuple(self.quotas.queues.values()), self.accounts.clouds, self.accounts.cap)
 
     def _add(self, name: str, spec: Node, replaced: NodeState | None = None) -> NodeState:
-        cluster = self.clusters.get(name) or self.clusters.setdefault(name, ClusterState(name))
+        cluster = self.clusters.get(name) or self.clusters.setdefault(name, ClusterState(name, self.job_tags))
         if replaced:
             node = NodeState(spec, replaced.number, cluster, replaced.index)
             self.nodes[node.number] = cluster.nodes[node.index] = node

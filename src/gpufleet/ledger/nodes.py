@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from gpufleet.fabric.links import Links
+from gpufleet.ledger.occupancy import JobTags, Occupancy
 from gpufleet.model.allocation import TaskAllocation, TaskRequest
 from gpufleet.model.fleet import Cluster, Device, Node
 from gpufleet.model.gpu_types import gpu_type_key
@@ -113,8 +114,9 @@ class NodeState:
 class ClusterState:
     """One cluster's nodes, indexed. `by_idle`, `shared` and `idle` leave out the nodes that are down."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, job_tags: JobTags) -> None:
         self.name = name
+        self.occupancy = Occupancy(job_tags)
         self.nodes: list[NodeState] = []  # a removed node stays here until another takes its position
         self.gpus = self.idle = self.held = 0
         self.all: NodeSet = 0
@@ -137,6 +139,9 @@ class ClusterState:
             lowest = nodes & -nodes
             yield self.nodes[lowest.bit_length() - 1]
             nodes ^= lowest
+
+    def bits(self) -> dict[str, NodeSet]:
+        return {node.spec.name: node.bit for node in self.members(self.all)}
 
     def idle_among(self, nodes: NodeSet) -> int:
         if nodes == self.all:

@@ -7,6 +7,7 @@ from gpufleet.model.allocation import Allocation
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.fleet import Cluster, Fleet, Node, Queue
 from gpufleet.model.job import Job
+from gpufleet.model.rules import Hosts
 from gpufleet.model.slurm import SlurmSite
 
 
@@ -92,6 +93,14 @@ class OverheadChanged:
 
 
 @dataclass(slots=True)
+class HostsChanged:
+    """All of the cluster's hosts, as rules see them. No task that has rules starts in a cluster before this."""
+
+    cluster: str
+    hosts: Hosts
+
+
+@dataclass(slots=True)
 class CloudChanged:
     """A cloud stopped answering, or came back. Its rentals go on."""
 
@@ -160,6 +169,7 @@ Event = (
     | Stopped
     | NodeChanged
     | OverheadChanged
+    | HostsChanged
     | CloudChanged
     | FleetChanged
 )

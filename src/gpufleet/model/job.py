@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpufleet.model.rules import TaskRules
+
 LARGE_JOB_GPUS = 32
 CHECKPOINT_INTERVAL = 1800.0
 
@@ -30,6 +32,7 @@ class TaskGroup(NamedTuple):
     splits: bool = False  # its one task takes as many whole nodes as it fills, and one more node for the rest
     topology: str = ""  # a level, such as "rack": the tasks should all be in one domain of it
     topology_required: bool = False
+    rules: TaskRules | None = None  # like `nodes`, a live cluster sets them; a task that has any never `splits`
 
 
 class Request(NamedTuple):
@@ -92,7 +95,7 @@ class Request(NamedTuple):
         return self._replace(groups=tuple(map(change, self.groups)))
 
     def on_any_node(self) -> "Request":
-        return self.map_groups(lambda group: group._replace(nodes=None))
+        return self.map_groups(lambda group: group._replace(nodes=None, rules=None))
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,11 @@ class Cause(StrEnum):
     FRAGMENTATION = "fragmentation"
     CPU_OR_MEMORY = "cpu-or-memory"
     NETWORK = "network-fragmentation"
+    AFFINITY = "affinity"
+    ANTI_AFFINITY = "anti-affinity"
+    SPREAD = "spread"
+    IN_USE = "in-use"
+    NODE_LIMIT = "node-limit"
     BEHIND = "behind"
     RESERVED = "reserved"
     TEAM_LIMIT = "team-limit"
@@ -67,6 +72,11 @@ _SENTENCES = {
     Cause.FRAGMENTATION: "fragmentation: it needs {needs:g} GPUs and {has:g} are free, but not together",
     Cause.CPU_OR_MEMORY: "GPUs are free, but their nodes lack the CPUs or memory",
     Cause.NETWORK: "network fragmentation: its {needs:g} GPUs are free, but not on one leaf or with free links between",
+    Cause.AFFINITY: "pod affinity: there is no room in a {other} with the pods that it must be near",
+    Cause.ANTI_AFFINITY: "pod anti-affinity: there is no room in a {other} without the pods that it must avoid",
+    Cause.SPREAD: "topology spread: there is no room in a {other} that keeps the skew within its limit",
+    Cause.IN_USE: "the {other} is in use wherever there is room",
+    Cause.NODE_LIMIT: "the nodes with room have run out of {other}",
     Cause.BEHIND: "it is behind job {other}, which cannot start",
     Cause.RESERVED: "the GPUs that it would fit are reserved for job {other}",
     Cause.TEAM_LIMIT: "{needs:g} more GPUs would take team {other} past its limit of {has:g}",

@@ -13,6 +13,7 @@ from gpufleet.model.events import (
     FabricChanged,
     Finished,
     FleetChanged,
+    HostsChanged,
     NodeAdded,
     NodeChanged,
     NodeRemoved,
@@ -57,6 +58,7 @@ class EventHandler:
             StopFailed: self._stop_failed,
             NodeChanged: self._node_changed,
             OverheadChanged: self._overhead_changed,
+            HostsChanged: self._hosts_changed,
             CloudChanged: self._cloud_changed,
             FleetChanged: self._fleet_changed,
         }
@@ -171,6 +173,15 @@ class EventHandler:
         node = self._ledger.nodes[event.node]
         self._ledger.set_overhead(node, event.cpus, event.memory)
         self._queues.retry(self._queues.of_cluster(node.cluster))
+
+    def _hosts_changed(self, event: HostsChanged) -> None:
+        cluster = self._ledger.clusters[event.cluster]
+        is_first = not cluster.occupancy.hosts
+        cluster.occupancy.set_hosts(event.hosts)
+        if is_first:
+            cluster.occupancy.set_nodes(cluster.bits())
+            self._plugins.install()
+        self._queues.retry(self._queues.of_cluster(cluster))
 
     def _cloud_changed(self, event: CloudChanged) -> None:
         down = self._ledger.accounts.down

@@ -12,7 +12,16 @@ from heapq import heappop, heappush
 
 from gpufleet.model.allocation import Allocation, Tasks
 from gpufleet.model.decisions import Burst, Decision, Move, Preempt, Reject, Speed, Start, WakeAt
-from gpufleet.model.events import Adopted, Cancelled, CloudChanged, Event, NodeChanged, OverheadChanged, Stopped
+from gpufleet.model.events import (
+    Adopted,
+    Cancelled,
+    CloudChanged,
+    Event,
+    HostsChanged,
+    NodeChanged,
+    OverheadChanged,
+    Stopped,
+)
 from gpufleet.model.job import Request
 from gpufleet.scheduler.features.bursting import Bursting
 from gpufleet.scheduler.jobs.states import RUNNING
@@ -29,6 +38,7 @@ class Snapshot:
         self._stages, self._options, self._profiles = scheduler.stages, scheduler.options, scheduler.profiles
         self._demand, self._bills = state.demand.counts.copy(), ledger.accounts.bills.copy()
         self._clouds_down = [*ledger.accounts.down]
+        self._hosts = {name: cluster.occupancy.hosts for name, cluster in ledger.clusters.items()}
         self._nodes = [
             (node.number, node.up, node.overhead)
             for cluster in ledger.clusters.values()
@@ -79,6 +89,7 @@ class Snapshot:
                 yield NodeChanged(numbers[old], up)
             if any(overhead):
                 yield OverheadChanged(numbers[old], *overhead)
+        yield from (HostsChanged(cluster, hosts) for cluster, hosts in self._hosts.items() if hosts)
         yield from (CloudChanged(cloud, False) for cloud in self._clouds_down)
         for job, tasks, wiring, rental, since, attempts, progress in self._jobs:
             kept: Tasks = tuple(task._replace(node=numbers[task.node]) for task in tasks if task.node in numbers)

@@ -15,6 +15,7 @@ from gpufleet.scheduler.features.preemption import MakeRoom, Preemption
 from gpufleet.scheduler.features.quotas import QuotaEnforcer, TeamOrder
 from gpufleet.scheduler.features.rebalancing import Rebalance, Rebalancing
 from gpufleet.scheduler.features.reranking import Reranking
+from gpufleet.scheduler.features.rules import PlacementRules
 from gpufleet.scheduler.features.sharing import GpuSharing, GpuSharingStage
 from gpufleet.scheduler.features.site_limits import SiteLimitEnforcer
 from gpufleet.scheduler.features.timed_walks import TimedTraversal, TimedWalks
@@ -115,6 +116,11 @@ class PluginSet:
         yield QuotaEnforcer, ledger.quotas.queues, partial(QuotaEnforcer, parts)
         yield SiteLimitEnforcer, ledger.sites.by_cluster, partial(SiteLimitEnforcer, parts)
         yield LinkSpeeds, any(cluster.links for cluster in ledger.clusters.values()), partial(LinkSpeeds, parts)
+        yield (
+            PlacementRules,
+            any(each.occupancy.hosts for each in ledger.clusters.values()),
+            partial(PlacementRules, parts),
+        )
         for stage in filter(None, [*always, burst, split]):
             yield type(stage), any(stage is each for each in used), partial(_itself, stage)
         if isinstance(stages.walk, TimedTraversal):

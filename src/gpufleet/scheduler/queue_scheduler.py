@@ -7,6 +7,7 @@ from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
 from gpufleet.scheduler.lifecycle import JobLifecycle
 from gpufleet.scheduler.placement.diagnose import why_not_now
 from gpufleet.scheduler.placement.placer import PolicyPlacer
+from gpufleet.scheduler.placement.rules import unmet_rule
 from gpufleet.scheduler.stages import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Outcome, QueueTraversal
 from gpufleet.scheduler.wait_queues import WaitQueues
 
@@ -55,6 +56,10 @@ class QueueScheduler:
 
         if hooks.on_no_room and hooks.on_no_room(entry):
             return STARTED
+        if entry.shape.has_rules and (unmet := unmet_rule(entry.shape, with_room=False)):
+            request_class.stuck_at, request_class.diagnosis = epoch, unmet
+            self._queues.set_reason(request_class, unmet)
+            return SET_ASIDE  # no room that it could wait for would help it
         if hooks.on_blocked:
             hooks.on_blocked(entry)
         if request_class.stuck_at != epoch:

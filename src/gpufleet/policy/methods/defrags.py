@@ -10,6 +10,7 @@ from gpufleet.scheduler.features.rebalancing import Rebalance
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import RUNNING
+from gpufleet.scheduler.placement.rules import may_move_to
 from gpufleet.scheduler.placement.stages import NodeChoice, Place
 from gpufleet.scheduler.view import SchedulerView
 
@@ -117,12 +118,16 @@ class _TrialMoves:
             self._origin[moved] = origin
 
     def _can_replace(self, old: TaskAllocation, new: TaskAllocation, node: NodeState) -> bool:
+        if all(self._state.entries[task.job].shape.has_rules for task in (old, new)):
+            return False  # each is checked with the other still in its place
         return new.cpus - old.cpus <= node.cpus and new.memory - old.memory <= node.memory and self._may_use(new, node)
 
     def _may_use(self, task: TaskAllocation, node: NodeState) -> bool:
         shape = self._state.entries[task.job].shape
         group = shape.groups[task.group]
         if not shape.options.get(node.cluster, 0) & group.nodes.get(node.cluster, 0) & node.bit:
+            return False
+        if not may_move_to(self._state.ledger.nodes[task.node], node, group.spec.rules):
             return False
         if node.mixed and group.gpu_types:
             return False  # the method counts GPUs whatever their type

@@ -24,7 +24,7 @@ class GroupShape:
         named = (*spec.gpu_types, ANY_GPU) if spec.gpu_types and spec.gpus else ()
         self.gpu_types = frozenset(gpu_type_key(name) for name in named)
         self.task: TaskRequest | None = None
-        if not spec.splits or spec.gpus < GPU:
+        if not spec.splits or spec.gpus < GPU or spec.rules:
             gpus, share = _ceil_div(spec.gpus, GPU), min(spec.gpus, GPU) or GPU
             self.task = TaskRequest(gpus, share, spec.cpus, spec.memory, index, self.gpu_types)
         self.nodes: dict[ClusterState, NodeSet] = {}
@@ -64,6 +64,7 @@ class JobShape:
         "count",
         "gpus",
         "groups",
+        "has_rules",
         "largest",
         "only_task",
         "options",
@@ -78,7 +79,8 @@ class JobShape:
         self.gpus = request.gpus
         self.groups = [GroupShape(spec, index) for index, spec in enumerate(request.groups)]
         self.largest = max(self.groups, key=size_of_task)
-        self.simple = len(self.groups) == 1 and not self.largest.spec.topology
+        self.has_rules = any(spec.rules for spec in request.groups)
+        self.simple = len(self.groups) == 1 and not self.largest.spec.topology and not self.has_rules
         self.count = sum(group.count for group in self.groups)
         self.whole_gpus = sum(group.whole_gpus for group in self.groups)
         group = self.largest

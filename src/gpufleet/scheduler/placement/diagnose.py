@@ -13,11 +13,13 @@ from gpufleet.scheduler.jobs.shape import GroupShape, JobShape
 from gpufleet.scheduler.placement.context import PlacementContext
 from gpufleet.scheduler.placement.gang import fit_gang
 from gpufleet.scheduler.placement.network import NetworkStage
+from gpufleet.scheduler.placement.rules import reason_for, unmet_rule
 from gpufleet.scheduler.placement.stages import TightestFit
 
 
 def probe_for(request: Request, ledger: Ledger) -> Entry:
-    """A job that is in no queue, for trying a request on a ledger."""
+    """A job that is in no queue, for trying a request on a ledger. It has no rules, since what they allow changes."""
+    request = request.map_groups(lambda group: group._replace(rules=None) if group.rules else group)
     return Entry(Job("", 0.0, request), RequestClass(0, JobShape(request, ledger), WaitQueue()), 0)
 
 
@@ -78,6 +80,8 @@ def why_not_now(shape: JobShape, ledger: Ledger) -> Reason:
         wired = wired or cluster.links is not None
     if free < shape.gpus:
         cause = Cause.CAPACITY
+    elif shape.has_rules and (reason := _kept_out_by_rules(shape, ledger, wired)):
+        return reason
     elif wired and _fits(request, ledger):
         cause = Cause.NETWORK
     elif (request.cpus or request.memory) and _fits(_only_gpus(request), ledger):
@@ -85,6 +89,14 @@ def why_not_now(shape: JobShape, ledger: Ledger) -> Reason:
     else:
         cause = Cause.FRAGMENTATION
     return Reason(cause, shape.gpus / GPU, free / GPU)
+
+
+def _kept_out_by_rules(shape: JobShape, ledger: Ledger, wired: bool) -> Reason | None:
+    """If it would fit but for its rules. The first is named if no one rule is to blame, and there is no network."""
+    required = [rule for group in shape.request.groups if group.rules for rule in group.rules.required]
+    if not required or not _fits(shape.request, ledger):
+        return None
+    return unmet_rule(shape, with_room=True) or (None if wired else reason_for(required[0]))
 
 
 def _gpus_for(groups: list[GroupShape], node: NodeState) -> int:

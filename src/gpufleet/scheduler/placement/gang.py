@@ -8,6 +8,7 @@ from gpufleet.ledger.nodes import ClusterState, Domain, NodeSet
 from gpufleet.model.allocation import Allocation, TaskAllocation, TaskRequest
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import GroupShape, JobShape, size_of_task
+from gpufleet.scheduler.placement.rules import GroupNodes, affinity_domains, pick_by_rules, waits_for_others
 from gpufleet.scheduler.placement.stages import Place, TightestFit
 from gpufleet.scheduler.view import Offer
 
@@ -29,9 +30,10 @@ def fit_gang(entry: Entry, cluster: ClusterState, nodes: NodeSet, place: Place, 
     # One group can take a node that only another could have used. Best fit is tried last, because it is what
     # decided that the job can run at all.
     for stage in (place, TightestFit()) if len(shape.groups) > 1 and type(place) is not TightestFit else (place,):
-        for groups in group_orders(shape, cluster):
-            if offer := _fit_groups(entry, groups, cluster, nodes, stage, ledger):
-                return offer
+        for within in affinity_domains(shape, cluster, nodes):
+            for groups in group_orders(shape, cluster):
+                if offer := _fit_groups(entry, groups, cluster, nodes, within, stage, ledger):
+                    return offer
     return None
 
 
@@ -40,18 +42,25 @@ def group_orders(shape: JobShape, cluster: ClusterState) -> Iterable[Sequence[Gr
     by_size = sorted(shape.groups, key=size_of_task, reverse=True)
     if len(by_size) <= _EVERY_ORDER_UP_TO:
         return permutations(by_size)
+    by_size.sort(key=waits_for_others)
     fewest_nodes = sorted(by_size, key=lambda group: group.nodes[cluster].bit_count())
     return by_size, fewest_nodes, sorted(by_size, key=lambda group: not group.spec.topology_required)
 
 
 def _fit_groups(
-    entry: Entry, groups: Sequence[GroupShape], cluster: ClusterState, nodes: NodeSet, place: Place, ledger: Ledger
+    entry: Entry,
+    groups: Sequence[GroupShape],
+    cluster: ClusterState,
+    nodes: NodeSet,
+    within: GroupNodes,
+    place: Place,
+    ledger: Ledger,
 ) -> Offer | None:
     """Each group sees those before it. The score is their sum."""
     total, tasks, unused = 0.0, list[TaskAllocation](), nodes  # by the groups that are spread
     with ledger.trial():
         for group in groups:
-            usable = unused if group.spec.spread else nodes
+            usable = (unused if group.spec.spread else nodes) & within.get(group, nodes)
             domains = _domains_to_try(group, cluster, usable & group.nodes.get(cluster, 0))
             offer = next(
                 filter(None, (_fit_group(entry, group, cluster, each, place, ledger) for each in domains)), None
@@ -118,12 +127,16 @@ def _place_copies(
     ledger: Ledger,
 ) -> Offer | None:
     """One task after another, each seeing those before it. The score is their sum."""
-    total, tasks = 0.0, list[TaskAllocation]()
+    total, tasks, rules = 0.0, list[TaskAllocation](), group.spec.rules
     if group.spec.spread:
         nodes = place.narrow(cluster, nodes, task, group.count)
     with ledger.trial():
         for _ in range(group.count):
-            choice = place.pick(entry, cluster, _right_devices(cluster, nodes, task) if cluster.mixed else nodes, task)
+            usable = _right_devices(cluster, nodes, task) if cluster.mixed else nodes
+            if rules:
+                choice = pick_by_rules(entry, cluster, usable, task, rules, place)
+            else:
+                choice = place.pick(entry, cluster, usable, task)
             if choice is None:
                 return None
             score, node, device = choice

@@ -1,7 +1,9 @@
 """A copy of what one node has left, for searches that try more than a ledger trial could afford."""
 
 from gpufleet.ledger.nodes import NodeState
+from gpufleet.ledger.rules import allowed_nodes
 from gpufleet.model.allocation import TaskAllocation, TaskRequest
+from gpufleet.model.rules import TaskRules
 from gpufleet.model.units import GPU
 
 
@@ -44,3 +46,24 @@ class ScratchNode:
         for _ in range(task.gpus * copies):
             used = self.node.usable(task, self.used)
             self.used[used.index(max(held for held in used if held + task.share <= GPU))] += task.share
+
+
+class ScratchNodeWithRules(ScratchNode):
+    """It holds a task only if these rules allow it, without the tasks that have been taken off."""
+
+    __slots__ = ("_gone", "_rules")
+
+    def __init__(self, source: NodeState | ScratchNode, rules: TaskRules) -> None:
+        super().__init__(source)
+        self._rules, self._gone = rules, list[TaskAllocation]()
+
+    def post(self, task: TaskAllocation, sign: int) -> None:
+        super().post(task, sign)
+        (self._gone.append if sign < 0 else self._gone.remove)(task)
+
+    def holds(self, task: TaskRequest, copies: int) -> bool:
+        if not super().holds(task, copies):
+            return False
+        node, occupancy = self.node, self.node.cluster.occupancy
+        with occupancy.supposing(node.spec.name, [tag for each in self._gone for tag in occupancy.tags_of(each)], -1):
+            return bool(allowed_nodes(occupancy, self._rules, node.bit))

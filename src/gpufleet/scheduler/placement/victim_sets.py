@@ -6,16 +6,20 @@ taking the latest, it is a reservation.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 from operator import attrgetter
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.ledger.rules import allowed_nodes
 from gpufleet.model.allocation import TaskAllocation, TaskRequest
+from gpufleet.model.rules import TaskRules
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.jobs.shape import GroupShape, JobShape
 from gpufleet.scheduler.placement.gang import group_orders
-from gpufleet.scheduler.placement.scratch import ScratchNode
+from gpufleet.scheduler.placement.rules import GroupNodes, affinity_domains
+from gpufleet.scheduler.placement.scratch import ScratchNode, ScratchNodeWithRules
 
 Price = Callable[[TaskAllocation], float]
 """Infinite for a task that must stay."""
@@ -48,8 +52,13 @@ def cheapest_victim_sets(
     """Sets that together make room for the whole job. With `max` the dearest of them is the least possible."""
     if shape.simple:
         return _Search(cluster, price, total, exact).among(shape.largest, nodes)
-    ways = (_Search(cluster, price, total, exact).for_groups(groups, nodes) for groups in group_orders(shape, cluster))
-    return next(filter(None, ways), None)
+    found = []
+    for within in affinity_domains(shape, cluster, nodes, idle_only=False):
+        orders = group_orders(shape, cluster)
+        ways = (_Search(cluster, price, total, exact).for_groups(groups, nodes, within) for groups in orders)
+        if way := next(filter(None, ways), None):
+            found.append(way)
+    return min(found, key=lambda sets: total([each.cost for each in sets]), default=None)
 
 
 @dataclass(slots=True)
@@ -60,24 +69,38 @@ class _Search:
     exact: bool
     claimed: dict[NodeState, ScratchNode] = field(default_factory=dict)  # as the job's earlier groups leave them
 
-    def for_groups(self, groups: Sequence[GroupShape], nodes: NodeSet) -> list[VictimSet] | None:
+    def for_groups(self, groups: Sequence[GroupShape], nodes: NodeSet, within: GroupNodes) -> list[VictimSet] | None:
         found, unused = list[VictimSet](), nodes  # by the groups that are spread
-        for group in groups:
-            usable = unused if group.spec.spread else nodes
-            domains = group.required_domains(self.cluster, usable & group.nodes.get(self.cluster, 0))
-            sets = min(filter(None, (self.among(group, each) for each in domains)), key=self._cost_of, default=None)
-            if sets is None:
-                return None
-            for each in sets:
-                scratch = self.claimed.setdefault(each.node, ScratchNode(each.node))
-                scratch.replace(each.victims, each.task, each.copies)
-                unused &= ~(each.node.bit * group.spec.spread)
-            found += sets
+        with ExitStack() as undo:
+            for group in groups:
+                usable = (unused if group.spec.spread else nodes) & within.get(group, nodes)
+                domains = group.required_domains(self.cluster, usable & group.nodes.get(self.cluster, 0))
+                sets = min(filter(None, (self.among(group, each) for each in domains)), key=self._cost_of, default=None)
+                if sets is None:
+                    return None
+                for each in sets:
+                    self._claim(each, group.spec.rules, undo)
+                    unused &= ~(each.node.bit * group.spec.spread)
+                found += sets
         return found
+
+    def _claim(self, chosen: VictimSet, rules: TaskRules | None, undo: ExitStack) -> None:
+        """Later tasks see the victims gone and the copies there. The tags are in the ledger until `undo` closes."""
+        scratch = self.claimed.setdefault(chosen.node, ScratchNode(chosen.node))
+        scratch.replace(chosen.victims, chosen.task, chosen.copies)
+        occupancy, name = self.cluster.occupancy, chosen.node.spec.name
+        if occupancy.hosts:
+            leaving = [tag for victim in chosen.victims for tag in occupancy.tags_of(victim)]
+            undo.enter_context(occupancy.supposing(name, leaving, -1))
+            undo.enter_context(occupancy.supposing(name, rules.tags * chosen.copies if rules else (), 1))
 
     def among(self, group: GroupShape, nodes: NodeSet) -> list[VictimSet] | None:
         if not nodes or not (usable := [node for node in self.cluster.members(nodes) if node.up]):
             return None
+        if group.task and group.spec.rules and group.spec.rules.required:
+            claimed = {node: ScratchNode(scratch) for node, scratch in self.claimed.items()}
+            trial = _Search(self.cluster, self.price, self.total, self.exact, claimed)
+            return trial._with_rules(group, group.task, group.spec.rules, usable)
         return self._for_copies(group, group.task, usable) if group.task else self._for_whole_nodes(group, usable)
 
     def _for_whole_nodes(self, group: GroupShape, nodes: list[NodeState]) -> list[VictimSet] | None:
@@ -126,13 +149,40 @@ class _Search:
                 heappush(offers, (more.cost if self.total is max else more.cost - best.cost, index, more))
         return list(taken.values())
 
-    def _clear(self, node: NodeState, task: TaskRequest, copies: int = 1) -> VictimSet | None:
+    def _with_rules(
+        self, group: GroupShape, task: TaskRequest, rules: TaskRules, nodes: list[NodeState]
+    ) -> list[VictimSet] | None:
+        """As `_for_copies`. Each task changes what the rules allow the next, and a victim may go for its tags alone."""
+        taken: dict[NodeState, VictimSet] = {}
+        offers: dict[NodeState, VictimSet | None] = {}
+        allowed = 0
+        with ExitStack() as undo:
+            for _ in range(group.count):
+                before, allowed = allowed, allowed_nodes(self.cluster.occupancy, rules, -1)
+                for node in nodes:
+                    if (node not in offers or node.bit & (allowed ^ before)) and not (
+                        group.spec.spread and node in taken
+                    ):
+                        offers[node] = self._clear(node, task, rules=rules)
+                if not (best := min(filter(None, offers.values()), key=_COST_THEN_TIGHTEST, default=None)):
+                    return None
+                del offers[best.node]
+                self._claim(best, rules, undo)
+                if earlier := taken.get(best.node):
+                    cost = self.total([earlier.cost, best.cost])
+                    best = VictimSet(cost, best.node, task, earlier.copies + 1, earlier.victims + best.victims)
+                taken[best.node] = best
+        return list(taken.values())
+
+    def _clear(
+        self, node: NodeState, task: TaskRequest, copies: int = 1, rules: TaskRules | None = None
+    ) -> VictimSet | None:
         """Take the cheapest tasks off until the copies fit, then put back those that need not go."""
         claimed = self.claimed.get(node) if self.claimed else None
         only_every_gpu = task.gpus == node.size and task.share == GPU and not (task.cpus or task.memory)
-        if only_every_gpu and copies == 1 and not (claimed or node.mixed):
+        if only_every_gpu and copies == 1 and not (claimed or node.mixed or rules):
             return self._clear_every_gpu(node, task)
-        scratch = ScratchNode(claimed or node)
+        scratch = ScratchNodeWithRules(claimed or node, rules) if rules else ScratchNode(claimed or node)
         if scratch.holds(task, copies):
             return VictimSet(0.0, node, task, copies, [])
         gone: list[tuple[float, TaskAllocation]] = []
@@ -149,7 +199,11 @@ class _Search:
                         prices.append(price)
                         victims.append(victim)
                 found = VictimSet(self.total(prices), node, task, copies, victims)
-                return self._improved(found, ScratchNode(claimed or node)) if self.exact and len(victims) > 1 else found
+                if not self.exact or len(victims) == 1:
+                    return found
+                for victim in victims:
+                    scratch.post(victim, 1)
+                return self._improved(found, scratch)
             gone.append((price, victim))
         return None
 
