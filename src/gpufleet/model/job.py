@@ -121,6 +121,8 @@ class Job:
     periodic: bool = False  # checkpointable, but it cannot save when it is told to stop
     checkpoint_interval: float = CHECKPOINT_INTERVAL  # seconds of work between its saves
     depends_on: tuple[str, ...] = ()  # the ids of jobs, submitted before it, that must have ended before it starts
+    array: str = ""  # the Slurm job array that it is a task of
+    array_limit: int = 0  # the most tasks of that array that may run at once, under a site's rules; 0 is any number
     # Only a live cluster sets these.
     reports_saves: bool = False  # a periodic job has saved only when it says so
     max_lost_work: float | None = None  # what it agrees to lose to a stop for another's gain; by default, one interval

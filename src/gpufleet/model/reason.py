@@ -33,6 +33,7 @@ class Cause(StrEnum):
     TEAM_LIMIT = "team-limit"
     QOS_LIMIT = "qos-limit"
     ASSOCIATION_LIMIT = "association-limit"
+    ARRAY_LIMIT = "array-limit"
     DEPENDENCY = "dependency"
     DRAINING = "draining"
     NEXT_SAVE = "next-save"
@@ -83,6 +84,7 @@ _SENTENCES = {
     Cause.DEPENDENCY: "it depends on job {other}, which has not ended",
     Cause.QOS_LIMIT: "{other} is {has:.10g}, which leaves no room for its {needs:.10g}",
     Cause.ASSOCIATION_LIMIT: "{other} is {has:.10g}, which leaves no room for its {needs:.10g}",
+    Cause.ARRAY_LIMIT: "array {other} may run {has:g} tasks at once",
     Cause.DRAINING: "room is held for it while other jobs stop",
     Cause.NEXT_SAVE: "room will be made for it once job {other} has saved its work",
     Cause.CLOUD_FULL: "it can run only in a cloud, and none has {needs:g} GPUs left",

@@ -134,6 +134,7 @@ class SlurmSettings:
     bf_max_job_user: int = 0
     bf_max_job_user_part: int = 0
     bf_max_job_assoc: int = 0
+    bf_max_job_array_resv: int = 20
     bf_job_part_count_reserve: int = 0
     bf_min_age_reserve: int = 0
     bf_min_prio_reserve: int = 0

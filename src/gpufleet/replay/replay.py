@@ -20,6 +20,7 @@ from gpufleet.model.recipe import Recipe
 from gpufleet.model.units import HOUR
 from gpufleet.policy import registry
 from gpufleet.replay.accuracy import accuracy_of
+from gpufleet.replay.arrays import counted_from_eligible
 from gpufleet.replay.driver import Progress, Replay, rare_collections
 from gpufleet.replay.options import Options
 from gpufleet.replay.outages import node_changes
@@ -70,7 +71,7 @@ def replay(
             prepare(scheduler)
         history = Replay(scheduler, jobs, durations, changes).run(progress)
         spent = time.process_time() - began
-        tables = tables_of(history, rows, fleet, changes)
+        tables = counted_from_eligible(tables_of(history, rows, fleet, changes), rows)
 
     run = Run({}, fleet=fleet, **tables)
     summary = {

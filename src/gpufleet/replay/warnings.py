@@ -8,6 +8,7 @@ from gpufleet.formats.trace.groups import parse_groups
 from gpufleet.model.job import ONE_LEAF
 from gpufleet.model.recipe import Recipe
 from gpufleet.policy.presets import preset
+from gpufleet.replay.site_warnings import site_warnings
 from gpufleet.scheduler.plugin_set import Stages
 
 
@@ -25,6 +26,7 @@ def warnings_of(run: Run, recipe: Recipe, stages: Stages, has_profiles: bool) ->
     in_groups = (group.topology for text in {*ran["task_groups"].unique()} - {""} for group in parse_groups(text))
     if unknown := sorted({*ran["preferred_topology"].unique(), *in_groups} - levels):
         warnings.append(f"Jobs name the topology level '{unknown[0]}', which no node has. Check the fleet's domains.")
+    warnings += site_warnings(ran, fleet, recipe)
     if is_the_point("burst") and not fleet.clouds:
         warnings.append(f"{recipe.name} rents GPUs, but the fleet has no cloud. Add `clouds` to the fleet file.")
     if (stages.room or stages.tidy) and not ran["checkpointable"].any():

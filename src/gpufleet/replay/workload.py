@@ -13,6 +13,7 @@ from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job, Request
 from gpufleet.model.units import GPU
+from gpufleet.replay.arrays import with_arrays, with_throttles
 from gpufleet.replay.dependencies import in_order_of_submission, with_dependencies
 from gpufleet.replay.options import Options
 from gpufleet.replay.pods import as_on_their_nodes
@@ -39,6 +40,7 @@ def arrange(trace: Trace, fleet: Fleet, options: Options) -> pl.DataFrame:
     rows = _with_partitions(_with_fractions(as_on_their_nodes(with_homes(trace, fleet), fleet), fleet), fleet)
     if options.routing == "home":
         _check_homes(rows, fleet)
+    rows = with_throttles(rows, fleet)
     times = rows["submit_time"].to_numpy()
     times = (times - times.min()) / options.compress
     if options.jitter:
@@ -122,7 +124,7 @@ def jobs_of(rows: pl.DataFrame) -> Iterator[Job]:
             rows["job_id"], rows["submit_time"], requests_in(rows), labels, strict=True
         )
     )
-    return with_dependencies(jobs, rows)
+    return with_dependencies(with_arrays(jobs, rows), rows)
 
 
 class _RequestColumns(NamedTuple):

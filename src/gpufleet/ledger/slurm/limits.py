@@ -37,6 +37,7 @@ class SiteLimits:
         self.site, self.rules, self.node_gpus = site, SiteRules(site), node_gpus
         self.charges: dict[str, Charge] = {}
         self._usage: defaultdict[Scope, _Usage] = defaultdict(_Usage)
+        self._tasks: Counter[str] = Counter()  # of each array
         self._tres: dict[tuple[Request, str], Tres] = {}
 
     def tres(self, job: Job) -> Tres:
@@ -72,6 +73,8 @@ class SiteLimits:
 
     def over_limit(self, job: Job, now: float) -> Reason | None:
         """The first limit that starting the job now would pass. Its nodes count as new ones to every limit."""
+        if 0 < job.array_limit <= self._tasks[job.array]:
+            return Reason(Cause.ARRAY_LIMIT, 1, job.array_limit, job.array)
         for each in self.rules.of(job).limits:
             asked = self._asked(job, each) if each.scope else 0.0
             if asked and self._used(each, now) + asked > each.limit.amount + _ROUNDING:
@@ -86,12 +89,14 @@ class SiteLimits:
     def kind_of(self, job: Job) -> Hashable:
         """Equal for jobs of which `over_limit` always says the same."""
         limits = self.rules.of(job).limits
-        return tuple([(each, self._asked(job, each)) for each in limits if each.scope])
+        return job.array_limit and job.array, *[(each, self._asked(job, each)) for each in limits if each.scope]
 
     def charge(self, job: Job, nodes: Collection[Hashable], since: float) -> None:
         """Count a job that has held these nodes since then, in place of whatever it was counted with."""
         self.release(job.id)
         self.charges[job.id] = Charge(job, nodes, since)
+        if job.array_limit:
+            self._tasks[job.array] += 1
         tres, end = self.tres(job), since + self.time_limit(job)
         for scope in self.rules.of(job).scopes:
             usage = self._usage[scope]
@@ -104,6 +109,8 @@ class SiteLimits:
         """Whether the job was counted."""
         if not (charge := self.charges.pop(job, None)):
             return False
+        if charge.job.array_limit:
+            self._tasks -= Counter([charge.job.array])
         for scope in self.rules.of(charge.job).scopes:
             usage = self._usage[scope]
             usage.nodes -= Counter(charge.nodes)

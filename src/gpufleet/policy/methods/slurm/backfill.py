@@ -80,6 +80,7 @@ class BackfillCycle:
         return (
             "NoReserve" not in rules.qos.flags
             and not 0 < settings.bf_job_part_count_reserve <= reserved
+            and not (entry.job.array and self._counts["array", entry.job.array] >= settings.bf_max_job_array_resv)
             and may_hold_nodes(self._state, settings, entry)
         )
 
@@ -92,6 +93,7 @@ class BackfillCycle:
             self._space(cluster).reserve(start.nodes, start.time, start.time + length)
             self._holders.append((cluster, start.nodes, entry.job.id))
             self._counts["reserved", limits.rules.of(entry.job).partition.name] += 1
+            self._counts["array", entry.job.array] += 1
 
     def _plan(self, entry: Entry, cluster: ClusterState, length: float) -> Start | None:
         """Test from now, and again from each time at which a reservation ends before the start that was found."""

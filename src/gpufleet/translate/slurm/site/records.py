@@ -144,6 +144,7 @@ SETTINGS = Schema(
         Key("bf_resolution", "bf_resolution", k.POSITIVE),
         Key("bf_window", "bf_window", k.WHOLE_MINUTES),
         Key("bf_max_job_test", "bf_max_job_test", k.POSITIVE),
+        Key("bf_max_job_array_resv", "bf_max_job_array_resv", k.WHOLE),
         *(Key(name, name, k.WHOLE) for name in _COUNTS.split()),
     ),
 )
