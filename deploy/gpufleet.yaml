@@ -1,21 +1,35 @@
 # Two replicas, of which one leads. It needs rbac.yaml, your image, and a TLS Secret named gpufleet-tls.
+# deploy/render writes it from the chart.
+---
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: gpufleet, namespace: gpufleet}
 data:
   fleet.yaml: |
-    version: 1
     clusters:
-      - name: main
-        backend: {kind: kubernetes, lease: gpufleet/gpufleet}
+    - backend:
+        kind: kubernetes
+        lease: gpufleet/gpufleet
+      name: main
+    version: 1
 ---
 # Only the leader opens the database. The volume must have working file locks, as NFS 4 has.
 apiVersion: v1
 kind: PersistentVolumeClaim
-metadata: {name: gpufleet, namespace: gpufleet}
+metadata:
+  name: gpufleet
+  namespace: gpufleet
+  annotations: {helm.sh/resource-policy: keep}  # it has the history and what was spent
 spec:
   accessModes: [ReadWriteMany]
   resources: {requests: {storage: 10Gi}}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: gpufleet, namespace: gpufleet}
+spec:
+  selector: {app: gpufleet}
+  ports: [{name: https, port: 8470}]
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -48,7 +62,7 @@ spec:
           ports: [{name: https, containerPort: 8470}]
           livenessProbe: {httpGet: {path: /healthz, port: https, scheme: HTTPS}, initialDelaySeconds: 20, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, periodSeconds: 1, timeoutSeconds: 5}
-          resources: {requests: {cpu: "1", memory: 1Gi}}
+          resources: {"requests":{"cpu":"1","memory":"1Gi"}}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -64,10 +78,3 @@ spec:
         - {name: tls, secret: {secretName: gpufleet-tls}}
         - {name: state, persistentVolumeClaim: {claimName: gpufleet}}
         - {name: scratch, emptyDir: {}}
----
-apiVersion: v1
-kind: Service
-metadata: {name: gpufleet, namespace: gpufleet}
-spec:
-  selector: {app: gpufleet}
-  ports: [{name: https, port: 8470}]

@@ -1,4 +1,4 @@
-# All that gpufleet may do. The tests run under exactly this.
+# All that gpufleet may do. The tests run under exactly this. deploy/render writes it from the chart.
 apiVersion: v1
 kind: Namespace
 metadata: {name: gpufleet}
@@ -12,7 +12,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: gpufleet-read}
 rules:
-  - {apiGroups: [""], resources: [nodes, pods, persistentvolumeclaims, persistentvolumes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, pods, namespaces, persistentvolumeclaims, persistentvolumes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}  # to know the cluster again
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates, resourceslices, deviceclasses], verbs: [list, watch]}
@@ -27,29 +28,55 @@ rules:
   - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: gpufleet-read}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpufleet-read}
-subjects: [{kind: ServiceAccount, name: gpufleet, namespace: gpufleet}]
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: gpufleet-schedule}
 rules:
   - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [patch]}  # to give rented pods a deadline; limited by the policy below
+  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [patch]}  # for WaitForFirstConsumer
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}  # to give rented pods a deadline; limited by a policy below
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaims/status, resourceclaims/binding], verbs: [update]}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}  # for HAMi's node lock; limited by a policy below
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
+# For `gpufleet submit`. Each namespace that the fleet file grants needs it bound. Without Helm, run:
+#   kubectl -n NAMESPACE create rolebinding gpufleet --clusterrole gpufleet-submit --serviceaccount gpufleet:gpufleet
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: gpufleet-submit}
+rules:
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: gpufleet-read}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpufleet-read}
+subjects: [{kind: ServiceAccount, name: gpufleet, namespace: gpufleet}]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: gpufleet-schedule}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpufleet-schedule}
 subjects: [{kind: ServiceAccount, name: gpufleet, namespace: gpufleet}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: gpufleet-lead, namespace: gpufleet}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpufleet], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: gpufleet-lead, namespace: gpufleet}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpufleet-lead}
+subjects: [{kind: ServiceAccount, name: gpufleet, namespace: gpufleet}]
+---
+# Made here, because the right to create Leases cannot be limited to one name.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata: {name: gpufleet, namespace: gpufleet}
 ---
 # The right to patch pods would let it change their images. This leaves it the deadline and its own annotations.
 apiVersion: admissionregistration.k8s.io/v1
@@ -71,11 +98,6 @@ spec:
         && object.metadata.?labels == oldObject.metadata.?labels
         && variables.before.all(key, key in variables.after)
         && variables.after.all(key, key.startsWith('gpufleet/') || variables.before[?key] == variables.after[?key])
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: gpufleet-deadlines-only}
-spec: {policyName: gpufleet-deadlines-only, validationActions: [Deny]}
 ---
 # The right to patch nodes would let it cordon or relabel them. This leaves it HAMi's lock.
 apiVersion: admissionregistration.k8s.io/v1
@@ -101,30 +123,10 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
+metadata: {name: gpufleet-deadlines-only}
+spec: {policyName: gpufleet-deadlines-only, validationActions: [Deny]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
 metadata: {name: gpufleet-node-lock-only}
 spec: {policyName: gpufleet-node-lock-only, validationActions: [Deny]}
----
-# For `gpufleet submit`. Bind it in each namespace that the fleet file grants:
-#   kubectl -n NAMESPACE create rolebinding gpufleet --clusterrole gpufleet-submit --serviceaccount gpufleet:gpufleet
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: gpufleet-submit}
-rules:
-  - {apiGroups: [batch], resources: [jobs], verbs: [create, patch, delete]}
----
-# Made here, because the right to create Leases cannot be limited to one name.
-apiVersion: coordination.k8s.io/v1
-kind: Lease
-metadata: {name: gpufleet, namespace: gpufleet}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: gpufleet-lead, namespace: gpufleet}
-rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpufleet], verbs: [get, update]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: gpufleet-lead, namespace: gpufleet}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpufleet-lead}
-subjects: [{kind: ServiceAccount, name: gpufleet, namespace: gpufleet}]
