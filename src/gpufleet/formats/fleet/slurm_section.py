@@ -13,7 +13,7 @@ from gpufleet.model.errors import suggest
 from gpufleet.model.fleet import Cluster, Node
 from gpufleet.model.slurm import PARTITION_LABEL, ROOT, Association, SlurmSite
 from gpufleet.translate.slurm.nodes import in_partitions
-from gpufleet.translate.slurm.site import records
+from gpufleet.translate.slurm.site import records, unmodelled
 from gpufleet.translate.slurm.site.records import BadValueError, Record, Schema, T, plain
 
 FailAt = Callable[[Where, str], NoReturn]
@@ -106,9 +106,13 @@ def _read(schema: Schema[T], record: Record, where: Where, fail: FailAt, also: t
         if key and given.setdefault(key.name, name) != name:
             fail((*where, name), f"this is the same as {given[key.name]}. Remove one.")
     try:
-        return schema.read(record, **named)
+        item = schema.read(record, **named)
     except BadValueError as error:
         fail((*where, given.get(error.key, error.key)), str(error).removeprefix(f"{error.key} "))
+    for name, text in record.items():
+        if (key := schema.find(name)) and (dropped := next(unmodelled.in_value(key, text), None)):
+            fail((*where, name), f"{dropped} is not modelled. Check its spelling, as in gres/gpu, or remove it.")
+    return item
 
 
 def _members(text: str, nodes: tuple[Node, ...], where: Where, fail: FailAt) -> set[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from gpufleet.model.slurm import Association, Qos
 from gpufleet.translate.slurm.site import keys, records
+from gpufleet.translate.slurm.site.keys import Key
 from gpufleet.translate.slurm.site.records import Record, Schema, plain
 
 # Each key, with the values at which it has no effect.
@@ -79,6 +80,15 @@ def in_qos(record: Record, qos: Qos) -> Iterator[str]:
 
 def in_association(record: Record) -> Iterator[str]:
     return _in_limits({plain(name): text for name, text in record.items()}, _OF_ASSOCIATION, records.ASSOCIATION)
+
+
+def in_value(key: Key, text: str) -> Iterator[str]:
+    """The TRES and flags that are dropped from a value which the model does hold."""
+    if key.kind in (keys.AMOUNTS, keys.PRIORITY_WEIGHTS, keys.BILLING_WEIGHTS):
+        yield from _other_tres(key.name, text)
+    elif key.name.endswith("Flags"):
+        harmless = _HARMLESS_PRIORITY_FLAGS | _HARMLESS_QOS_FLAGS
+        yield from _other_flags(key.name, {plain(key.name): text}, key.kind.parse(text), harmless)
 
 
 def _in_limits(texts: Record, ignored: Mapping[str, str], schema: Schema[Qos] | Schema[Association]) -> Iterator[str]:
