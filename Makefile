@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-live test-kubelet lint bench clean
+.PHONY: demo test test-live test-kubelet test-slurm lint bench clean
 
 demo: .venv/.product
 	$(BIN)/gpufleet demo
@@ -18,6 +18,15 @@ test-live: .venv/.tools
 test-kubelet: .venv/.tools
 	tests/install-servers
 	tests/kubelet/run
+
+# Against Slurm 22.05, 24.11 and 26.05, the later two in chroots, and each site's case also without gpufleet.
+# Needs root on Debian 12.
+test-slurm: export GPUFLEET_PLAIN_SLURM=1
+test-slurm: .venv/.tools
+	tests/install-servers
+	$(BIN)/pytest -m live tests/slurm
+	tests/slurm/in-release trixie -m live tests/slurm/test_*.py tests/slurm/later_releases.py
+	tests/slurm/in-release forky -m live tests/slurm/test_*.py tests/slurm/later_releases.py
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """The backend's contract with the controller, against a real Slurm."""
 
 import json
+import re
 import shlex
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -11,13 +12,15 @@ import pytest
 from gpufleet.backends.base import Launch, Phase
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
 from gpufleet.backends.slurm import hand_back
+from gpufleet.backends.slurm.client import queue
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.cli import main
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Node
 from gpufleet.model.units import CPU, GIB, GPU
+from gpufleet.translate.slurm.nodes import in_partitions
 
-from support.slurm import ALICE, BOB, Slurm, until
+from support.slurm import ALICE, BOB, Slurm, release, until
 from support.slurm_backend import OFFER, backend_for, gpus_of, launch, reaches, submission
 
 pytestmark = pytest.mark.live
@@ -49,7 +52,8 @@ def test_discovers_owned_nodes_with_their_leaves_and_states(slurm, backend):
     slurm.run("scontrol", "update", "NodeName=gpu2", "State=DRAIN", "Reason=bad fan")
     nodes = backend.poll().nodes
     slurm.run("scontrol", "update", "NodeName=gpu2", "State=RESUME")
-    assert [each.node for each in nodes] == [Node.uniform(name, 8, "h100", 64 * CPU, 500 * GIB) for name in slurm.nodes]
+    plain = [Node.uniform(name, 8, "h100", 64 * CPU, 500 * GIB) for name in slurm.nodes]
+    assert tuple(each.node for each in nodes) == in_partitions(plain, {"gpu": slurm.nodes, "small": ["gpu3"]})
     assert [each.leaf for each in nodes] == ["left", "left", "right"]
     assert ["drain: bad fan" in each.closed for each in nodes] == [False, True, False]
     until(lambda: not any(each.closed for each in backend.poll().nodes), "gpu2 to open")
@@ -87,6 +91,8 @@ def test_counts_what_other_jobs_hold_and_never_touches_them(slurm, backend):
     ],
 )
 def test_a_script_and_the_queue_tell_the_same_request(slurm, backend, options, gpus, cpus, gib, workers):
+    if "--ntasks-per-gpu" in options and release() == (24, 11):
+        pytest.xfail("this release miscounts such a job's tasks after any change, even `scontrol release`")
     read = backend.read(submission(options))
     job = offered(slurm, backend, *shlex.split(options))
     queued = backend.poll().jobs[job].spec
@@ -112,12 +118,12 @@ def test_gpus_that_do_not_divide_evenly_run_as_two_groups(slurm, backend):
     assert sorted((task.group, task.gpus // GPU) for task in tasks) == [(0, 2), (1, 1), (1, 1)]
 
 
-def test_its_owner_cannot_release_a_job_that_was_taken_over_or_stopped(slurm, backend):
+def test_a_job_that_is_moved_asks_for_the_same_again(slurm, backend):
     job = offered(slurm, backend, "--gpus=12")
     asked = backend.poll().jobs[job].spec.job.request
     for nodes in ({"gpu1": 8, "gpu2": 4}, {"gpu2": 8, "gpu3": 4}):
-        slurm.run("scontrol", "release", job, user=ALICE, check=False)
-        assert slurm.field(job, "PriorityLong") == "0"
+        slurm.run("scontrol", "release", job, user=ALICE)
+        until(lambda: slurm.field(job, "Reason") == "BeginTime", "Slurm to pass it over")
         backend.start(launch(job, **nodes))
         assert gpus_of(reaches(backend, job, Phase.RUNNING)) == nodes
         backend.stop(job, "to move it")
@@ -135,13 +141,13 @@ def test_a_release_onto_a_busy_node_is_no_start_and_can_be_taken_back(slurm, bac
     assert (slurm.field(job, "ReqNodes"), slurm.field(job, "RestartCnt")) == ("", "0")
 
 
-def test_a_job_that_someone_else_requeues_comes_back_under_our_hold(slurm, backend):
+def test_a_job_that_someone_else_requeues_waits_for_us_again(slurm, backend):
     job = offered(slurm, backend, "--gpus=4")
     backend.start(launch(job, gpu1=4))
     reaches(backend, job, Phase.RUNNING)
     slurm.run("scontrol", "requeue", job, user=ALICE)
     reaches(backend, job, Phase.WAITING)
-    assert (slurm.field(job, "PriorityLong"), slurm.field(job, "ReqNodes")) == ("0", "")
+    assert ("until=" in slurm.field(job, "admin_comment"), slurm.field(job, "ReqNodes")) == (True, "")
 
 
 def test_stopping_a_job_that_has_just_ended_does_not_run_it_again(slurm, backend):
@@ -164,23 +170,89 @@ def test_a_job_that_cannot_be_requeued_is_neither_stopped_nor_rented_for_without
 
 
 @pytest.mark.parametrize(
+    ("options", "what"),
+    [
+        ("--contiguous", "--contiguous"),
+        ("--exclusive=user", "--exclusive=user"),
+        ("--deadline=now+1hour --time=5", "--deadline"),
+        ("--gpus-per-socket=1 --sockets-per-node=2", "--gpus-per-socket"),
+        ("-N2 -w gpu1", "a --nodelist that names only some of its nodes"),
+        ("--gpus=1 : --gpus=1", "a heterogeneous job"),
+    ],
+)
+def test_a_job_that_gpufleet_cannot_place_runs_under_slurm(slurm, backend, options, what):
+    job = slurm.sbatch(*OFFER, *options.split(), "--dependency=afterany:" + (first := slurm.sbatch()), user=ALICE)
+    name = f"{job}+0" if ":" in options else job
+    note = backend.poll().jobs[name].note
+    assert note == f"Slurm's own scheduler has it, since gpufleet does not implement {what}"
+    slurm.run("scancel", first)
+    assert not reaches(backend, name, Phase.RUNNING).managed
+
+
+@pytest.mark.parametrize(
     ("options", "note"),
     [
-        ("--licenses=solver", "gpufleet does not implement --licenses"),
-        ("--contiguous", "gpufleet does not implement --contiguous"),
-        ("--exclusive=user", "gpufleet does not implement --exclusive=user"),
-        ("--gpus-per-socket=1 --sockets-per-node=2", "gpufleet does not implement --gpus-per-socket"),
-        ("-N2 -w gpu1", "gpufleet does not implement a --nodelist that names only some of its nodes"),
-        ("--gpus=1 : --gpus=1", "gpufleet does not implement a heterogeneous job"),
         ("--begin=now+1hour", "its --begin is 20"),
         ("--comment=gpufleet,checkpointible", "its comment has the unknown word 'checkpointible'. Did you mean"),
     ],
 )
-def test_a_job_waits_with_the_reason_if_what_it_asks_cannot_be_honoured(slurm, backend, options, note):
+def test_a_job_waits_with_the_reason(slurm, backend, options, note):
     job = slurm.sbatch(*OFFER, *options.split(), user=ALICE)
-    (report,) = [each for name, each in backend.poll().jobs.items() if name in (job, f"{job}+0")]
+    report = backend.poll().jobs[job]
     assert report.phase is Phase.HELD
     assert report.note.startswith(note)
+
+
+def test_a_begin_time_that_its_user_changes_is_honoured(slurm, backend):
+    job = offered(slurm, backend, "--gpus=1")
+    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now+1hour", user=ALICE)
+    for _ in range(2):
+        assert backend.poll().jobs[job].note.startswith("its --begin is")
+    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now+2", user=ALICE)
+    reaches(backend, job, Phase.WAITING)
+    assert slurm.field(job, "State") == "PENDING"
+
+
+def test_a_job_that_an_earlier_release_holds_is_taken_over(slurm, backend):
+    job = slurm.sbatch(*OFFER, "--gpus=1", user=ALICE)
+    slurm.run("scontrol", "update", f"JobId={job}", "AdminComment=gpufleet: managed why=no room", "Priority=0")
+    reaches(backend, job, Phase.WAITING)
+    backend.start(launch(job, gpu1=1))
+    reaches(backend, job, Phase.RUNNING)
+
+
+def test_a_start_that_slurm_refuses_is_taken_back_and_jobs_like_it_are_tried_one_at_a_time(slurm, backend):
+    holder = slurm.sbatch("--licenses=solver")
+    reaches(backend, holder, Phase.RUNNING)
+    first, second = (offered(slurm, backend, "--gpus=1", "--licenses=solver") for _ in range(2))
+    unlike = offered(slurm, backend, "--gpus=1")
+    backend.start(launch(first, gpu1=1))
+    report = reaches(backend, first, Phase.HELD)
+    assert (report.note, report.declined, slurm.field(first, "ReqNodes")) == ("Slurm says: Licenses", True, "")
+    assert [backend.poll().jobs[job].phase for job in (second, unlike)] == [Phase.HELD, Phase.WAITING]
+    slurm.run("scancel", holder)
+    reaches(backend, first, Phase.WAITING)
+    assert backend.poll().jobs[second].phase is Phase.HELD
+
+
+def test_a_long_queue_is_followed_without_listing_it_again(slurm, tmp_path, monkeypatch):
+    for name, value in {"SHORT_QUEUE": 0, "_LISTED_PER_SECOND": 1e-6, "_RECORDS_PER_READ": 0.01}.items():
+        monkeypatch.setattr(queue, name, value)
+    backend, parent = backend_for(slurm, tmp_path / "hpc"), slurm.sbatch("--gpus=1")
+    reaches(backend, parent, Phase.RUNNING)
+    backend.poll()
+    monkeypatch.setattr(queue, "read_queue", None)
+    array = slurm.sbatch(*OFFER, "--array=1-9:2", "--gpus=1", f"--dependency=afterany:{parent}", user=ALICE)
+    reaches(backend, f"{array}_3", Phase.HELD)
+    slurm.run("scancel", parent)
+    reaches(backend, f"{array}_3", Phase.WAITING)
+    backend.start(launch(f"{array}_3", gpu2=1))
+    reaches(backend, f"{array}_3", Phase.RUNNING)
+    slurm.run("scontrol", "hold", f"{array}_5")
+    with pytest.raises(RefusedError, match="held"):
+        backend.start(launch(f"{array}_5", gpu2=1))
+    slurm.run("scancel", f"{array}_3")
+    reaches(backend, f"{array}_3", Phase.CANCELLED)
 
 
 def test_leaves_an_administrators_hold_and_comment_as_they_are(slurm, backend):
@@ -189,7 +261,9 @@ def test_leaves_an_administrators_hold_and_comment_as_they_are(slurm, backend):
     slurm.run("scontrol", "update", f"JobId={noted}", "AdminComment=ticket 7")
     assert backend.poll().jobs[barred].note == "an administrator holds it in Slurm"
     backend.set_pending_reason(noted, "it is behind job ranks=evil")
-    assert slurm.field(noted, "admin_comment") == "ticket 7 gpufleet: managed why=it is behind job ranks evil"
+    backend.poll()
+    written = r"ticket 7 gpufleet: managed until=\d+ why=it is behind job ranks evil"
+    assert re.fullmatch(written, slurm.field(noted, "admin_comment"))
     assert hand_back(fleet_file(slurm, slurm.scratch))["hpc"].released == [noted]
     assert (slurm.field(noted, "admin_comment"), slurm.field(barred, "Reason")) == ("ticket 7", "JobHeldAdmin")
 
@@ -201,7 +275,8 @@ def test_schedules_each_task_of_an_array(slurm, backend):
     assert gpus_of(reaches(backend, f"{array}_1", Phase.RUNNING)) == {"gpu2": 2}
     backend.cancel(f"{array}_2")
     jobs = backend.poll().jobs
-    assert [jobs[f"{array}_{task}"].phase for task in range(3)] == [Phase.WAITING, Phase.RUNNING, Phase.CANCELLED]
+    phases = {name: job.phase for name, job in jobs.items() if name.startswith(f"{array}_") and not job.phase.ended}
+    assert phases == {f"{array}_0": Phase.WAITING, f"{array}_1": Phase.RUNNING}
 
 
 def test_delivers_as_the_user_in_the_users_folder_with_nothing_of_the_services(slurm, tmp_path, monkeypatch):
@@ -243,14 +318,15 @@ class Killed(BaseException):
 
 @contextmanager
 def killed_after(commands):
-    """Yields the commands that ran. Nothing is cleaned up after the last, since nothing catches `Killed`."""
+    """Yields the changes that were made. Nothing is cleaned up after the last, since nothing catches `Killed`."""
     ran, run = [], Commands._run
 
     def run_and_die(self, program, *arguments, **how):
         output = run(self, program, *arguments, **how)
-        ran.append(program)
-        if len(ran) == commands:
-            raise Killed
+        if program == "sbatch" or {"update", "release"} & set(arguments[0]):
+            ran.append(program)
+            if len(ran) == commands:
+                raise Killed
         return output
 
     with patch.object(Commands, "_run", run_and_die), suppress(Killed):
@@ -397,7 +473,9 @@ def test_the_output_of_a_plain_sbatch_job_survives_a_requeue(slurm, backend):
 def test_a_job_whose_output_cannot_be_saved_is_stopped_only_if_it_appends(slurm, backend):
     jobs = []
     for mode in ("", "#SBATCH --open-mode=append\n"):
-        jobs.append(job := offered(slurm, backend, "--gpus=1", "--output=%j.%N", script=f"{mode}sleep 600"))
+        (output := slurm.folder / f"in-roots-folder-{len(jobs)}").touch()
+        output.chmod(0o666)
+        jobs.append(job := offered(slurm, backend, "--gpus=1", f"--output={output}", script=f"{mode}sleep 600"))
         backend.start(launch(job, gpu1=1))
         reaches(backend, job, Phase.RUNNING)
     with pytest.raises(RefusedError, match="would empty its output"):

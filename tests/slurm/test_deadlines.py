@@ -6,6 +6,7 @@ import pytest
 
 import gpufleet
 from gpufleet.backends.base import Launch, Phase
+from gpufleet.backends.errors import RefusedError
 from gpufleet.backends.slurm import hand_back
 
 from support.serving import saved
@@ -136,6 +137,18 @@ def test_a_submitted_job_that_is_stopped_keeps_the_output_of_its_earlier_runs(sl
         backend.stop("job-a", "to move it")
         reaches(backend, "job-a", Phase.WAITING)
     assert "run\n" in slurm.written("out")
+
+
+def test_a_job_whose_output_cannot_be_saved_is_rented_without_a_deadline(slurm, backend):
+    job = slurm.sbatch(*OFFER, "--gpus=1", "--time=90", "--output=%j.%N", user=ALICE)
+    assert reaches(backend, job, Phase.WAITING).spec.job.restartable
+    with pytest.raises(RefusedError, match="would empty its output"):
+        backend.start(Launch(job, (), "rented", deadline=time.time() + 600))
+    assert not backend.poll().jobs[job].spec.job.restartable  # so the cap must cover its whole time limit
+    backend.start(Launch(job, (), "rented", deadline=time.time() + 6000))
+    reaches(backend, job, Phase.RUNNING)
+    assert slurm.field(job, "TimeLimit") == "1:30:00"
+    assert slurm.run("strigger", "--get", "--noheader", f"--jobid={job}") == ""
 
 
 def test_a_job_is_rented_on_a_node_that_has_been_powered_down_before(slurm, backend):

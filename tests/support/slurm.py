@@ -6,6 +6,7 @@ Each cluster has its own folder and ports, so several can run at once.
 
 import os
 import random
+import re
 import secrets
 import shutil
 import signal
@@ -49,8 +50,8 @@ GresTypes=gpu
 ReturnToService=2
 KillWait=5
 MessageTimeout=5
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
 """
+_QUICK = "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1"
 
 _POWER_SAVING = """\
 ResumeProgram={folder}/resume
@@ -106,6 +107,12 @@ AccountingStorageEnforce=associations
 """
 
 
+def release():
+    """Such as (22, 5)."""
+    words = subprocess.run(["slurmctld", "-V"], capture_output=True, text=True, check=True).stdout.split()
+    return tuple(map(int, words[-1].split(".")[:2]))
+
+
 def until(condition, what, seconds=90):
     """The first true value that `condition` returns."""
     deadline = time.monotonic() + seconds
@@ -119,15 +126,28 @@ class Slurm:
     """Use it in a `with`. Nodes gpu1, gpu2, ... are in partition `gpu`, and cloud1, ... in partition `cloud`.
 
     With `accounting`, root and the users in `ACCOUNTS` may submit. `conf` holds more lines for slurm.conf, and
-    `topology` a topology.conf. Jobs can write to `scratch`, whoever owns them.
+    `topology` a topology.conf. `files` are copied beside them. Slurm schedules every second, unless it is to have
+    its `default_timings`. Jobs can write to `scratch`, whoever owns them.
     """
 
-    def __init__(self, nodes=2, gpus=8, gpu_type="h100", *, cloud_nodes=0, accounting=False, conf="", topology=""):
+    def __init__(
+        self,
+        nodes=2,
+        gpus=8,
+        gpu_type="h100",
+        *,
+        cloud_nodes=0,
+        accounting=False,
+        conf="",
+        topology="",
+        default_timings=False,
+        files=(),
+    ):
         self.nodes = [f"gpu{number + 1}" for number in range(nodes)]
         self.cloud_nodes = [f"cloud{number + 1}" for number in range(cloud_nodes)]
         self._gpus, self._gpu_type, self._accounting = gpus, gpu_type, accounting
-        self._more_conf, self._topology = conf, topology
-        self._daemons = {}
+        self._more_conf, self._topology = conf if default_timings else f"{_QUICK}\n{conf}", topology
+        self._files, self._daemons = files, {}
 
     def __enter__(self):
         for program in _PROGRAMS + (_ACCOUNTING_PROGRAMS if self._accounting else ()):
@@ -171,6 +191,9 @@ class Slurm:
         """One of squeue's --Format fields."""
         return self.run("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={name}:0").strip()
 
+    def time(self, job, name):
+        return float(self.run("env", "SLURM_TIME_FORMAT=%s", "squeue", "-h", "-t", "all", "-j", job, "-O", name))
+
     def jobs(self, states="all"):
         return self.run("squeue", "--all", "--noheader", f"--states={states}", "--format=%i").split()
 
@@ -185,7 +208,7 @@ class Slurm:
 
     def clear(self):
         """Leave no job waiting or running, so that the next test can use the cluster."""
-        if jobs := self.jobs("pending,running,suspended,configuring"):
+        if jobs := {re.split("[_+]", job)[0] for job in self.jobs("pending,running,suspended,configuring")}:
             self.run("scancel", *jobs, check=False)
         until(lambda: not self.jobs("pending,running,suspended,configuring,completing"), "jobs to end")
 
@@ -210,6 +233,8 @@ class Slurm:
         self.scratch.chmod(0o1777)
         controller_port, dbd_port, database_port, *node_ports = _free_ports(3 + len(self.nodes + self.cloud_nodes))
         self._configure(controller_port, dbd_port, node_ports)
+        for file in self._files:
+            shutil.copy(file, self.folder)
         self._start_munge()
         if self._accounting:
             self._start_accounting(dbd_port, database_port)
@@ -225,6 +250,8 @@ class Slurm:
         (folder / "gres.conf").write_text(
             f"Name=gpu Type={self._gpu_type} File={folder}/dev/gpu[0-{self._gpus - 1}] Flags=nvidia_gpu_env\n"
         )
+        if release() > (22, 5):
+            (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
         lines = [_CONF.format(folder=folder, port=port)]
         for node, node_port in zip(self.nodes + self.cloud_nodes, node_ports, strict=True):
             lines.append(
@@ -243,7 +270,7 @@ class Slurm:
             lines.append(_ACCOUNTING.format(folder=folder, port=dbd_port, gpu_type=self._gpu_type))
         if self._topology:
             (folder / "topology.conf").write_text(self._topology)
-            lines.append("TopologyPlugin=topology/tree")
+            lines.append(f"TopologyPlugin=topology/{'block' if 'BlockName' in self._topology else 'tree'}")
         self.conf.write_text("\n".join([*lines, self._more_conf, ""]))
 
     def _start_munge(self):

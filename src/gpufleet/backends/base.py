@@ -21,6 +21,7 @@ from gpufleet.backends.errors import RefusedError
 from gpufleet.formats.backends.base import BackendSection, PoolSection
 from gpufleet.model.fleet import Fleet, Node
 from gpufleet.model.job import Job
+from gpufleet.model.slurm import SlurmSite
 
 NAME_PREFIX = "gpufleet-"
 """The prefix of the name that a submitted job has in its cluster."""
@@ -114,6 +115,7 @@ class Report:
     nodes: tuple[NodeReport, ...]
     jobs: Mapping[str, JobReport]
     identity: str = ""  # what tells this cluster from any other, if that is known
+    slurm: SlurmSite | None = None  # the limits within which the scheduler keeps its jobs
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ def hand_back(
     dry_run: Annotated[bool, Option("--dry-run", help="Count the jobs, and change nothing.")] = False,
     json: o.Json = False,
 ) -> None:
-    """Release the jobs that are held for gpufleet to Slurm's own scheduler. The service need not be up."""
+    """Give the jobs that wait for gpufleet to Slurm's own scheduler. The service need not be up."""
     from gpufleet.backends.slurm import hand_back
     from gpufleet.cli.terminal import print_json, say, warn
 

@@ -1,4 +1,4 @@
-"""Slurm, driven through its own commands. A job is held until the scheduler places it, then pinned and released."""
+"""Slurm, driven through its own commands. A job is deferred until the scheduler places it, then pinned and released."""
 
 from gpufleet.backends.slurm.backend import SlurmBackend
 from gpufleet.backends.slurm.handback import HandedBack, hand_back

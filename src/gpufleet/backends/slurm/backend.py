@@ -1,15 +1,16 @@
 """The Slurm backend. Start here.
 
-A job arrives held: its user submits it so, or `create_held` does. `poll` takes it over, `start` pins it to the chosen
-nodes and releases it, and `stop` requeues it, held again. Slurm launches it, accounts for it and enforces its limits.
+A job arrives held, as its user or `create_held` submits it, or deferred by job_submit.lua. `poll` takes it over and
+keeps it deferred, `start` pins it to the chosen nodes and lets it begin, and `stop` requeues it. Slurm launches it,
+accounts for it and has the last word on its limits.
 """
 
-import logging
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 from gpufleet.backends.base import (
     NAME_PREFIX,
@@ -18,31 +19,42 @@ from gpufleet.backends.base import (
     JobSpec,
     Launch,
     NodeReport,
+    Phase,
     Report,
     Setup,
     Submission,
 )
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
-from gpufleet.backends.slurm import deadlines, holds
+from gpufleet.backends.slurm import changes, deadlines
 from gpufleet.backends.slurm.allocations import AllocationReader
-from gpufleet.backends.slurm.client.cluster import SlurmCluster, cluster_of, read_config, read_nodes
+from gpufleet.backends.slurm.client.cluster import (
+    Reservation,
+    SlurmCluster,
+    cluster_of,
+    read_config,
+    read_nodes,
+    read_reservations,
+)
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.job_details import JobDetail
-from gpufleet.backends.slurm.client.squeue import read_exclusions, read_queue
+from gpufleet.backends.slurm.client.queue import QueueCache
+from gpufleet.backends.slurm.client.site import SiteReader
+from gpufleet.backends.slurm.client.squeue import SqueueRow, read_family, read_queue
+from gpufleet.backends.slurm.corrections import Corrections
 from gpufleet.backends.slurm.job_ids import JobIdStore, SlurmJobId
 from gpufleet.backends.slurm.jobs.comments import AdminComment
-from gpufleet.backends.slurm.jobs.output import check_output_can_be_saved, save_output
+from gpufleet.backends.slurm.jobs.output import check_output_can_be_saved
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
-from gpufleet.backends.slurm.reports import FINAL_PHASES, Reporter, report_forgotten
+from gpufleet.backends.slurm.reports import FINAL_PHASES, JobDetails, Reporter, report_forgotten
+from gpufleet.backends.slurm.rules.site_rules import SiteRules
 from gpufleet.backends.slurm.submission import PreparedJob, prepare_job
 from gpufleet.formats.backends.slurm import SlurmSection
 from gpufleet.model.errors import InputError, suggest
-
-log = logging.getLogger(__name__)
+from gpufleet.translate.slurm.nodes import in_partitions
 
 _POLLS_PER_CONFIG_READ = 10  # for partitions and topology, which seldom change
-_ORPHAN_AGE = 600.0  # seconds after which a submitted copy that no service has recorded is cancelled
-_NOT_PERMITTED = ("invalid account", "permission denied", "not permitted", "invalid qos")
+_ROUNDS = 3  # of corrections in a poll, since one can lead to another
+_NOT_PERMITTED = ("invalid account", "permission denied", "not permitted", "invalid qos", "accounting/qos policy")
 
 
 class SlurmBackend(Backend):
@@ -56,35 +68,37 @@ class SlurmBackend(Backend):
         self._commands = Commands(self._settings)
         self._job_ids = JobIdStore(setup.folder)
         self._allocations = AllocationReader(self._commands)
-        self._reporter = Reporter(SlurmCluster(), self._allocations, setup.shadow)
-        self._polls = 0
-        self._refusals: set[str] = set()  # of the last poll, so that each is logged once
+        self._reporter = Reporter(SlurmCluster(), self._allocations, self._details_of, setup.shadow)
+        self._queue, self._rules = QueueCache(self._commands), SiteRules(self._commands)
+        self._corrections = Corrections(self._commands, self._queue, self._job_ids, self._rules, self._settings.lease)
+        self._site, self._polls = SiteReader(self._commands), 0
+        self._nodes: tuple[NodeReport, ...] = ()
+        self._parsed: dict[str, QueuedJob] = {}  # by id
         self._jobs: dict[str, QueuedJob] = {}  # those of the last report, by name
+        self._reported: set[str] = set()  # those of them that are or were ours
         self._forgotten_by_slurm: dict[str, JobReport] = {}
         self._stop_notice = JobDetail(self._commands, "scontrol write batch_script {} -", deadlines.stop_notice_of)
         self._memory_is_per_cpu = JobDetail(
             self._commands, "scontrol show job {}", lambda text: " MinMemoryCPU=" in text
         )
-        self._timed_out: dict[str, float] = {}  # by id, the end times of the jobs that this poll requeues
+        self._learned: dict[str, JobDetails] = {}  # from starts that were refused
 
     @property
     def _cluster(self) -> SlurmCluster:
         return self._reporter.cluster
 
     def poll(self) -> Report:
-        self._read_cluster()
-        queue = self._read_queue()
-        for _ in range(2):  # a job that is requeued in the first round is unpinned in the second
-            if self.setup.shadow or not self.setup.leading() or not self._reconcile(queue):
-                break
-            queue = self._read_queue()
-        cluster = self._cluster
-        nodes = (
-            NodeReport(slurm_node.node, slurm_node.closed, cluster.config.leaves.get(name, ""))
-            for name, slurm_node in cluster.slurm_nodes.items()
-            if name in cluster.owned_nodes
-        )
-        return Report(tuple(nodes), self._report_jobs(queue))
+        usage, reservations = self._read_cluster()
+        try:
+            queue = self._parse(self._queue.poll(usage))
+            for _ in range(0 if self.setup.shadow else _ROUNDS):
+                ours = [job for job in queue if self._cluster.is_ours(job.partitions)]
+                if not self.setup.leading() or not self._corrections.run(ours, self._reporter):
+                    break
+                queue = self._parse(self._queue.read_touched())
+        except RefusedError as refusal:
+            raise UnreachableError(str(refusal)) from None
+        return Report(self._nodes, self._report_jobs(queue, reservations), slurm=self._cluster.config.site)
 
     def read(self, submission: Submission) -> JobSpec:
         return self._prepare(submission).spec
@@ -113,21 +127,29 @@ class SlurmBackend(Backend):
             if not (copies := self._copies(name, submission.user)):
                 raise RefusedError("sbatch succeeded, but squeue shows no job with the comment that it was given")
         self._job_ids.add(name, SlurmJobId(copies[0].row.id, copies[0].row.user))
+        self._queue.touch(copies[0].row.id)
 
     def start(self, launch: Launch) -> None:
         job, admin = self._managed(launch.job)
-        if not job.row.held:
+        if job.is_starting or not job.row.pending:
             return
+        if job.row.held or admin.pin:
+            raise RefusedError("it is held in Slurm, or its last start has yet to be undone")
+        if job.row.can_requeue and launch.deadline < math.inf and not job.name.startswith(NAME_PREFIX):
+            launch = self._safe_rental(job, launch)
         if not self._job_ids.get(job.name):
             self._job_ids.add(job.name, SlurmJobId(job.row.id, job.row.user))
-        if not job.name.startswith(NAME_PREFIX):  # a submitted job appends
-            save_output(self._commands, job.row)
-        if admin.pin:  # an earlier start that has not been undone yet
-            deadlines.restore_limit(self._commands, job.row, admin.pin)
-        admin = holds.pinned(job.row, admin, launch)
-        self._jobs[job.name] = job._replace(admin=admin)
+        admin = changes.deferred(self._corrections.noted(job), self._corrections.until())
+        admin = changes.pinned(job.row, admin._replace(eligible=admin.eligible or int(job.row.submitted)), launch)
+        self._jobs[job.name] = job._replace(admin=admin, row=job.row._replace(tasks_record="", eligible=""))
         partition = self._cluster.partition(self._cluster.clouds[launch.cloud]) if launch.cloud else None
-        holds.release(self._commands, job.row, admin, partition)
+        self._rules.verdicts.note_release(job, time.time())
+        try:
+            changes.release(self._commands, job.row, admin, partition)
+        except RefusedError as refusal:
+            if not launch.cloud and any(words in str(refusal).lower() for words in _NOT_PERMITTED):
+                self._learn(job, refusal=f"its user may not choose its nodes ({refusal})")
+            raise
 
     def extend(self, job: str, deadline: float) -> None:
         queued, admin = self._managed(job)
@@ -142,13 +164,18 @@ class SlurmBackend(Backend):
         row = queued.row
         if not row.pending and not row.can_requeue:
             raise RefusedError("Slurm cannot requeue it: it is interactive, or has --no-requeue")
-        has_deadline = admin.pin and admin.pin.deadline  # at which it is requeued in any case
+        has_deadline = admin.pin and admin.pin.deadline  # its output was checked before it was rented
         if row.state == "RUNNING" and not has_deadline and not job.startswith(NAME_PREFIX):
             check_output_can_be_saved(self._commands, row)
 
     def stop(self, job: str, why: str) -> None:
         self.check_stop(job)
-        holds.hold_again(self._commands, self._jobs[job].row.id)
+        queued = self._managed(job)[0]
+        if queued.row.pending:
+            with suppress(RefusedError):
+                changes.take_back(self._commands, queued, self._corrections.until())
+                return
+        changes.requeue(self._commands, queued)
 
     def cancel(self, job: str) -> None:
         if slurm_id := self._job_ids.get(job):
@@ -160,25 +187,24 @@ class SlurmBackend(Backend):
         if ids:
             self._must_lead()
             self._commands.run("scancel", "--quiet", *ids)
+            self._queue.touch(*ids)
 
     def set_pending_reason(self, job: str, why: str) -> None:
-        queued = self._jobs.get(job)
-        if queued and queued.admin and not queued.admin.pin and queued.row.held:
-            admin = str(queued.admin._replace(why=why))
-            if admin != queued.row.admin_comment:
-                self._must_lead()
-                self._commands.update([queued.row.id], AdminComment=admin)
+        """The next poll writes it."""
+        self._corrections.reasons[job], self._corrections.unwritten[job] = why, None
 
     def forget(self, job: str) -> None:
         self._job_ids.remove(job)
         self._forgotten_by_slurm.pop(job, None)
 
-    def _read_cluster(self) -> None:
+    def _read_cluster(self) -> tuple[dict[str, str], list[Reservation]]:
+        """Returns the nodes' usage, and the coming reservations."""
         setup, config = self.setup, self._cluster.config
         try:
             if self._polls % _POLLS_PER_CONFIG_READ == 0:
-                config = read_config(self._commands)
-            slurm_nodes = read_nodes(self._commands)
+                config = read_config(self._commands, self._site)
+            slurm_nodes, usage = read_nodes(self._commands)
+            reservations = read_reservations(self._commands, time.time())
         except (RefusedError, ValueError) as error:
             raise UnreachableError(f"cannot read Slurm's nodes: {error}") from None
         pools = {cloud: pool.partition for cloud, pool in setup.clouds.items()}
@@ -188,103 +214,108 @@ class SlurmBackend(Backend):
         self._polls += 1
         cluster = cluster_of(config, slurm_nodes, None if setup.name in pools else self._settings.partitions, pools)
         if cluster != self._cluster:
-            self._reporter = Reporter(cluster, self._allocations, setup.shadow)
+            self._reporter = Reporter(cluster, self._allocations, self._details_of, setup.shadow)
+            self._nodes = _node_reports(cluster)
+        return usage, reservations
 
-    def _read_queue(self, *filters: str) -> list[QueuedJob]:
-        try:
-            rows = read_queue(self._commands, *filters)
-        except RefusedError as refusal:
-            raise UnreachableError(str(refusal)) from None
-        names = self._job_ids.names()
-        return [QueuedJob.of(row, names.get(SlurmJobId(row.id, row.user), "")) for row in rows]
+    def _parse(self, rows: Iterable[SqueueRow]) -> list[QueuedJob]:
+        """A job whose row has not changed stays the same object."""
+        names, known, parsed = (
+            {each.id: (each.user, name) for each, name in self._job_ids.names().items()},
+            self._parsed,
+            {},
+        )
+        for row in rows:
+            name = ours[1] if (ours := names.get(row.id)) and ours[0] == row.user else row.id
+            job = known.get(row.id)
+            parsed[row.id] = job if job and job.row is row and job.name == name else QueuedJob.of(row, name)
+        self._parsed = parsed
+        return list(parsed.values())
 
-    def _reconcile(self, queue: list[QueuedJob]) -> bool:
-        """Hold every job of ours that is not starting or running. Returns whether any job needed a change."""
-        corrections = list(self._corrections([job for job in queue if self._cluster.is_ours(job.partitions)]))
-        refusals = set()
-        for correction in corrections:
-            try:
-                correction()
-            except RefusedError as refusal:
-                refusals.add(str(refusal))
-        for message in refusals - self._refusals:
-            log.warning("%s: %s", self.setup.name, message)
-        self._refusals = refusals
-        return bool(corrections)
-
-    def _corrections(self, ours: list[QueuedJob]) -> Iterator[Callable[[], object]]:
-        commands = self._commands
-        if unheld := [job.row for job in ours if job.is_held_for_us or job.needs_admin_hold]:
-            yield partial(holds.take_over, commands, unheld)
-        for job in ours:
-            pin, partition = job.admin.pin if job.admin else None, self._cluster.partition(job.row.partition)
-            if job.admin and job.has_stale_pin:
-                yield partial(holds.unpin, commands, job.row, job.admin)
-            elif pin and deadlines.needs_correction(job.row, pin, partition):
-                yield partial(deadlines.enforce, commands, job.row, pin, partition)
-            elif pin and deadlines.timed_out_early(job.row, pin):
-                self._timed_out[job.row.id] = float(job.row.ended)
-                yield partial(holds.requeue_timed_out, commands, job.row.id)
-            elif job.submit_tag and job.name == job.submit_tag.name and job.row.state not in FINAL_PHASES:
-                yield partial(holds.claim, commands, job.row, job.submit_tag.comment)
-            elif job.submit_tag and job.row.held and not job.admin and self._is_orphan(job):
-                yield partial(commands.run, "scancel", "--quiet", job.row.id)
-
-    def _is_orphan(self, copy: QueuedJob) -> bool:
-        assert copy.submit_tag
-        return bool(self._job_ids.get(copy.submit_tag.name)) or time.time() > float(copy.row.submitted) + _ORPHAN_AGE
-
-    def _report_jobs(self, queue: list[QueuedJob]) -> dict[str, JobReport]:
-        jobs = {job.name: job for job in queue if _holds_nodes(job) or self._is_or_was_ours(job)}
-        excluded = {}
-        if any(self._is_managed(job) and job.row.state not in FINAL_PHASES for job in jobs.values()):
-            with suppress(RefusedError):
-                excluded = read_exclusions(self._commands)
-        if self._cluster.clouds and not self.setup.shadow:
-            ours = (job.row for job in jobs.values() if job.admin and job.row.state not in FINAL_PHASES)
-            self._stop_notice.refresh(row for row in ours if row.can_requeue)
-        self._memory_is_per_cpu.refresh(job.row for job in jobs.values() if self._may_get_more_cpus(job))
-        reports = {name: self._report(job, excluded.get(job.row.id, "")) for name, job in jobs.items()}
-        self._timed_out.clear()
-        self._allocations.keep({job.row.id for job in jobs.values()})
-        self._jobs = jobs
+    def _report_jobs(self, queue: list[QueuedJob], reservations: list[Reservation]) -> dict[str, JobReport]:
+        jobs = {job.name: job for job in queue if job.admin or _holds_nodes(job) or self._is_or_was_ours(job)}
+        self._refresh_details(jobs)
+        reports = {name: self._reporter.report(job, self._is_managed(job)) for name, job in jobs.items()}
+        reports = self._rules.apply(jobs, reports, self._cluster, reservations, time.time())
+        owned, timed_out = self._cluster.owned_nodes, self._corrections.timed_out
+        for name, job in jobs.items():
+            report = reports[name]
+            if report.phase in (Phase.STARTING, Phase.STOPPING):
+                self._queue.touch(job.row.id)
+            if job.row.id in timed_out:
+                reports[name] = replace(report, ended=timed_out.pop(job.row.id))
+            if not (report.managed or self._is_or_was_ours(job) or any(task.node in owned for task in report.tasks)):
+                del reports[name]
+        gone = self._jobs.keys() - jobs.keys()
+        self._reporter.forget(gone)
+        self._corrections.forget(gone)
+        self._allocations.keep({job.row.id for job in jobs.values() if job.row.nodes})
+        self._learned = {name: details for name, details in self._learned.items() if name in jobs}
+        self._jobs, self._reported = (
+            jobs,
+            {name for name, report in reports.items() if name in self._reported or report.managed},
+        )
         for slurm_id, name in self._job_ids.names().items():
             if name not in jobs:
                 if name not in self._forgotten_by_slurm:
                     self._forgotten_by_slurm[name] = report_forgotten(self._commands, name, slurm_id)
                 reports[name] = self._forgotten_by_slurm[name]
-        owned = self._cluster.owned_nodes
-        for name, job in jobs.items():
-            if not self._is_or_was_ours(job) and not any(task.node in owned for task in reports[name].tasks):
-                del reports[name]
         return reports
 
-    def _report(self, job: QueuedJob, excluded: str) -> JobReport:
-        details = self._stop_notice.of(job.row), self._memory_is_per_cpu.of(job.row)
-        report = self._reporter.report(job, self._is_managed(job), excluded, *details)
-        return replace(report, ended=self._timed_out[job.row.id]) if job.row.id in self._timed_out else report
+    def _refresh_details(self, jobs: dict[str, QueuedJob]) -> None:
+        read = self._memory_is_per_cpu.refresh(job.row for job in jobs.values() if self._may_get_more_cpus(job))
+        if self._cluster.clouds and not self.setup.shadow:
+            ours = (job.row for job in jobs.values() if job.admin and job.row.state not in FINAL_PHASES)
+            read |= self._stop_notice.refresh(row for row in ours if row.can_requeue)
+        self._reporter.forget(name for name, job in (jobs.items() if read else ()) if job.row.family in read)
+
+    def _details_of(self, job: QueuedJob) -> JobDetails:
+        return self._learned.get(job.name, JobDetails())._replace(
+            stop_notice=self._stop_notice.of(job.row), memory_is_per_cpu=self._memory_is_per_cpu.of(job.row)
+        )
+
+    def _learn(self, job: QueuedJob, **details: Any) -> None:
+        self._learned[job.name] = self._details_of(job)._replace(**details)
+        self._reporter.forget([job.name])
+
+    def _safe_rental(self, job: QueuedJob, launch: Launch) -> Launch:
+        """A job that would lose its output at a deadline gets none: it rents as one with --no-requeue does."""
+        if self._details_of(job).loses_output:
+            return replace(launch, deadline=math.inf)
+        try:
+            check_output_can_be_saved(self._commands, job.row)
+        except RefusedError:
+            self._learn(job, loses_output=True)
+            raise
+        return launch
 
     def _may_get_more_cpus(self, job: QueuedJob) -> bool:
         """Than squeue shows while it waits. It then matters whether its memory is for each CPU or for each node."""
-        row, partition = job.row, self._cluster.partition(job.partitions.partition(",")[0])
-        more = row.cpus_per_gpu or partition.cpus_per_gpu or row.sharing == "NO" or partition.exclusive
+        row = job.row
+        partition = self._cluster.partition(job.partitions.partition(",")[0])
+        more = row.cpus_per_gpu or partition.cpus_per_gpu or row.exclusive or partition.exclusive
         return bool(row.pending and row.memory and more) and self._is_managed(job)
 
     def _is_or_was_ours(self, job: QueuedJob) -> bool:
         """Whether gpufleet manages the job, or did until it was handed back."""
-        if job.comment_options and self._cluster.is_ours(job.partitions):
+        if (job.comment_options or job.is_left_to_slurm) and self._cluster.is_ours(job.partitions):
             return True
-        return bool(self._job_ids.get(job.name)) or self._is_managed(job)
+        return job.name in self._reported or bool(self._job_ids.get(job.name)) or self._is_managed(job)
 
     def _is_managed(self, job: QueuedJob) -> bool:
         if not self._cluster.is_ours(job.partitions):
             return False
         claimed = job.submit_tag and job.name == job.submit_tag.name
-        return bool(self.setup.shadow or job.admin or claimed or (job.comment_options and job.row.held))
+        offered = job.comment_options and job.row.held and not job.is_left_to_slurm
+        return bool(self.setup.shadow or job.admin or claimed or offered)
 
     def _managed(self, name: str) -> tuple[QueuedJob, AdminComment]:
+        """The job is about to be changed, so in a long queue it is read now, and again at the next poll."""
         self._must_lead()
-        job = self._jobs.get(name)
+        if (job := self._jobs.get(name)) and self._queue.is_long:
+            self._queue.touch(job.row.id)
+            rows = read_family(self._commands, job.row.family)
+            job = next((QueuedJob.of(row, name) for row in rows if row.id == job.row.id), None)
         if not job or not job.admin or not self._is_managed(job):
             raise RefusedError(f"Slurm has no job {name} that gpufleet has taken over")
         return job, job.admin
@@ -295,11 +326,24 @@ class SlurmBackend(Backend):
 
     def _copies(self, name: str, user: str = "") -> list[QueuedJob]:
         """Anyone can write a comment, so a copy counts only if it is that user's."""
-        queue = self._read_queue(*[f"--user={user}"] * bool(user))
+        try:
+            queue = map(QueuedJob.of, read_queue(self._commands, *[f"--user={user}"] * bool(user)))
+        except RefusedError as refusal:
+            raise UnreachableError(str(refusal)) from None
         return [job for job in queue if job.submit_tag and job.submit_tag.name == name and not _was_cancelled(job)]
 
     def _prepare(self, submission: Submission) -> PreparedJob:
-        return prepare_job(submission, self._cluster, self._settings.accounts)
+        reporter = self._reporter  # a poll may replace it meanwhile
+        return prepare_job(submission, reporter.cluster, reporter.standing, self._settings.accounts)
+
+
+def _node_reports(cluster: SlurmCluster) -> tuple[NodeReport, ...]:
+    owned = [each for name, each in cluster.slurm_nodes.items() if name in cluster.owned_nodes]
+    members = {name: partition.nodes for name, partition in cluster.config.partitions.items()}
+    return tuple(
+        NodeReport(node, each.closed, cluster.config.leaves.get(node.name, ""))
+        for each, node in zip(owned, in_partitions((each.node for each in owned), members), strict=True)
+    )
 
 
 def _holds_nodes(job: QueuedJob) -> bool:

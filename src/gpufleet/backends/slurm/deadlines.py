@@ -78,6 +78,13 @@ def timed_out_early(row: SqueueRow, pin: NodePin) -> bool:
     return not pin.minutes or float(row.ended) < float(row.started) + pin.minutes * MINUTE
 
 
+def held_at_deadline(row: SqueueRow, pin: NodePin, partition: Partition) -> bool:
+    """Whether the job's hold is the one that came with its deadline, and not an administrator's."""
+    if not pin.deadline or not row.held or row.reason != "job requeued in held state":
+        return False
+    return float(row.submitted) >= pin.deadline - partition.overrun - TRIGGER_NOTICE - 1  # a requeue sets that anew
+
+
 def restore_limit(commands: Commands, row: SqueueRow, pin: NodePin) -> None:
     """Give the job its own limit back."""
     if pin.deadline:

@@ -1,13 +1,15 @@
 """Gives waiting jobs back to Slurm's own scheduler. It needs only the queue, not the service or its state."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 from gpufleet.backends.errors import RefusedError, UnreachableError
-from gpufleet.backends.slurm import holds
+from gpufleet.backends.slurm import changes
+from gpufleet.backends.slurm.client.cluster import SlurmCluster, read_config
 from gpufleet.backends.slurm.client.commands import Commands
-from gpufleet.backends.slurm.client.squeue import read_queue
+from gpufleet.backends.slurm.client.squeue import SqueueRow, read_queue
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
 from gpufleet.formats.backends.live_fleet import BackendConfig
 from gpufleet.formats.backends.slurm import SlurmSection
@@ -26,7 +28,7 @@ class HandedBack:
 
 
 def hand_back(fleet: PathLike | None = None, *, cluster: str = "", dry_run: bool = False) -> dict[str, HandedBack]:
-    """Release every job that is held for gpufleet, as its user submitted it. It can be repeated.
+    """Give every waiting job of gpufleet's to Slurm, as its user submitted it. It can be repeated.
 
     This is done in each Slurm cluster of the fleet file, or with none, in the one that this host belongs to.
     """
@@ -43,8 +45,11 @@ def _from_cluster(settings: SlurmSection, dry_run: bool) -> HandedBack:
     result = HandedBack()
     try:
         commands = Commands(settings)
+        cluster, records = SlurmCluster(read_config(commands)), defaultdict(list)
         for row in read_queue(commands):
-            _hand_back(commands, QueuedJob.of(row), result, dry_run)
+            records[row.record].append(row)
+        for rows in records.values():
+            _hand_back(commands, cluster, rows, result, dry_run)
     except (RefusedError, UnreachableError) as error:
         result.problems.append(f"Slurm does not answer ({error}). Try again when it does.")
     except InputError as error:  # the other clusters' jobs must not wait for this one's settings
@@ -52,24 +57,28 @@ def _from_cluster(settings: SlurmSection, dry_run: bool) -> HandedBack:
     return result
 
 
-def _hand_back(commands: Commands, job: QueuedJob, result: HandedBack, dry_run: bool) -> None:
-    row = job.row
+def _hand_back(
+    commands: Commands, cluster: SlurmCluster, rows: list[SqueueRow], result: HandedBack, dry_run: bool
+) -> None:
+    """The rows are of one record: a job, or the tasks of an array that share one."""
+    row, job = rows[0], QueuedJob.of(rows[0])
 
     def attempt(change: Callable[[], None], done: list[str], problem: str) -> None:
         try:
             if not dry_run:
                 change()
-            done.append(row.id)
+            done += (each.id for each in rows)
         except RefusedError as refusal:
-            result.problems.append(f"Job {row.id} {problem} ({refusal}).")
+            result.problems.append(f"Job {row.record} {problem} ({refusal}).")
 
-    if job.is_held_for_us or (job.admin and row.pending):
-        attempt(partial(holds.return_to_slurm, commands, row, job.admin), result.released, "is still held")
-    elif job.admin and row.state == "COMPLETING" and row.priority == "0":
-        result.problems.append(f"Job {row.id} is still stopping, and will then be held. Try again in a minute.")
+    if job.is_offered or (job.admin and row.pending):
+        change = partial(changes.return_to_slurm, commands, job, cluster.partition(row.partition))
+        attempt(change, result.released, "is still gpufleet's")
+    elif job.admin and job.admin.pin and row.state == "COMPLETING" and int(row.restarts) != job.admin.pin.run:
+        result.problems.append(f"Job {row.id} is still stopping, and will then wait. Try again in a minute.")
     elif job.admin and row.state in ("RUNNING", "CONFIGURING", "SUSPENDED"):
         attempt(
-            partial(holds.drop_deadline, commands, row, job.admin),
+            partial(changes.drop_deadline, commands, row, job.admin),
             result.running,
             "still has the deadline of its rental",
         )

@@ -1,9 +1,12 @@
 """Turns a job in Slurm's queue or accounting into the `JobReport` that the controller reads."""
 
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from gpufleet.backends.base import JobReport, JobSpec, Phase, PlacedTask
 from gpufleet.backends.errors import RefusedError, UnreachableError
@@ -11,12 +14,14 @@ from gpufleet.backends.slurm.allocations import AllocationReader
 from gpufleet.backends.slurm.client.cluster import SlurmCluster
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.squeue import SqueueRow
-from gpufleet.backends.slurm.deadlines import own_limit
+from gpufleet.backends.slurm.deadlines import TRIGGER_NOTICE, own_limit
 from gpufleet.backends.slurm.job_ids import SlurmJobId
 from gpufleet.backends.slurm.jobs.comments import CommentOptions
 from gpufleet.backends.slurm.jobs.job_specs import ResolvedRequest, job_spec, resolve_request
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
 from gpufleet.backends.slurm.jobs.resources import ResourceOptions, resources_of
+from gpufleet.backends.slurm.rules.standing import JobStanding
+from gpufleet.backends.slurm.rules.verdicts import is_refusal
 from gpufleet.model.job import Job, Request
 
 FINAL_PHASES = {
@@ -27,70 +32,113 @@ FINAL_PHASES = {
         Phase.FAILED,
     ),
 }
-_ORDINARY_REASONS = ("None", "JobHeldAdmin", "JobHeldUser", "job requeued in held state")
+_ORDINARY_REASONS = ("None", "BeginTime")
+_HOLDS = {"JobHeldUser": "its user holds it in Slurm", "JobHeldAdmin": "an administrator holds it in Slurm"}
+
+
+class JobDetails(NamedTuple):
+    """What squeue does not show of a job. `refusal` is why Slurm would not let it be pinned."""
+
+    stop_notice: int = TRIGGER_NOTICE
+    memory_is_per_cpu: bool = False
+    loses_output: bool = False  # if it were requeued
+    refusal: str = ""
 
 
 class Reporter:
     """For one `SlurmCluster`, since a job's task groups depend on the nodes."""
 
-    def __init__(self, cluster: SlurmCluster, allocations: AllocationReader, shadow: bool) -> None:
-        self.cluster, self._allocations, self._shadow = cluster, allocations, shadow
-        # A long queue has few kinds of job.
+    def __init__(
+        self,
+        cluster: SlurmCluster,
+        allocations: AllocationReader,
+        details: Callable[[QueuedJob], JobDetails],
+        shadow: bool,
+    ) -> None:
+        self.cluster, self._allocations, self._details, self._shadow = cluster, allocations, details, shadow
+        # A long queue has few kinds of job, and few of its jobs change between two polls.
         self._resolve = lru_cache(maxsize=4096)(partial(resolve_request, cluster=cluster))
+        self.standing = JobStanding(cluster)
+        self._known: dict[str, tuple[QueuedJob, JobReport, str]] = {}
 
-    def report(
-        self, job: QueuedJob, managed: bool, excluded: str, stop_notice: int, memory_is_per_cpu: bool
-    ) -> JobReport:
+    def report(self, job: QueuedJob, managed: bool) -> JobReport:
+        known = self._known.get(job.name)
+        return known[1] if known and known[0] is job else self._make(job, managed)[0]
+
+    def unsupported(self, job: QueuedJob) -> str:
+        """Why only Slurm can schedule this job of ours."""
+        known = self._known.get(job.name)
+        return known[2] if known and known[0] is job else self._make(job, managed=True)[1]
+
+    def forget(self, jobs: Iterable[str]) -> None:
+        """These jobs are gone, or their details have changed."""
+        for name in jobs:
+            self._known.pop(name, None)
+
+    def _make(self, job: QueuedJob, managed: bool) -> tuple[JobReport, str]:
         row, comment_options = job.row, job.comment_options or CommentOptions()
+        details, now = self._details(job), time.time()
         try:
-            resources = resources_of(row, excluded, job.admin.pin if job.admin else None, memory_is_per_cpu)
+            resources = resources_of(row, job.admin.pin if job.admin else None, details.memory_is_per_cpu)
             resolved = self._resolve(resources, CommentOptions(comment_options.words))
         except ValueError as error:  # one job that cannot be parsed must not hide all the others
             resources, resolved = (
                 ResourceOptions(),
                 ResolvedRequest(Request.simple(0), frozenset(), frozenset(), f"what it asks for ({error})"),
             )
-        spec = job_spec(
-            resolved, comment_options, _job_of(job, resolved.request), self.cluster, row.can_requeue, stop_notice
+        unsupported = f"gpufleet does not implement {resolved.unsupported}" if resolved.unsupported else details.refusal
+        restartable, asked = (
+            row.can_requeue and not details.loses_output,
+            self.standing.with_priority(_job_of(job, resolved.request)),
         )
+        unsupported = unsupported or self.standing.refusal(asked)  # Slurm knows of exemptions that we do not
+        spec = job_spec(resolved, comment_options, asked, self.cluster, restartable, details.stop_notice)
+        eligible, started = job.eligible(now), _time(row.started) if row.nodes else None
+        report = JobReport(spec, Phase.WAITING, managed=managed, eligible=eligible or None)
         if row.pending:
-            phase, note = self._waiting(job, resolved, managed)
+            phase, note = self._waiting(job, unsupported, managed, now)
             left = _time(row.submitted) if row.restarts != "0" else None  # a requeue sets this anew
-            return JobReport(spec, phase, managed=managed, note=note, ended=left)
-        started = _time(row.started) if row.nodes else None
-        if ending := FINAL_PHASES.get(row.state):
-            return JobReport(spec, ending, (), managed, _outcome(row.state, row.exit_code), started, _time(row.ended))
-        tasks = _with_groups(self._allocations.of(row, resources, self.cluster), resolved.request)
-        return JobReport(spec, self._holding(row, tasks), tasks, managed, started=started)
+            declined = phase is Phase.HELD and not job.is_offered and not job.submit_tag
+            report = replace(report, phase=phase, note=note, ended=left, declined=declined)
+        elif ending := FINAL_PHASES.get(row.state):
+            note = _outcome(row.state, row.exit_code)
+            report = replace(report, phase=ending, note=note, started=started, ended=_time(row.ended))
+        else:
+            tasks = _with_groups(self._allocations.of(row, resources, self.cluster), resolved.request)
+            report = replace(report, phase=self._holding(row, tasks), tasks=tasks, started=started)
+        if eligible <= now:
+            self._known[job.name] = job, report, unsupported
+        return report, unsupported
 
-    def _waiting(self, job: QueuedJob, resolved: ResolvedRequest, managed: bool) -> tuple[Phase, str]:
+    def _waiting(self, job: QueuedJob, unsupported: str, managed: bool, now: float) -> tuple[Phase, str]:
         row = job.row
         slurm_reason = "" if row.reason in _ORDINARY_REASONS else f"Slurm says: {row.reason}"
         if not managed:
-            return Phase.HELD, "Slurm's own scheduler has it, since it was handed back or was not submitted with --hold"
-        if job.admin and not row.held and not self._shadow:
+            why = unsupported if job.is_left_to_slurm else "it was handed back or was not submitted with --hold"
+            return Phase.HELD, "Slurm's own scheduler has it" + f", since {why}" * bool(why)
+        if job.is_starting and not self._shadow:
             return Phase.STARTING, slurm_reason
-        if why := self._why_held(job, resolved):
+        if why := unsupported or self._why_held(job, now):
             return Phase.HELD, why
-        return Phase.WAITING, slurm_reason
+        if self._shadow:
+            return Phase.HELD if is_refusal(row.reason) else Phase.WAITING, slurm_reason
+        return Phase.WAITING, ""
 
-    def _why_held(self, job: QueuedJob, resolved: ResolvedRequest) -> str:
+    def _why_held(self, job: QueuedJob, now: float) -> str:
         row = job.row
-        if resolved.unsupported:
-            return f"gpufleet does not implement {resolved.unsupported}"
         if job.comment_options and job.comment_options.error:
             return job.comment_options.error
         if row.dependency:
             return f"it depends on other Slurm jobs: {row.dependency}"
-        if row.restarts == "0" and (begin := _time(row.eligible) or 0) > time.time():
+        if (begin := job.eligible(now)) > now:
             return f"its --begin is {datetime.fromtimestamp(begin, UTC):%Y-%m-%d %H:%M:%S} UTC"
         partitions = [self.cluster.config.partitions.get(name) for name in job.partitions.split(",")]
         if not any(partition and partition.open for partition in partitions):
             return f"its partition, {job.partitions}, is not up"
-        if (job.is_held_for_us or job.submit_tag) and not self._shadow:
+        if (job.is_offered or job.submit_tag) and not self._shadow:
             return "gpufleet has yet to take it over, for which it must be one of Slurm's administrators"
-        if row.held and not job.admin:
-            return "its user holds it in Slurm" if row.reason == "JobHeldUser" else "an administrator holds it in Slurm"
+        if row.held:
+            return _HOLDS.get(row.reason) or f"Slurm holds it: {row.reason}"
         return ""
 
     def _holding(self, row: SqueueRow, tasks: tuple[PlacedTask, ...]) -> Phase:
@@ -129,16 +177,20 @@ def _job_of(job: QueuedJob, request: Request) -> Job:
         request,
         user=row.user,
         team=row.account,
+        partition=job.partitions,
+        qos=row.qos,
         name=row.name,
         priority=-int(row.nice or 0),  # Slurm lets only an administrator go below 0
         time_limit=own_limit(row, job.admin.pin if job.admin else None),
     )
 
 
-def _outcome(state: str, wait_status: str = "") -> str:
+def _outcome(state: str, exit_code: str = "") -> str:
+    """Slurm 22.05 prints an exit code as a wait status, and later ones as STATUS:SIGNAL."""
     if FINAL_PHASES[state] is not Phase.FAILED:
         return ""
-    status, signal = divmod(int(wait_status), 256) if wait_status.isdigit() else (0, 0)
+    numbers = [int(each) for each in exit_code.split(":") if each.isdigit()] or [0]
+    status, signal = numbers if len(numbers) == 2 else divmod(numbers[0], 256)
     how = f"exit status {status}" if status else f"signal {signal & 127}" if signal else ""
     return f"Slurm says: {state}" + (f", {how}" if how and state == "FAILED" else "")
 

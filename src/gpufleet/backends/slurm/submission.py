@@ -14,6 +14,7 @@ from gpufleet.backends.slurm.deadlines import stop_notice_of
 from gpufleet.backends.slurm.jobs.comments import CommentOptions, SubmitTag
 from gpufleet.backends.slurm.jobs.job_specs import job_spec, partition_for, resolve_request
 from gpufleet.backends.slurm.jobs.script import read_script
+from gpufleet.backends.slurm.rules.standing import JobStanding
 from gpufleet.formats.backends.base import Grants, granted
 from gpufleet.model.errors import InputError
 from gpufleet.model.job import Job
@@ -44,7 +45,7 @@ class PreparedJob(NamedTuple):
         return f"--comment={SubmitTag(name, str(self.comment_options))}"
 
 
-def prepare_job(submission: Submission, cluster: SlurmCluster, accounts: Grants) -> PreparedJob:
+def prepare_job(submission: Submission, cluster: SlurmCluster, standing: JobStanding, accounts: Grants) -> PreparedJob:
     body = _body_of(submission)
     script = read_script(body.script, body.path)
     user = unix_user(submission.user)
@@ -75,17 +76,30 @@ def prepare_job(submission: Submission, cluster: SlurmCluster, accounts: Grants)
         "time": limit and round(limit / MINUTE),
     }
     options = ["--hold", "--ignore-pbs", *(f"--{option}={value}" for option, value in given.items() if value)]
+    if not script.export:  # the default, without which Slurm 26.05 passes over the file of variables
+        options.append("--export=ALL")
     if script.requeue:  # which a site may have off by default
         options.append("--requeue")
     if script.requeue and not script.open_mode and ("checkpointable" in comment_options.words or cluster.clouds):
         options.append("--open-mode=append")  # or the run after a stop would erase the output of those before
     priority = min(-script.nice, 0)  # a user can only lower it
     job = Job(
-        "", 0.0, resolved.request, team=account, name=name, priority=priority, time_limit=limit or script.time_limit
+        "",
+        0.0,
+        resolved.request,
+        user=submission.user,
+        team=account,
+        partition=partitions,
+        qos=script.qos,
+        name=name,
+        priority=priority,
+        time_limit=limit or script.time_limit,
     )
     batch = SbatchCall(user, folder, options, body.script, body.args, body.env)
     return PreparedJob(
-        job_spec(resolved, comment_options, job, cluster, script.requeue, stop_notice_of(body.script)),
+        job_spec(
+            resolved, comment_options, standing.with_priority(job), cluster, script.requeue, stop_notice_of(body.script)
+        ),
         batch,
         comment_options,
     )

@@ -13,6 +13,7 @@ from gpufleet.backends.base import Backend, NodeReport, Report
 from gpufleet.backends.errors import RefusedError, UnreachableError
 from gpufleet.controller.clusters.shadow import ShadowBackend
 from gpufleet.model.errors import InputError
+from gpufleet.model.slurm import SlurmSite
 
 log = logging.getLogger("gpufleet.live")
 
@@ -60,6 +61,10 @@ class BackendWorker:
     @property
     def nodes(self) -> tuple[NodeReport, ...]:
         return self.report.nodes if self.report else ()
+
+    @property
+    def slurm(self) -> SlurmSite | None:
+        return self.report.slurm if self.report else None
 
     def send(self, operations: Iterable[Operation], notices: Mapping[str, Call | None]) -> None:
         """Notices are calls that may be lost, by job. Each replaces the job's earlier one, and None withdraws that."""

@@ -161,7 +161,7 @@ class JobReconciler:
         elif eviction or run.has_run:
             why = eviction.reason if eviction else f"{record.cluster} took it off its nodes"
             self._jobs.requeue(record, why, report.ended)
-        elif run.start_was_sent and report.declined:
+        elif report.declined and (run.start_was_sent or report.phase is Phase.HELD):
             self._jobs.fail_start(record, report.note, never_ran=True, back_off=False)
         elif run.start_was_sent:
             self._jobs.fail_start(record, report.note or f"{record.cluster} put it back in the queue")

@@ -43,7 +43,7 @@ class NodeIndex:
             if name in outdated:
                 nodes = [(report.node, report.leaf) for report in workers[name].nodes]
                 fabric = declared.backends[name].fabric_for(nodes)
-                clusters.append(Cluster(name, tuple([node for node, _ in nodes]), fabric))
+                clusters.append(Cluster(name, tuple([node for node, _ in nodes]), fabric, slurm=workers[name].slurm))
             else:
                 clusters.append(self.cluster(name))
         before = self.fleet

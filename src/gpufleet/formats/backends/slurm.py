@@ -20,4 +20,5 @@ class SlurmSection(BackendSection):
     accounts: Grants = Field(default_factory=dict)
     interval: _Seconds = 2.0
     timeout: _Seconds = 30.0
+    lease: Annotated[float, Field(ge=10, le=86_400)] = 60.0  # for which a waiting job is kept from Slurm at a time
     patience: _Seconds = 75.0  # longer than the 60 s that Slurm may leave between its own passes

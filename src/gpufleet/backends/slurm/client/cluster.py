@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from gpufleet.backends.errors import RefusedError
 from gpufleet.backends.slurm.client.commands import Commands
+from gpufleet.backends.slurm.client.site import SiteReader
 from gpufleet.formats.hosts import expand_hosts
 from gpufleet.model.fleet import Node
+from gpufleet.model.slurm import SlurmSite
 from gpufleet.translate.slurm.nodes import node_from_record
 from gpufleet.translate.slurm.values import is_absent, parse_count, parse_memory, parse_records
 
@@ -47,6 +49,12 @@ class Partition(NamedTuple):
     boot_time: int = 0  # the most seconds that a node takes to power up
 
 
+class Reservation(NamedTuple):
+    name: str
+    nodes: frozenset[str]
+    start: float
+
+
 @dataclass(frozen=True)
 class ClusterConfig:
     """What changes only when an administrator changes it."""
@@ -54,6 +62,8 @@ class ClusterConfig:
     partitions: Mapping[str, Partition] = field(default_factory=dict)
     leaves: Mapping[str, str] = field(default_factory=dict)
     counts_memory: bool = True
+    has_blocks: bool = False  # the leaves are those of topology/block, which a job must fit
+    site: SlurmSite = field(default_factory=SlurmSite)
 
 
 @dataclass(frozen=True)
@@ -80,10 +90,15 @@ class SlurmCluster:
         return [self.slurm_nodes[name] for name in names if name in self.slurm_nodes]
 
 
-def read_config(commands: Commands) -> ClusterConfig:
-    config = dict(re.findall(r"(?m)^(\w+) *= (.*)$", commands.run("scontrol", "show", "config")))
+def read_settings(commands: Commands) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^(\w+) *= (.*)$", commands.run("scontrol", "show", "config")))
+
+
+def read_config(commands: Commands, site: SiteReader | None = None) -> ClusterConfig:
+    config = read_settings(commands)
     records = parse_records(commands.run("scontrol", "--all", "--oneliner", "show", "partition"), "PartitionName")
     leaves: dict[str, str] = {}
+    text = ""
     with suppress(RefusedError):  # there is no topology
         text = commands.run("scontrol", "show", "topology")
         for record in parse_records(text, "SwitchName") + parse_records(text, "BlockName"):
@@ -91,12 +106,31 @@ def read_config(commands: Commands) -> ClusterConfig:
                 for node in _hosts(record.get("Nodes", "")):
                     leaves.setdefault(node, record.get("SwitchName") or record["BlockName"])
     partitions = {record["PartitionName"]: _partition(record, config) for record in records}
-    return ClusterConfig(partitions, leaves, "MEMORY" in config.get("SelectTypeParameters", "").upper())
+    return ClusterConfig(
+        partitions,
+        leaves,
+        counts_memory="MEMORY" in config.get("SelectTypeParameters", "").upper(),
+        has_blocks="BlockName=" in text,
+        site=site.read(config, records) if site else SlurmSite(),
+    )
 
 
-def read_nodes(commands: Commands) -> dict[str, SlurmNode]:
+def read_nodes(commands: Commands) -> tuple[dict[str, SlurmNode], dict[str, str]]:
+    """The nodes, and for each a text that changes when a job comes or goes."""
     records = parse_records(commands.run("scontrol", "--all", "--oneliner", "show", "node"), "NodeName")
-    return {record["NodeName"]: _slurm_node(record) for record in records}
+    usage = {record["NodeName"]: f"{record.get('State')} {record.get('AllocTRES')}" for record in records}
+    return {record["NodeName"]: _slurm_node(record) for record in records}, usage
+
+
+def read_reservations(commands: Commands, now: float) -> list[Reservation]:
+    """Those of whole nodes that have yet to begin, the earliest first. Once one has, its nodes' state says so."""
+    records = parse_records(commands.run("scontrol", "--oneliner", "show", "reservation"), "ReservationName")
+    reservations = (
+        Reservation(record["ReservationName"], frozenset(_hosts(record.get("Nodes", ""))), float(record["StartTime"]))
+        for record in records
+        if "CoreIDs" not in record
+    )
+    return sorted((each for each in reservations if each.nodes and each.start > now), key=lambda each: each.start)
 
 
 def cluster_of(
@@ -153,7 +187,9 @@ def _partition(record: Record, config: Record) -> Partition:
         frozenset(_hosts(record.get("Nodes", ""))),
         default=record.get("Default") == "YES",
         open=record.get("State") in ("UP", "DRAIN"),
-        exclusive=record.get("OverSubscribe") == "EXCLUSIVE" or config.get("SelectType") == "select/linear",
+        exclusive=record.get("OverSubscribe") == "EXCLUSIVE"
+        or record.get("Exclusive") == "NODE"
+        or config.get("SelectType") == "select/linear",
         cpus_per_gpu=parse_count(for_gpus.get("DefCpuPerGPU", "0")),
         memory_per_node=memory(source, "DefMemPerNode"),
         memory_per_cpu=memory(source, "DefMemPerCPU"),

@@ -6,7 +6,8 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -59,19 +60,37 @@ class Commands:
     def run(self, *command: str) -> str:
         return self._run(command[0], command, env=self._env | {"SLURM_TIME_FORMAT": "%s"}, stdin=subprocess.DEVNULL)
 
+    @cached_property
+    def squeue_fields(self) -> frozenset[str]:
+        """None in Slurm 22.05, which cannot list them."""
+        with suppress(RefusedError):
+            return frozenset(self.run("squeue", "--helpFormat").split())
+        return frozenset()
+
     def path_of(self, program: str) -> str:
         return str(Path(shutil.which(program, path=self._env.get("PATH")) or program).absolute())
 
-    def update(self, jobs: Sequence[str], **values: object) -> None:
-        """Every job is tried, even if one is refused."""
+    def update(self, jobs: Sequence[str], as_user: str = "", **values: object) -> None:
+        """Every job is tried, even if one is refused.
+
+        Slurm exempts what an administrator sets from the job's limits. `as_user` has only that user's rights.
+        """
         refusals, remaining = [], iter(jobs)
+        scontrol = ["scontrol", f"--uid={as_user}"] if as_user else ["scontrol"]
         while some := ",".join(islice(remaining, _JOBS_IN_A_COMMAND)):
             try:
-                self.run("scontrol", "update", f"JobId={some}", *(f"{key}={value}" for key, value in values.items()))
+                self.run(*scontrol, "update", f"JobId={some}", *(f"{key}={value}" for key, value in values.items()))
             except RefusedError as refusal:
                 refusals.append(refusal)
         if refusals:
             raise refusals[0]
+
+    def release(self, jobs: Sequence[str], as_user: str = "") -> None:
+        """A user cannot lift an administrator's hold. Only root can release as one: `--uid` is for updates alone."""
+        identity = {}
+        with suppress(ForbiddenError):
+            identity = _identity_of(unix_user(as_user))
+        self._run("scontrol", ("scontrol", "release", ",".join(jobs)), env=self._env, cwd="/", **identity)
 
     def sbatch(self, batch: SbatchCall, *more: str) -> None:
         """Submit as the job's user, so that Slurm's own permissions apply."""

@@ -24,15 +24,20 @@ class JobDetail(Generic[T]):
         self._known: dict[str, T] = {}
         self._default = parse("")
 
-    def of(self, row: SqueueRow) -> T:
-        return self._known.get(row.id.partition("_")[0], self._default)
+    def __contains__(self, job: str) -> bool:
+        return job in self._known
 
-    def refresh(self, rows: Iterable[SqueueRow]) -> None:
-        """Read it for those of these jobs that are new, and forget all others."""
-        jobs = dict.fromkeys(row.id.partition("_")[0] for row in rows)
+    def of(self, row: SqueueRow) -> T:
+        return self._known.get(row.family, self._default)
+
+    def refresh(self, rows: Iterable[SqueueRow], again: Iterable[str] = ()) -> set[str]:
+        """Read it for the jobs that are new or to be read `again`, and return their ids. Forget jobs not given."""
+        jobs = dict.fromkeys(row.family for row in rows)
         self._known = {job: value for job, value in self._known.items() if job in jobs}
-        for job in [job for job in jobs if job not in self._known][:_READS_PER_POLL]:
+        new = [*(job for job in jobs if job not in self._known), *again][:_READS_PER_POLL]
+        for job in new:
             text = ""
             with suppress(RefusedError):
                 text = self._commands.run(*self._command.format(job).split())
             self._known[job] = self._parse(text)
+        return set(new)

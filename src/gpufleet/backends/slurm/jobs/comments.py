@@ -15,12 +15,16 @@ _WORDS = ("checkpointable", "no-cloud", ONE_LEAF, ISOLATED, *COLLECTIVES)
 _SUBMIT_TAG = re.compile(r"gpufleet-delivery=([a-z0-9-]+) (.*)", re.DOTALL)
 _ADMIN_COMMENT = re.compile(
     r"(?P<others>.*?) ?gpufleet: managed"
+    r"(?: eligible=(?P<eligible>\d+))?(?: until=(?P<until>\d+))?(?P<offered> offered)?"
     r"(?: ranks=(?P<ranks>\S*) run=(?P<run>\d+) asked=(?P<partition>\S*);(?P<counts>\d+-\d+);(?P<nodes>\S*))?"
     r"(?: deadline=(?P<deadline>\d+);(?P<minutes>\d+))?"
     r"(?: why=(?P<why>.*))?",
     re.DOTALL,
 )
 _LONGEST_WHY = 300
+
+LEFT_TO_SLURM = "gpufleet: left to Slurm"
+"""Ends the AdminComment of a job that gpufleet cannot schedule."""
 
 
 class CommentOptions(NamedTuple):
@@ -79,19 +83,25 @@ class AdminComment(NamedTuple):
     others: str = ""
     pin: NodePin | None = None
     why: str = ""
+    eligible: int = 0  # when its --begin, holds and dependencies let it start; 0 for when it was submitted
+    until: int = 0  # the begin time that gpufleet last gave it
+    offered: bool = False  # it still has the hold with which it was offered to gpufleet
 
     @classmethod
     def of(cls, admin_comment: str) -> Self | None:
         if "gpufleet: " not in admin_comment or not (match := _ADMIN_COMMENT.fullmatch(admin_comment)):
             return None
-        if not match["run"]:
-            return cls(match["others"], None, match["why"] or "")
-        run, deadline, minutes = (int(match[key] or 0) for key in ("run", "deadline", "minutes"))
+        numbers = (int(match[key] or 0) for key in ("run", "deadline", "minutes", "eligible", "until"))
+        run, deadline, minutes, eligible, until = numbers
         pin = NodePin(match["ranks"], run, match["partition"], match["counts"], match["nodes"], deadline, minutes)
-        return cls(match["others"], pin, match["why"] or "")
+        return cls(
+            match["others"], pin if match["run"] else None, match["why"] or "", eligible, until, bool(match["offered"])
+        )
 
     def __str__(self) -> str:
         parts = [self.others, "gpufleet: managed"]
+        parts += [f"{key}={time}" for key, time in (("eligible", self.eligible), ("until", self.until)) if time]
+        parts += ["offered"] * self.offered
         if pin := self.pin:
             parts.append(f"ranks={pin.ranks} run={pin.run} asked={pin.partition};{pin.counts};{pin.nodes}")
             if pin.deadline:

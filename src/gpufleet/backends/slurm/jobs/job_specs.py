@@ -1,5 +1,6 @@
 """Turns a job's Slurm options into a `JobSpec`: its task groups, and the nodes and clouds that it may use."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from math import ceil
@@ -40,6 +41,9 @@ def resolve_request(
         unsupported = "a --constraint with counts or brackets"
     if resources.required and len(expand_hosts(resources.required)) < count:
         unsupported = "a --nodelist that names only some of its nodes"
+    in_one_block = cluster.config.has_blocks and count > 1
+    if in_one_block and count > max(Counter(cluster.config.leaves.values()).values()):
+        unsupported = "a job that spans topology blocks"
     if exclusive := resources.exclusive or cluster.partition(names[0]).exclusive:
         # Whole nodes are requested by size, so those of other sizes cannot be used.
         nodes = _smallest_alike(nodes, ceil(resources.all_gpus(count) / count))
@@ -48,7 +52,9 @@ def resolve_request(
     request = _request(
         resources, count, nodes, exclusive, cluster.partition(names[0]), cluster.config.counts_memory
     )._replace(
-        network=comment_options.choice(ONE_LEAF, ISOLATED) or (ONE_LEAF if resources.one_leaf else ""),
+        network=ONE_LEAF
+        if in_one_block
+        else comment_options.choice(ONE_LEAF, ISOLATED) or ONE_LEAF * resources.one_leaf,
         collective=comment_options.choice(*COLLECTIVES) or COLLECTIVES[0],
     )
     usable = frozenset(each.node.name for each in slurm_nodes)

@@ -13,17 +13,20 @@ from gpufleet.backends.slurm.client.squeue import SqueueRow
 log = logging.getLogger(__name__)
 
 _CHECK = 'for f; do [ -r "$f" ] && [ -w "${f%/*}/" ] || exit 1; done'
+# The name of its node, %N, is not known until it runs.
+_CHECK_FOLDER = 'for f; do case $f in *%* | *"(null)"*) exit 1; esac; [ -w "${f%/*}/" ] || exit 1; done'
 # A file that is too large to copy quickly, or for which there is no room, is renamed.
 _SAVE = """run=$1; shift; for f; do
-    [ -f "$f" ] && [ -s "$f" ] && [ ! -e "$f.$run" ] || continue
+    [ -f "$f" ] && [ -s "$f" ] || continue
     timeout 10 cp -p -- "$f" "$f.$run" || mv -f -- "$f" "$f.$run" || exit
 done"""
 
 
 def check_output_can_be_saved(commands: Commands, row: SqueueRow) -> None:
+    """A job that has yet to run has no files, so only their names and folders are checked."""
     if files := _files_at_risk(commands, row):
         try:
-            commands.shell_as(row.user, _CHECK, *files)
+            commands.shell_as(row.user, _CHECK_FOLDER if row.pending else _CHECK, *files)
         except (ForbiddenError, RefusedError):
             raise RefusedError(
                 "a requeue would empty its output, of which the service cannot save a copy. "
@@ -32,11 +35,12 @@ def check_output_can_be_saved(commands: Commands, row: SqueueRow) -> None:
 
 
 def save_output(commands: Commands, row: SqueueRow) -> None:
-    """Before a job that has run is released: FILE is copied to FILE.run1, and so on."""
-    if int(row.restarts) and (files := _files_at_risk(commands, row)):
+    """FILE is copied to FILE.run1, and so on: before a requeue, in case the service dies, and again after it."""
+    run = int(row.restarts) + (not row.pending)
+    if run and (files := _files_at_risk(commands, row)):
         try:
-            commands.shell_as(row.user, _SAVE, f"run{row.restarts}", *files)
-        except (ForbiddenError, RefusedError) as error:  # it has been requeued already, and must run again
+            commands.shell_as(row.user, _SAVE, f"run{run}", *files)
+        except (ForbiddenError, RefusedError) as error:  # it must run again even so
             log.warning("the earlier output of job %s cannot be saved: %s", row.id, error)
 
 

@@ -57,7 +57,7 @@ def with_gpus(resources: ResourceOptions, per_job: str, per_node: str, per_task:
     )
 
 
-def resources_of(row: SqueueRow, excluded: str, pin: NodePin | None, memory_is_per_cpu: bool) -> ResourceOptions:
+def resources_of(row: SqueueRow, pin: NodePin | None, memory_is_per_cpu: bool) -> ResourceOptions:
     """What its user asked for, which for a pinned job is partly in the pin."""
     tres = parse_tres(row.tres)
     least, most = map(int, pin.counts.split("-")) if pin else node_counts(row)
@@ -69,11 +69,11 @@ def resources_of(row: SqueueRow, excluded: str, pin: NodePin | None, memory_is_p
     refusals = {
         "a heterogeneous job": row.het_job not in ("", "0"),
         "--reservation": row.reservation,
-        "--licenses": row.licenses,
+        "--deadline": row.deadline,  # Slurm cancels a job whose begin time is too late for that
         "--contiguous": row.contiguous == "1",
         "--gpus-per-socket": row.per_socket,
         "--switches above 1": row.switches not in ("", "0", "1"),
-        f"--exclusive={row.sharing.lower()}": row.sharing in ("USER", "MCS", "TOPO"),
+        f"--exclusive={row.exclusive.lower()}": row.exclusive not in ("", "NODE"),
         "a burst buffer": row.burst_buffer,
     }
     resources = ResourceOptions(
@@ -87,11 +87,11 @@ def resources_of(row: SqueueRow, excluded: str, pin: NodePin | None, memory_is_p
         memory_per_node=0 if per_gpu or per_cpu else memory or ALL_MEMORY,
         memory_per_cpu=memory if per_cpu and not per_gpu else 0,
         memory_per_gpu=per_gpu,
-        exclusive=row.sharing == "NO",
+        exclusive=row.exclusive == "NODE",
         one_leaf=row.switches == "1",
         constraint=row.constraint,
         required=pin.nodes if pin else row.required_nodes,
-        excluded=excluded,
+        excluded=row.excluded,
         unsupported=next((what for what, requested in refusals.items() if requested), ""),
     )
     return with_gpus(resources, row.per_job, row.per_node, row.per_task)

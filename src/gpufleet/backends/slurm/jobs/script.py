@@ -45,7 +45,7 @@ _REFUSED = {
     **dict.fromkeys(("uid", "gid"), "a job runs as the user who submits it. Remove it."),
     **dict.fromkeys(("wait", "wrap", "test-only", "help", "usage", "version"), "it has no meaning here. Remove it."),
     **dict.fromkeys(
-        ("reservation", "licenses", "contiguous", "gpus-per-socket", "bb", "bbf", "nodefile", "segment", "core-spec"),
+        ("reservation", "deadline", "contiguous", "gpus-per-socket", "bb", "bbf", "nodefile", "segment", "core-spec"),
         "gpufleet does not implement it. Remove it, or leave this job to Slurm.",
     ),
 }
@@ -57,12 +57,14 @@ class Script(NamedTuple):
     resources: ResourceOptions
     name: str
     account: str
+    qos: str
     comment: str
     chdir: str
     time_limit: float | None
     nice: int
     requeue: bool
     open_mode: str
+    export: str
 
 
 class _Option(NamedTuple):
@@ -101,12 +103,14 @@ class _Options:
             self._resource_options(),
             name=self._get("job-name", str, ""),
             account=self._get("account", str, ""),
+            qos=self._get("qos", str, ""),
             comment=self._get("comment", str, ""),
             chdir=self._get("chdir", str, ""),
             time_limit=self._get("time", _time_limit, None),
             nice=self._get("nice", _whole, 0) if nice and nice.value else 100 * bool(nice),
             requeue=not requeue or requeue.name == "requeue",
             open_mode=self._get("open-mode", str, ""),
+            export=self._get("export", str, ""),
         )
 
     def _resource_options(self) -> ResourceOptions:
