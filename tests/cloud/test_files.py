@@ -74,3 +74,15 @@ def test_a_price_of_zero_in_a_catalogue_means_not_on_offer():
     cloud = "{name: sky, catalogue: prices.csv, gpu_type: A100, spot_lifetime: 1h}"
     fleet = read_fleet(write("f.yaml", f"clusters: [{{name: c, nodes: [{{count: 1, gpus: 8}}]}}]\nclouds: [{cloud}]"))
     assert [(each.name, each.price, each.spot_price) for each in fleet.clouds[0].instances] == [("big", 32, None)]
+
+
+def test_a_host_with_no_price_is_not_on_offer_unless_it_is_free_everywhere():
+    header, entry = CATALOGUE.partition("\n")[0], "catalogue: prices.csv, gpu_type: V100, host: host"
+
+    def priced(*hosts):
+        rows = (f"host,,,8,30,{price},,r{n},z\n,V100,2,,,5,,r{n},z\n" for n, price in enumerate(hosts))
+        return [each.price for each in cloud_of(entry, f"{header}\n{''.join(rows)}").instances]
+
+    assert (priced(0, "", 0.5), priced(0, 0)) == ([5.5], [5])
+    with pytest.raises(InputError, match="no zone has both 'host' and V100 GPUs at a price"):
+        priced("")

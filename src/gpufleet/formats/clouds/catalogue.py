@@ -41,7 +41,7 @@ def read_catalogue(path: Path, gpu_types: Collection[str], region: str = "", hos
         rows = rows.filter((pl.col("region") == region) | (pl.col("zone") == region))
         if rows.is_empty():
             raise InputError(f"{path}: nothing is listed in '{region}'. {suggest(region, places.head(200))}")
-    # For GPUs, a price of 0 means that they are not on offer. A host's may be part of the GPUs' price.
+    # For GPUs, a price of 0 means that they are not on offer.
     gpus = rows.filter(pl.col("gpus") >= 1).with_columns(pl.col("price", "spot_price").replace(0, None))
     priced = gpus.filter(pl.col("price").is_not_null() | pl.col("spot_price").is_not_null())
     found = []
@@ -92,16 +92,21 @@ def _on_host(accelerators: pl.DataFrame, rows: pl.DataFrame, host: str, path: Pa
             f"{path}: {accelerators['gpu_type'][0]} GPUs are listed apart from their hosts, and {problem}. "
             "Set the cloud's `host` to the instance type that they are attached to."
         )
+    # A host that costs nothing anywhere is paid for through its GPUs. Otherwise 0 means that it is not on offer.
+    if hosts["price"].max():
+        hosts = hosts.with_columns(pl.col("price", "spot_price").replace(0, None))
     both = accelerators.join(hosts, on=["region", "zone"], nulls_equal=True, suffix="_host", maintain_order="left")
-    if both.is_empty():
-        raise InputError(f"{path}: no zone has both '{host}' and {accelerators['gpu_type'][0]} GPUs. Change `host`.")
-    return both.with_columns(
+    machines = both.with_columns(
         name=pl.format("{}+{}x{}", "name_host", pl.col("gpus").cast(pl.Int64), "gpu_type"),
         cpus="cpus_host",
         memory="memory_host",
         price=pl.col("price") + pl.col("price_host"),
         spot_price=pl.col("spot_price") + pl.col("spot_price_host"),
-    ).select(accelerators.columns)
+    ).filter(pl.col("price").is_not_null() | pl.col("spot_price").is_not_null())
+    if machines.is_empty():
+        gpu_type = accelerators["gpu_type"][0]
+        raise InputError(f"{path}: no zone has both '{host}' and {gpu_type} GPUs at a price. Change `host`.")
+    return machines.select(accelerators.columns)
 
 
 def _instance(row: dict[str, Any]) -> Instance:
