@@ -76,11 +76,14 @@ def trace(
     dates: Annotated[str | None, Option(metavar="day-first|month-first", help="How to read 01/02/2026.")] = None,
     decimal: Annotated[str | None, Option(metavar="comma|point", help="The decimal mark.")] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None,
+    fields: Annotated[str | None, Option(metavar="A,B,...", help="The fields of sacct -n, as given to -o.")] = None,
 ) -> object:
     from gpufleet import read_trace
 
     columns, units = pairs_of("--column", column, "gpus=Cards"), pairs_of("--unit", unit, "duration=min")
-    return read_trace(traces, columns=dict(columns), units=dict(units), dates=dates, decimal=decimal, sheet=sheet)
+    return read_trace(
+        traces, columns=dict(columns), units=dict(units), dates=dates, decimal=decimal, sheet=sheet, fields=fields
+    )
 
 
 def replaying(

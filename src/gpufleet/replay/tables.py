@@ -12,6 +12,7 @@ from gpufleet.model.attempt import Attempt
 from gpufleet.model.cloud import Rental
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.units import CPU, GPU
+from gpufleet.replay.dependencies import submitted_when_eligible
 from gpufleet.replay.driver import History
 from gpufleet.replay.network import cross_leaf_runs, link_loads
 from gpufleet.replay.outages import NodeChange
@@ -37,6 +38,7 @@ def tables_of(history: History, rows: pl.DataFrame, fleet: Fleet, changes: list[
         "speeds": pl.DataFrame(history.speeds, SCHEMAS["speeds"], orient="row"),
         "routes": pl.DataFrame([(*run, *cells) for *run, cells in history.routes], SCHEMAS["routes"], orient="row"),
     }
+    rows, tables["waits"] = submitted_when_eligible(rows, tables["waits"])
     tables["jobs"] = _jobs(rows, tables, history)
     across = cross_leaf_runs(fleet, tables["jobs"], tables["allocations"], tables["routes"])
     tables["links"] = link_loads(fleet, across, span_of(tables["jobs"]))

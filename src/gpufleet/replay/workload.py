@@ -8,6 +8,8 @@ import polars as pl
 
 from gpufleet.formats.trace import Trace
 from gpufleet.formats.trace.groups import alternatives, group_defaults, parse_groups, parse_selector
+from gpufleet.formats.trace.importers.sacct.on_fleet import with_requests_on
+from gpufleet.formats.trace.importers.sacct.runaways import with_runaways_ended
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
@@ -18,7 +20,7 @@ from gpufleet.replay.dependencies import in_order_of_submission, with_dependenci
 from gpufleet.replay.options import Options
 from gpufleet.replay.pods import as_on_their_nodes
 from gpufleet.translate.kubernetes.nodes import REPLICAS
-from gpufleet.translate.slurm.nodes import PARTITION, SHARDS
+from gpufleet.translate.slurm.nodes import PARTITION
 
 DECIMALS = 6  # times are kept to the microsecond
 
@@ -38,6 +40,7 @@ def with_homes(trace: Trace, fleet: Fleet) -> pl.DataFrame:
 def arrange(trace: Trace, fleet: Fleet, options: Options) -> pl.DataFrame:
     """The trace's rows in order of submission, ties in file order, with the first at time 0."""
     rows = _with_partitions(_with_fractions(as_on_their_nodes(with_homes(trace, fleet), fleet), fleet), fleet)
+    rows = with_requests_on(fleet, with_runaways_ended(fleet, rows))
     if options.routing == "home":
         _check_homes(rows, fleet)
     rows = with_throttles(rows, fleet)
@@ -56,15 +59,12 @@ def arrange(trace: Trace, fleet: Fleet, options: Options) -> pl.DataFrame:
 
 
 def _with_fractions(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
-    """Only the fleet says what part of a GPU a Slurm shard is, or a pod's GPU on a time-sliced node."""
-    labels = [(node.name, key, value) for node in fleet.nodes for key, value in node.labels if value.isdecimal()]
-    shards = min((int(value) for _, key, value in labels if key == SHARDS), default=0)
-    replicas = {node: int(value) for node, key, value in labels if key == REPLICAS}
-    if not shards and not replicas:
+    """Only the fleet says what part of a GPU a pod's GPU is on a time-sliced node."""
+    labels = ((node.name, key, value) for node in fleet.nodes for key, value in node.labels if value.isdecimal())
+    if not (replicas := {node: int(value) for node, key, value in labels if key == REPLICAS}):
         return rows
-    workers, has_shards = pl.col("workers").clip(1), pl.col("shards") > 0
-    parts = pl.when(has_shards).then(pl.col("shards")).otherwise(pl.col("gpus") // GPU) / workers
-    per_gpu = pl.when(has_shards).then(shards).otherwise(pl.col("ran_on_node").replace_strict(replicas, default=0))
+    workers = pl.col("workers").clip(1)
+    parts, per_gpu = pl.col("gpus") // GPU / workers, pl.col("ran_on_node").replace_strict(replicas, default=0)
     each = pl.when(parts < per_gpu).then((parts * GPU // per_gpu).clip(1)).otherwise((parts / per_gpu).ceil() * GPU)
     known = (per_gpu > 0) & (pl.col("task_groups") == "")
     return rows.with_columns(gpus=pl.when(known).then(each * workers).otherwise("gpus").cast(pl.Int64))
@@ -95,7 +95,9 @@ def _within_sites(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
         distinct.with_columns(added=pl.Series(selectors)), keys, "left", maintain_order="left"
     )
     both = pl.concat_str(pl.col("node_selector"), added["added"], separator=",").str.strip_chars(",")
-    return rows.with_columns(node_selector=both)
+    # sacct lists several partitions for a job that ran only if its components were in different ones.
+    across = (pl.col("slurm_components") != "") & pl.col("partition").str.contains(",", literal=True)
+    return rows.with_columns(node_selector=pl.when(across).then("node_selector").otherwise(both))
 
 
 def _collectives(count: int, options: Options) -> pl.Expr:

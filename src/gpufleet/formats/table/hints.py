@@ -18,6 +18,7 @@ class Hints:
     dates: str | None = None
     decimal: str | None = None
     sheet: str | None = None
+    fields: str | None = None
 
     def __post_init__(self) -> None:
         for option, value, choices in (

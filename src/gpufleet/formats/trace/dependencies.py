@@ -56,7 +56,8 @@ def with_checked_dependencies(jobs: pl.DataFrame, files: Sequence[TraceFile]) ->
         job, *rest = reversed(error.args[1])
         refuse(job, f"Job {job} would wait for itself, through {' -> '.join(rest):.200}. Remove one dependency.")
     texts = {job: SEPARATOR.join(each) for job, each in parents.items()}
-    return jobs.with_columns(depends_on=pl.col("job_id").replace_strict(texts, default=pl.col("depends_on")))
+    of_slurm = pl.when(pl.col("slurm_components") != "").then("depends_on").otherwise(pl.lit(""))
+    return jobs.with_columns(depends_on=pl.col("job_id").replace_strict(texts, default=of_slurm))
 
 
 def _ids_in(text: str, known: Collection[str]) -> list[str]:
@@ -68,8 +69,8 @@ def _ids_in(text: str, known: Collection[str]) -> list[str]:
     for part in map(str.strip, re.split(r"[,;|]", _KIND.sub("|", text))):
         # Brackets and quotes come from a list in JSON, and `.0` from a spreadsheet that took the id for a number.
         for word in [part] if part in known else re.findall(r"[^\s:\[\]'\"]+", part):
-            name = word if word in known else word.removesuffix(".0")
-            if name not in known:
+            name = next((each for each in (word, word.removesuffix(".0"), f"{word}.0") if each in known), None)
+            if name is None:
                 raise ValueError(f"No job has the id '{word:.60}'. Add that job, or remove the dependency. {_ADVICE}")
             ids.append(name)
     return list(dict.fromkeys(ids))

@@ -47,6 +47,7 @@ NAMES = {
     "team": ["team", "vc", "account"],
     "partition": ["partition"],
     "qos": ["qos"],
+    "ran_on": ["ran_on"],
     "depends_on": ["depends_on", "dependency", "dependencies"],
     "name": ["name", "job_name"],
     "priority": ["priority"],

@@ -14,6 +14,7 @@ from gpufleet.formats.table.hints import Hints
 from gpufleet.formats.trace.checkpoints import checkpoint_columns
 from gpufleet.formats.trace.dependencies import with_checked_dependencies
 from gpufleet.formats.trace.fields import TraceFile, count_note, require
+from gpufleet.formats.trace.importers.sacct.order import in_slurms_order
 from gpufleet.formats.trace.layouts import recognise
 from gpufleet.formats.trace.requests import as_integers, requests_of
 from gpufleet.model.errors import InputError
@@ -56,16 +57,19 @@ def read_trace(
     dates: str | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
+    fields: str | None = None,
 ) -> Trace:
     """Read one or more trace files as one trace. Each one's layout is recognised by its content.
 
     `columns` maps a field to the column that holds it, and `units` maps a field to the unit of its bare numbers.
     `dates` is `day-first` or `month-first`, `decimal` is `comma` or `point`, and `sheet` is a workbook's.
+    `fields` names the columns of the output of `sacct -n`, as they were given to its option `-o`.
     """
     named = as_paths(paths)
     if not named:
         raise InputError("No trace was given. Name at least one file.")
-    files, frames, first_row = recognise(named, Hints(columns or {}, units or {}, dates, decimal, sheet)), [], 1
+    hints = Hints(columns or {}, units or {}, dates, decimal, sheet, fields)
+    files, frames, first_row = recognise(named, hints), [], 1
     for file in files:
         require(file, _REQUIRED)
         frames.append(_jobs(file, first_row))
@@ -75,15 +79,19 @@ def read_trace(
         _check_ids(jobs["job_id"], files)
     if any("depends_on" in file.read for file in files):
         jobs = with_checked_dependencies(jobs, files)
+    jobs = jobs.with_columns(listed_id="job_id")
     if has_repeats:
         jobs = _with_unique_ids(_without_repeats(jobs, files))
+    if any("slurm_components" in file.read for file in files):
+        jobs = in_slurms_order(jobs)
     sources = tuple(source for file in files for source in _sources(file))
-    return Trace(jobs, sources, files=tuple(path.absolute() for path in named))
+    return Trace(jobs.drop("listed_id"), sources, files=tuple(path.absolute() for path in named))
 
 
 def _sources(file: TraceFile) -> list[Source]:
     read = {field: file.origins.get(column, column) for field, column in file.read.items()}
     used = {*file.origins, *(name for origin in read.values() for name in origin.split(", "))}
+    read.pop("slurm_components", None)
     ignored = [name for name in file.table.cells.columns if name not in used]
     first = Source(file.table.path, file.layout, len(file.table.cells), read, ignored, file.notes)
     return [first, *(Source(path, file.layout, 0, {}, [], []) for path in file.also_read)]
@@ -127,12 +135,11 @@ def _jobs(file: TraceFile, first_row: int) -> pl.DataFrame:
         may_burst=optional("may_burst", columns.flags, True, pl.Boolean),
         data=as_integers(columns.sizes(table, read["data"]) if "data" in read else None),
         # These get their meaning from the fleet of a replay.
-        shards=as_integers(table.cells[read["shards"]] if "shards" in read else None),
+        still_running=optional("still_running", lambda table, name: table.cells[name], False, pl.Boolean),
         **{
             name: table.cells[read[name]].fill_null("") if name in read else pl.lit("")
-            for name in ("ran_on_node", "partition", "qos")
+            for name in ("slurm_components", "ran_on_node", "ran_on", "partition", "qos", "depends_on")
         },
-        depends_on=pl.lit(""),
         stem=pl.lit("" if "cluster" in read else Path(table.path.name.removesuffix(".gz")).stem),
     )
 
@@ -189,9 +196,16 @@ def _without_repeats(jobs: pl.DataFrame, files: list[TraceFile]) -> pl.DataFrame
 
 
 def _with_unique_ids(jobs: pl.DataFrame) -> pl.DataFrame:
-    while jobs["job_id"].is_duplicated().any():  # again, if the trace itself has an id such as 7#2
-        count = pl.col("job_id").cum_count().over("job_id")
-        jobs = jobs.with_columns(
-            job_id=pl.when(count > 1).then(pl.format("{}#{}", "job_id", count)).otherwise("job_id")
+    """Repeats are numbered in file order, but Slurm's attempts in order of time."""
+    times = [pl.when(pl.col("slurm_components") != "").then(name) for name in ("submit_time", "recorded_delay")]
+    count = pl.col("job_id").cum_count().over("job_id")
+    while (repeated := jobs["job_id"].is_duplicated()).any():  # again, if the trace itself has an id such as 7#2
+        in_order = jobs.with_row_index("row").filter(repeated).sort(*times, "row", nulls_last=True)
+        named = in_order.with_columns(count=count).filter(pl.col("count") > 1).sort("row")
+        ids = (
+            jobs["job_id"]
+            .clone()
+            .scatter(named["row"], named.select(pl.format("{}#{}", "job_id", "count")).to_series())
         )
+        jobs = jobs.with_columns(job_id=ids)
     return jobs

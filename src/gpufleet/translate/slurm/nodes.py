@@ -12,15 +12,19 @@ from gpufleet.translate.slurm.values import is_absent, parse_count, parse_gres, 
 SHARDS = "slurm/shards-per-gpu"
 """A label of a node whose GPUs are divided into shards."""
 
+MPS = "slurm/mps-per-gpu"
+"""And of one whose GPUs are shared through `gres/mps`."""
+
 PARTITION = PARTITION_LABEL
 
+_DIVISIONS = {MPS: "mps", SHARDS: "shard"}
 _MIB = 2**20
 
 
 def node_from_record(record: Mapping[str, str]) -> Node:
     """From the keys of `scontrol show node`."""
     devices = devices_of(parse_gres(record.get("Gres", "")))
-    shards = devices and sum(parse_gres(record.get("Gres", ""), "shard").values()) // len(devices)
+    parts = {label: sum(parse_gres(record.get("Gres", ""), name).values()) for label, name in _DIVISIONS.items()}
     cpus = parse_count(record.get("CPUEfctv") or record.get("CPUTot") or "0")
     memory = parse_memory(record.get("RealMemory") or "0")
     if not is_absent(reserved := record.get("MemSpecLimit", "")):
@@ -30,7 +34,9 @@ def node_from_record(record: Mapping[str, str]) -> Node:
         devices,
         cpus=cpus * CPU or UNLIMITED,
         memory=memory if memory > _MIB else UNLIMITED,  # 1 is Slurm's default, where memory is not scheduled
-        labels=((SHARDS, str(shards)),) if shards else (),
+        labels=tuple(
+            (label, str(count // len(devices))) for label, count in parts.items() if 0 < len(devices) <= count
+        ),
     )
 
 
