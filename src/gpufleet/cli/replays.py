@@ -67,6 +67,7 @@ def _show(result: dict[str, Any], json: bool, out: Path, report: bool) -> None:
     """Print the summary of a run or of a comparison."""
     from gpufleet.cli.terminal import print_json, print_table, say, warn
     from gpufleet.report import wording
+    from gpufleet.report.reality import what_happened
     from gpufleet.report.verdict import verdict
 
     summaries = list(result["policies"].values()) if "policies" in result else [result]
@@ -74,7 +75,7 @@ def _show(result: dict[str, Any], json: bool, out: Path, report: bool) -> None:
     if json:
         print_json(result)
         return
-    say(*verdict(summaries))
+    say(*what_happened(summaries), *verdict(summaries))
     rows, columns = [], wording.columns(summaries)
     for summary in [*wording.as_recorded(summaries), *summaries]:
         values, intervals = zip(*(wording.cell(summary, key) for key in columns), strict=True)

@@ -26,7 +26,7 @@ from gpufleet.replay.options import Options
 from gpufleet.replay.outages import node_changes
 from gpufleet.replay.tables import tables_of
 from gpufleet.replay.timeline import Timeline
-from gpufleet.replay.warnings import warnings_of
+from gpufleet.replay.warnings import runaways_of, warnings_of
 from gpufleet.replay.workload import arrange, jobs_of
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
@@ -84,8 +84,10 @@ def replay(
         **_figures(Timeline(run), run.waits),
         "estimates": None if clairvoyant else accuracy_of(history.guesses),
         "replay_cpu_seconds": spent,
-        "recorded": _recorded(ran, run.jobs) if options.compress == 1 else None,
-        "warnings": trace.warnings + warnings_of(run, recipe, stages, bool(profiles)),
+        "recorded": _recorded(run.jobs) if options.compress == 1 else None,
+        "warnings": trace.warnings
+        + runaways_of(rows)
+        + warnings_of(run, recipe, stages, bool(profiles), options.routing == "home"),
         "stages": registry.describe(recipe),
     }
     return replace(run, summary=summary)
@@ -121,13 +123,16 @@ def _delays(jobs: pl.DataFrame) -> dict[str, Any]:
     }
 
 
-def _recorded(rows: pl.DataFrame, replayed: pl.DataFrame) -> dict[str, Any] | None:
-    """How long the jobs that were replayed waited in reality, if the trace says."""
-    waits = rows.select("job_id", delay="recorded_delay").drop_nulls()
-    jobs = waits.join(
-        replayed.filter(pl.col("state") == "finished").select("job_id", "gpus"), "job_id", maintain_order="left"
-    )
-    return {"jobs": len(jobs), **_delays(jobs)} if len(jobs) else None
+def _recorded(replayed: pl.DataFrame) -> dict[str, Any] | None:
+    """How long the jobs that were replayed waited in reality, if the trace says, and how close the replay came."""
+    jobs = replayed.filter(pl.col("state") == "finished").drop_nulls("recorded_delay")
+    if jobs.is_empty():
+        return None
+    recorded = _delays(jobs.with_columns(delay="recorded_delay"))
+    mean = _delays(jobs)["mean_delay"]
+    correlation = jobs.select(pl.corr("recorded_delay", "delay", method="spearman").fill_nan(None).round(6)).item()
+    closeness = {"replayed_mean_delay": mean, "gap": mean - recorded["mean_delay"], "rank_correlation": correlation}
+    return {"jobs": len(jobs), **recorded, **closeness}
 
 
 def _profiles_for(jobs: pl.DataFrame, options: Options) -> dict[str, Workload]:

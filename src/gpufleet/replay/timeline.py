@@ -1,13 +1,17 @@
 """Quantities of a run over time, worked out exactly from its tables."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
 from gpufleet.formats.run import Run
-from gpufleet.model.arrays import Floats
+from gpufleet.model.arrays import Floats, Ints
 from gpufleet.model.units import GPU
+from gpufleet.scheduler.placement.gang_room import FreeNodes, gang_sizes, gangs_that_fit
 
 
 class StepFunction:
@@ -36,9 +40,10 @@ def changes_of(spans: pl.DataFrame, amount: pl.Expr, *keys: str) -> pl.DataFrame
 
 
 def span_of(jobs: pl.DataFrame) -> float:
-    """From the first submission to the last, or to the last end if all were submitted at once."""
-    last_submission, last_end = jobs.select(pl.max("submit_time"), pl.max("end_time")).row(0)
-    return float(last_submission or last_end or 1.0)
+    """From the first submission to the last, or to the last end if they span less than a job's mean duration."""
+    duration = pl.col("duration").filter(pl.col("state") == "finished").mean()
+    last_submission, last_end, mean = jobs.select(pl.max("submit_time", "end_time"), duration).row(0)
+    return float((last_end if last_submission < (mean or 0) else last_submission) or 1.0)
 
 
 def _as_held(run: Run) -> pl.DataFrame:
@@ -52,10 +57,18 @@ def _as_held(run: Run) -> pl.DataFrame:
     return run.allocations.join(run.shares, on=keys, how="anti", maintain_order="left").vstack(added)
 
 
+def _by_node(changes: pl.DataFrame, nodes: int, times: Floats) -> Iterator[Ints]:
+    """At each time, the sum of each node's changes until then. The array is reused."""
+    numbers, amounts, sums = changes["number"].to_numpy(), changes["change"].to_numpy(), np.zeros(nodes, np.int64)
+    for first, last in pairwise([0, *np.searchsorted(changes["time"].to_numpy(), times, side="right")]):
+        np.add.at(sums, numbers[first:last], amounts[first:last])
+        yield sums
+
+
 class Timeline:
     def __init__(self, run: Run) -> None:
         self.fleet, self.jobs, self.allocations = run.fleet, run.jobs, _as_held(run)
-        self.span = span_of(run.jobs)
+        self.span, self._outages = span_of(run.jobs), run.outages
 
     def mean(self, quantity: StepFunction) -> float:
         return float(quantity.means(np.array([0.0, self.span]))[0])
@@ -95,25 +108,24 @@ class Timeline:
         levels = self.holdings.select("time", variance=variance if count > 1 else step * 0)
         return StepFunction(levels.with_columns(change=pl.col("variance") - pl.col("variance").shift(fill_value=0.0)))
 
-    def gangs_that_fit(self, gpus: int) -> StepFunction:
-        """How many gangs of this many GPUs could start: inside nodes, or on a cluster's smaller empty ones."""
-        size, change = pl.col("size") // GPU, pl.col("change")
-        idle = size - change.cum_sum().over("number")
-
-        def in_node(free: pl.Expr) -> pl.Expr:
-            return free // gpus
-
-        def on_empty_nodes(free: pl.Expr) -> pl.Expr:
-            return pl.when((free == size) & (size < gpus)).then(size).otherwise(0)
-
-        at_first = self.nodes.group_by("cluster").agg(inside=in_node(size).sum(), empty=on_empty_nodes(size).sum())
-        changes = self._busy_cards.join(at_first, on="cluster", maintain_order="left").with_columns(
-            inside=in_node(idle) - in_node(idle + change), emptied=on_empty_nodes(idle) - on_empty_nodes(idle + change)
-        )
-        empty = pl.col("empty") + pl.col("emptied").cum_sum().over("cluster")
-        across = empty // gpus - (empty - pl.col("emptied")) // gpus
-        first = at_first.select(time=0.0, change=(pl.col("inside") + pl.col("empty") // gpus).sum())
-        return StepFunction(pl.concat([first, changes.select("time", change=pl.col("inside") + across)]))
+    def gangs_that_fit(self, times: Floats) -> dict[int, Floats]:
+        """For each size that the fleet can hold, how many gangs could have been placed at each of these times."""
+        sizes = (self.nodes["size"] // GPU).to_numpy()
+        clusters = self.nodes["cluster"].rle_id().to_numpy()
+        down = changes_of(self._outages.join(self.nodes, on=["cluster", "node"]), pl.repeat(1, pl.len()), "number")
+        counts = {gpus: np.zeros(len(times)) for gpus in gang_sizes(max(each.gpus for each in self.fleet.clusters))}
+        levels = zip(_by_node(self._busy_cards, len(sizes), times), _by_node(down, len(sizes), times), strict=True)
+        base = int(sizes.max()) + 1
+        kinds = (clusters.astype(np.int64) * base + sizes) * base
+        for moment, (busy, is_down) in enumerate(levels):
+            found, nodes = np.unique((kinds + sizes - busy)[(is_down == 0) & (busy < sizes)], return_counts=True)
+            by_cluster = defaultdict[int, list[FreeNodes]](list)
+            for kind, count in zip(found.tolist(), nodes.tolist(), strict=True):
+                by_cluster[kind // base**2].append(FreeNodes(kind // base % base, kind % base, count))
+            for free, alike in Counter(map(tuple, by_cluster.values())).items():
+                for gpus, series in counts.items():
+                    series[moment] += alike * gangs_that_fit(free, gpus)
+        return counts
 
     @cached_property
     def _busy_cards(self) -> pl.DataFrame:

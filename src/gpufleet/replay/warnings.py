@@ -8,12 +8,13 @@ from gpufleet.formats.trace.groups import parse_groups
 from gpufleet.model.job import ONE_LEAF
 from gpufleet.model.recipe import Recipe
 from gpufleet.policy.presets import preset
+from gpufleet.replay.load import overloads
 from gpufleet.replay.site_warnings import site_warnings
 from gpufleet.scheduler.plugin_set import Stages
 
 
-def warnings_of(run: Run, recipe: Recipe, stages: Stages, has_profiles: bool) -> list[str]:
-    ran, fleet, warnings = run.jobs.drop_nulls("duration"), run.fleet, _left_out(run.jobs)
+def warnings_of(run: Run, recipe: Recipe, stages: Stages, has_profiles: bool, at_home: bool) -> list[str]:
+    ran, fleet, warnings = run.jobs.drop_nulls("duration"), run.fleet, _left_out(run.jobs) + overloads(run, at_home)
 
     def is_the_point(step: str) -> bool:
         """`auto` has a stage for everything, and users do not expect every one to have work."""
@@ -46,6 +47,16 @@ def warnings_of(run: Run, recipe: Recipe, stages: Stages, has_profiles: bool) ->
     elif profiled and stages.split and not all(map(preset_for, {d.type for node in fleet.nodes for d in node.devices})):
         warnings.append(f"GPUs of unknown type are shared as if they were {stages.split.gpu}. See --set split.gpu.")
     return warnings
+
+
+def runaways_of(rows: pl.DataFrame) -> list[str]:
+    """`rows` is the arranged trace."""
+    ids = rows.filter("runaway")["job_id"]
+    return [
+        f"Jobs listed as running on GPUs that later jobs were given, and ended then: {len(ids):,}, such as job {job}. "
+        "See sacctmgr show runawayjobs."
+        for job in ids.head(1)
+    ]
 
 
 def _left_out(jobs: pl.DataFrame) -> list[str]:

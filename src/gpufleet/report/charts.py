@@ -7,7 +7,7 @@ import numpy as np
 
 from gpufleet.model.arrays import Floats
 from gpufleet.model.reason import Cause
-from gpufleet.report.digest import RunSeries
+from gpufleet.report.digest import Recorded, RunSeries
 from gpufleet.report.figures import COLOURS, Figure, clock, figure, line, log_time_axis, short, text, titled
 from gpufleet.report.wording import label, span
 
@@ -52,6 +52,29 @@ def delay_tails(digests: list[RunSeries]) -> Figure:
     return figure(traces, log_time_axis("Delay"), titled("Jobs delayed longer", tickformat=".0%", rangemode="tozero"))
 
 
+def recorded_tails(policy: str, recorded: Recorded) -> Figure:
+    real = line("as recorded", *recorded.tail, COLOURS[-1])
+    real["line"]["dash"] = "dot"
+    y = titled("Jobs that waited longer", tickformat=".0%", rangemode="tozero")
+    return figure([real, line(policy, *recorded.replayed_tail, COLOURS[0])], log_time_axis("Wait"), y)
+
+
+def recorded_against_replayed(recorded: Recorded) -> Figure:
+    real, replayed = (recorded.sample[name].clip(1).to_numpy() for name in ("recorded_delay", "delay"))
+    ends = 1.0, max(real.max(), replayed.max(), 10.0)
+    points = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": short(real),
+        "y": short(replayed),
+        "text": [text(job) for job in recorded.sample["job_id"]],
+        "hovertemplate": "%{text}: %{x} s recorded, %{y} s replayed<extra></extra>",
+        "marker": {"color": COLOURS[5], "size": 5, "opacity": 0.5},
+    }
+    x, y = (log_time_axis(title, floor="≤ 1 s") for title in ("Recorded wait", "Replayed wait"))
+    return figure([line("equal", ends, ends, "#c5cad1") | {"hoverinfo": "skip"}, points], x, y, showlegend=False)
+
+
 def over_time(digests: list[RunSeries], series: str, title: str, tickformat: str = "") -> Figure:
     traces = [
         line(label(one.summary), _clock(one)[0], one.series[series], colour)
@@ -62,14 +85,25 @@ def over_time(digests: list[RunSeries], series: str, title: str, tickformat: str
 
 
 def gangs_that_fit(one: RunSeries) -> Figure:
+    """A row for each size. The scale is steep at first, because the difference between none and one matters most."""
     times, x = _clock(one)
-    traces = [
-        line(f"{gpus} GPU{'s' * (gpus > 1)}", times, np.maximum(counts, 0.1), colour)
-        for (gpus, counts), colour in zip(one.gangs_that_fit.items(), COLOURS, strict=False)
-    ]
-    ticks = {0.1: "none", **{10**power: f"{10**power:,}" for power in range(7)}}
-    y = titled("Gangs that would fit", type="log", tickvals=list(ticks), ticktext=list(ticks.values()))
-    return figure(traces, x, y, hovermode="x unified", showlegend=True)
+    counts = np.array(list(one.gangs_that_fit.values())).astype(int).reshape(-1, len(times))
+    shades = ["#fbe3d3", "#b9dcf2", "#56b4e9", "#0072b2", "#0b3a57"]
+    heat = {
+        "type": "heatmap",
+        "x": short(times),
+        "y": [str(gpus) for gpus in one.gangs_that_fit],
+        "z": np.searchsorted([1, 2, 4, 16], counts, side="right").tolist(),
+        "customdata": counts.tolist(),
+        "zmin": -0.5,
+        "zmax": len(shades) - 0.5,
+        "ygap": 2,
+        "colorscale": [[(n + edge) / len(shades), shade] for n, shade in enumerate(shades) for edge in (0, 1)],
+        "colorbar": {"tickvals": [0, 1, 2, 3, 4], "ticktext": ["none", "1", "2-3", "4-15", "16+"], "thickness": 12},
+        "hovertemplate": "%{customdata} of %{y} GPUs<extra></extra>",
+    }
+    y = titled("GPUs in the gang", type="category", ticks="")
+    return figure([heat], x | {"ticks": ""}, y, height=max(190, 70 + 24 * len(counts)))
 
 
 def use_map(one: RunSeries, rows: dict[str, Floats]) -> Figure:

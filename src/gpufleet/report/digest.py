@@ -17,9 +17,18 @@ from gpufleet.report.spending import Spending, spending_of
 
 _BINS, _MAP_ROWS, _MOST_GROUPS, _LISTED_JOBS = 240, 96, 20, 10
 _SIZES = {0: "no GPU", 0.001: "a share", 1: "1", 2: "2–4", 5: "5–8", 9: "9–31", 32: "32–127", 128: "128+"}  # noqa: RUF001
-_GANGS = (1, 4, 8, 32, 128)
+_MOST_POINTS = 1500
 
 Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """The jobs whose real wait is known. `sample` has the recorded and the replayed delay of some."""
+
+    tail: tuple[Floats, Floats]
+    replayed_tail: tuple[Floats, Floats]
+    sample: pl.DataFrame
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class RunSeries:
     grouped_by: str
     groups: Rows
     delay_tail: tuple[Floats, Floats]  # delays, and the share of jobs delayed by more than each
+    recorded: Recorded | None
     times: Floats
     series: dict[str, Floats]
     gangs_that_fit: dict[int, Floats]
@@ -56,7 +66,7 @@ def digest(run: Run) -> RunSeries:
         "fragmentation": timeline.fragmentation(),
         "imbalance": timeline.imbalance(),
     }
-    largest = max(cluster.gpus for cluster in run.fleet.clusters)
+    times = (edges[:-1] + edges[1:]) / 2
     gpu_nodes = sum(node.gpus > 0 for node in run.fleet.nodes)
     left_out = run.jobs.filter(pl.col("state") != "finished").group_by("state", "reason", maintain_order=True)
     return RunSeries(
@@ -65,10 +75,11 @@ def digest(run: Run) -> RunSeries:
         delay_by_size=_delay_by_size(done),
         grouped_by=grouped_by,
         groups=_groups(done, grouped_by, timeline),
-        delay_tail=_delay_tail(done),
-        times=(edges[:-1] + edges[1:]) / 2,
+        delay_tail=_delay_tail(done["delay"]),
+        recorded=_recorded(done) if run.summary.get("recorded") else None,
+        times=times,
         series={name: steps.means(edges) for name, steps in series.items()},
-        gangs_that_fit={gpus: timeline.gangs_that_fit(gpus).means(edges) for gpus in _GANGS if gpus <= largest},
+        gangs_that_fit=timeline.gangs_that_fit(times),
         cluster_use=_use(timeline, edges, pl.col("cluster").rle_id(), pl.col("cluster")),
         node_use=_use(timeline, edges, pl.int_range(pl.len()), _node_label(timeline)),
         hours_by_cause=_hours_by_cause(run),
@@ -112,8 +123,16 @@ def _groups(done: pl.DataFrame, column: str, timeline: Timeline) -> Rows:
     return [row | {"name": row["group"], "quota": quotas.get(row["group"])} for row in largest.to_dicts()]
 
 
-def _delay_tail(done: pl.DataFrame) -> tuple[Floats, Floats]:
-    delays = np.sort(done["delay"].to_numpy())
+def _recorded(done: pl.DataFrame) -> Recorded | None:
+    jobs = done.select("job_id", "recorded_delay", "delay").drop_nulls()
+    if jobs.is_empty():
+        return None
+    sample = jobs.gather_every(-(-len(jobs) // _MOST_POINTS))
+    return Recorded(_delay_tail(jobs["recorded_delay"]), _delay_tail(jobs["delay"]), sample)
+
+
+def _delay_tail(of_jobs: pl.Series) -> tuple[Floats, Floats]:
+    delays = np.sort(of_jobs.to_numpy())
     points = np.geomspace(1, delays.max(initial=10.0), 120)
     return points, 1 - np.searchsorted(delays, points, side="right") / max(len(delays), 1)
 

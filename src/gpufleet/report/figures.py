@@ -44,7 +44,7 @@ def line(name: str, x: Iterable[float], y: Iterable[float], colour: str) -> Figu
 
 def clock(span: float) -> tuple[float, Figure]:
     """The unit for an axis of time that covers `span`, and the axis."""
-    name, unit = ("Days", DAY) if span > 3 * DAY else ("Hours", HOUR)
+    name, unit = ("Days", DAY) if span > 3 * DAY else ("Hours", HOUR) if span > 2 * HOUR else ("Minutes", MINUTE)
     return unit, titled(f"{name} from the first submission")
 
 

@@ -12,6 +12,7 @@ from gpufleet.formats.run import Summary
 from gpufleet.report import charts, network, spending, wording
 from gpufleet.report.digest import RunSeries
 from gpufleet.report.figures import COLOURS, Figure
+from gpufleet.report.reality import what_happened
 from gpufleet.report.verdict import verdict, winner
 
 
@@ -29,6 +30,9 @@ def render(digests: list[RunSeries], comparison: Summary | None = None) -> str:
         "fragmentation": charts.over_time(digests, "fragmentation", "Free GPUs on partly used nodes", ".1%"),
         "imbalance": charts.over_time(digests, "imbalance", "Variance of the clusters' use"),
     }
+    if first.recorded:
+        figures["recorded-jobs"] = charts.recorded_against_replayed(first.recorded)
+        figures["recorded-tails"] = charts.recorded_tails(wording.label(first.summary), first.recorded)
     if any(len(one.slowed_jobs) or one.link_map for one in digests):
         figures["parts"] = network.delay_parts(summaries)
     if any(len(one.slowed_jobs) for one in digests):
@@ -47,6 +51,7 @@ def render(digests: list[RunSeries], comparison: Summary | None = None) -> str:
     return fill(
         "report.html",
         figures,
+        what_happened=what_happened(summaries),
         verdict=verdict(summaries),
         columns=wording.columns(summaries),
         rows=list(zip(summaries, cycle(COLOURS))),

@@ -2,17 +2,42 @@
 
 from gpufleet.formats.run import Summary
 from gpufleet.model.cloud import BUDGET_TOLERANCE
-from gpufleet.report.wording import as_recorded, label, money, rented, span
+from gpufleet.report.reality import UNPROVEN, gap_of
+from gpufleet.report.wording import label, money, rented, span
 
 
 def verdict(summaries: list[Summary]) -> list[str]:
     """The result in one sentence, then its restarts, losses and uncertainty. The first summary is the baseline."""
-    reality = [
-        f"In reality {each['jobs']:,} of these jobs waited {span(each['mean_delay'])} on average, which includes any "
-        "limits, holds and outages that the replay does not know of."
-        for each in as_recorded(summaries)
+    best, base = winner(summaries), summaries[0]
+    if best is None:
+        return ["No job could run on this fleet."]
+    if rented(summaries):
+        return _verdict_on_cost(best, summaries)
+    delay = span(best["mean_delay"])
+    if len(summaries) == 1:
+        return [f"Under {label(best)}, a job is delayed by {delay} on average.", *_restarts(best)]
+
+    others = [summary for summary in summaries if summary is not best]
+    compared = base if best is not base else winner(others) or base
+    if compared["mean_delay"] == best["mean_delay"]:
+        headline = f"{label(best)} and {label(compared)} delay jobs equally: {delay} on average."
+    elif compared["mean_delay"] < best["mean_delay"]:
+        headline = f"{label(best)} has the least delay without knowing durations: {delay} on average."
+    else:
+        saved = 1 - best["mean_delay"] / compared["mean_delay"]
+        percent = f"{saved:.1%}" if not 0.01 < saved < 0.99 else f"{saved:.0%}"
+        headline = (
+            f"{label(best)} delays jobs {percent} less than {label(compared)}: "
+            f"{delay} on average, against {span(compared['mean_delay'])}."
+        )
+        if compared["mean_delay"] - best["mean_delay"] < gap_of(summaries):
+            headline += f" That saving is {UNPROVEN}."
+    price = _restarts(best) + _losses(best, others)
+    return [
+        headline,
+        *(price or ["It restarts no job, and loses on no other measure of delay."]),
+        *_caveats(best, others),
     ]
-    return _verdict(summaries) + reality
 
 
 def winner(summaries: list[Summary]) -> Summary | None:
@@ -49,37 +74,6 @@ def _bill(summary: Summary) -> str:
     if _keeps_its_budget(summary):
         return f"{label(summary)} {pays} for a delay of {summary['delay_share'] or 0:.1%}."
     return f"{label(summary)} {pays}, but its delay of {summary['delay_share']:,.1%} is over the budget."
-
-
-def _verdict(summaries: list[Summary]) -> list[str]:
-    best, base = winner(summaries), summaries[0]
-    if best is None:
-        return ["No job could run on this fleet."]
-    if rented(summaries):
-        return _verdict_on_cost(best, summaries)
-    delay = span(best["mean_delay"])
-    if len(summaries) == 1:
-        return [f"Under {label(best)}, a job is delayed by {delay} on average.", *_restarts(best)]
-
-    others = [summary for summary in summaries if summary is not best]
-    compared = base if best is not base else winner(others) or base
-    if compared["mean_delay"] == best["mean_delay"]:
-        headline = f"{label(best)} and {label(compared)} delay jobs equally: {delay} on average."
-    elif compared["mean_delay"] < best["mean_delay"]:
-        headline = f"{label(best)} has the least delay without knowing durations: {delay} on average."
-    else:
-        saved = 1 - best["mean_delay"] / compared["mean_delay"]
-        percent = f"{saved:.1%}" if not 0.01 < saved < 0.99 else f"{saved:.0%}"
-        headline = (
-            f"{label(best)} delays jobs {percent} less than {label(compared)}: "
-            f"{delay} on average, against {span(compared['mean_delay'])}."
-        )
-    price = _restarts(best) + _losses(best, others)
-    return [
-        headline,
-        *(price or ["It restarts no job, and loses on no other measure of delay."]),
-        *_caveats(best, others),
-    ]
 
 
 def _restarts(summary: Summary) -> list[str]:

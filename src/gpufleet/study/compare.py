@@ -7,12 +7,16 @@ from typing import Any
 
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.run import VERSION, Run
+from gpufleet.formats.trace import Trace
 from gpufleet.model.errors import InputError
+from gpufleet.model.fleet import Fleet
 from gpufleet.model.recipe import Recipe
 from gpufleet.policy import registry
 from gpufleet.policy.methods.lhrs.rule import Lhrs
+from gpufleet.policy.presets import preset
 from gpufleet.replay.driver import Progress
 from gpufleet.replay.options import Options
+from gpufleet.report.reality import against_reality
 from gpufleet.study.inputs import (
     FleetLike,
     Settings,
@@ -57,6 +61,9 @@ def compare(
 ) -> Comparison:
     """Replay `trace` under each policy; the first is the baseline. The other arguments are those of `simulate`.
 
+    If the trace has real start times, the first is taken as the present policy and its replay is checked against
+    them. On a fleet with a Slurm site's rules, `slurm` is then put first.
+
     With `repeats`, each policy is replayed that many times, with consecutive seeds and 30 s of jitter. With
     `curve`, each that rents is also replayed with less and more patience, for the curve of cost against delay.
     The replays share `workers` processes, by default one for each core, or the Dask scheduler at the address `dask`.
@@ -66,6 +73,8 @@ def compare(
     check_names(recipes)
     hardware, jobs = as_fleet(fleet), as_trace(trace)
 
+    if _is_recorded_site(jobs, hardware, repeated[0]):
+        recipes = _with_slurm_first(recipes)
     if curve and not hardware.clouds:
         raise InputError("--curve plots cloud cost, but the fleet has no cloud. Add `clouds` to the fleet file.")
     inputs = input_files(jobs, hardware, named, repeated[0])
@@ -86,6 +95,7 @@ def compare(
 
     summary = {
         "version": VERSION,
+        "recorded": against_reality([outcomes[name][1] for name in due]),
         "repeats": len(repeated),
         "confidence": interval_rank(len(repeated))[1],
         "synthetic": jobs.synthetic,
@@ -94,6 +104,17 @@ def compare(
     if output:
         save_comparison(summary, runs, output, report)
     return Comparison(summary, runs)
+
+
+def _is_recorded_site(trace: Trace, fleet: Fleet, options: Options) -> bool:
+    recorded = options.compress == 1 and trace.jobs["recorded_delay"].count() > 0
+    return recorded and any(cluster.slurm for cluster in fleet.clusters)
+
+
+def _with_slurm_first(recipes: Sequence[Recipe]) -> list[Recipe]:
+    """The site's own rules are its present policy, whether they were asked for or not."""
+    present = next((each for each in recipes if each.name == "slurm"), None) or preset("slurm")
+    return [present, *(each for each in recipes if each is not present)]
 
 
 def _outcome(runs: list[Run], repeats: int) -> tuple[Run, dict[str, Any]]:

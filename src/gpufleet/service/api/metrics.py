@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from gpufleet.backends.base import Phase
 from gpufleet.controller.views import FleetStatus, NodeView
+from gpufleet.scheduler.placement.gang_room import FreeNodes, gang_sizes, gangs_that_fit
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 _MOST_TEAMS = 200  # users choose their teams' names
@@ -65,6 +66,19 @@ def _clusters(status: FleetStatus) -> Iterator[Metric]:
     for name, (meaning, of_node) in _OF_NODES.items():
         sums = {cluster.name: sum(map(of_node, cluster.nodes)) for cluster in status.clusters}
         yield _family(name, meaning, "cluster", sums)
+    yield _gangs(status)
+
+
+def _gangs(status: FleetStatus) -> Metric:
+    meaning = "Gangs of this many GPUs that the idle GPUs could take at once."
+    family = GaugeMetricFamily("gpufleet_gangs_that_fit", meaning, labels=["cluster", "gpus"])
+    for cluster in status.clusters:
+        usable = (node for node in cluster.nodes if not node.closed and not cluster.trouble)
+        kinds = Counter((len(node.used), node.used.count(0)) for node in usable)
+        free = tuple(FreeNodes(*kind, nodes) for kind, nodes in kinds.items())
+        for gpus in gang_sizes(sum(len(node.used) for node in cluster.nodes)):
+            family.add_metric([cluster.name, str(gpus)], gangs_that_fit(free, gpus))
+    return family
 
 
 def _queue(status: FleetStatus) -> Iterator[Metric]:
