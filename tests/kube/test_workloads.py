@@ -7,7 +7,7 @@ from gpufleet import read_trace
 from support import operators as make
 from support.kubernetes import job, node, path_of, pod
 from support.serving import until
-from support.watching import placed, pods_of, reaches, told
+from support.watching import condition_of, placed, pods_of, reaches, told
 
 pytestmark = pytest.mark.live
 
@@ -117,6 +117,16 @@ def test_a_volcano_pod_group_of_ours_is_admitted_and_follows_its_pods(kube, serv
     kube.finish("q")
     until(lambda: status("ours") == {"phase": "Completed", "running": 0, "succeeded": 2, "failed": 0})
     assert status("theirs") == {}
+
+
+def test_an_autoscaler_is_shown_only_as_many_pods_as_their_teams_limit_allows(kube, serve):
+    kube.create(
+        node("a"), pod("other", 8, nodeName="a", labels={make.QUEUE: "speech"}), *(pod(name, 8) for name in "pqr")
+    )
+    serve(fleet={"teams": [{"name": "default", "limit": 16}, {"name": "speech"}]})
+    assert [told(kube, name, "too few GPUs")["reason"] for name in "pqr"] == ["Unschedulable"] * 2 + ["Queued"]
+    kube.remove("p")
+    until(lambda: condition_of(kube, "r")["reason"] == "Unschedulable")
 
 
 def bind(kube, each, name):

@@ -7,6 +7,7 @@ from gpufleet.backends.base import Phase
 from gpufleet.controller.reconcile.transitions import JobTransitions
 from gpufleet.controller.records import Eviction, JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.state.demand import DemandWithinLimits
 from gpufleet.controller.status.jobs import reason_of
 from gpufleet.controller.wording import listed
 from gpufleet.model.decisions import Blocked, Burst, Decision, Move, Preempt, Queued, Reject, Renew, Start, WakeAt
@@ -22,6 +23,7 @@ class DecisionHandler:
         self._class_of: dict[JobRecord, int] = {}
         self._waiting: defaultdict[int, dict[JobRecord, None]] = defaultdict(dict)  # by request class
         self._to_publish: dict[JobRecord, None] = {}
+        self._demand = DemandWithinLimits(state.ledger.quotas, lambda each: bool(each.scheduled_as and not each.run))
 
     def handle(self, decision: Decision) -> None:
         state, records = self._state, self._state.records
@@ -53,15 +55,17 @@ class DecisionHandler:
             self._leave_class(record)
 
     def publish_reasons(self) -> None:
-        records, self._to_publish = self._to_publish, {}
+        records, self._to_publish = self._to_publish | dict.fromkeys(self._demand.released()), {}
         for record in filter(self._state.is_current, records):
             waits = record.phase in (Phase.WAITING, Phase.HELD) and not record.run
             if waits and record.report and record.managed and not record.pending_operations:
                 cause, sentence = reason_of(self._state, record)
+                self._demand.withdraw(record)
+                limited = cause in _LIMITS or (record.scheduled_as is not None and not self._demand.may_ask(record))
                 # The numbers in the scheduler's reasons change with every start, so only a new cause is published.
-                if (key := cause if record.scheduled_as else sentence) != record.published_reason:
+                if (key := f"{cause} {limited}" if record.scheduled_as else sentence) != record.published_reason:
                     record.published_reason = key
-                    self._state.outbox.set_pending_reason(record, sentence, by_limit=cause in _LIMITS)
+                    self._state.outbox.set_pending_reason(record, sentence, by_limit=limited)
 
     def _leave_class(self, record: JobRecord) -> None:
         if (number := self._class_of.pop(record, None)) is not None:
