@@ -11,7 +11,7 @@ from gpufleet.translate.slurm.site import records
 
 from support.build import command, write
 from support.manual import follow, text_of
-from support.slurm_site import site_of
+from support.slurm_site import NESTED, site_of
 
 CONF = """ClusterName=hpc
 AccountingStorageEnforce=safe,qos
@@ -66,6 +66,14 @@ def test_the_rules_are_read_and_written_so_that_they_read_back():
     }
     accounts = [(each.account, each.parent, each.shares) for each in site.associations if not each.user]
     assert accounts == [("root", "root", 1), ("school", "root", 5), ("lab", "school", None), ("club", "root", 1)]
+
+
+def test_what_an_association_inherits_is_left_to_the_account_that_sets_it():
+    import_fleet(sorted(NESTED.iterdir()), "fleet.yaml")
+    site = read_fleet("fleet.yaml").clusters[0].slurm
+    assert [(each.account, each.priority, len(each.limits)) for each in site.associations if each.limits] == [
+        ("school", 8, 2)
+    ]
 
 
 def test_it_names_what_it_could_not_model(capsys):

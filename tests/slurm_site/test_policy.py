@@ -3,13 +3,19 @@
 import polars as pl
 import pytest
 
-from gpufleet import simulate
+from gpufleet import import_fleet, read_fleet, simulate
+from gpufleet.model.events import Submitted
+from gpufleet.model.job import Job, Request
 from gpufleet.model.slurm import Association
+from gpufleet.model.units import CPU, GIB, GPU
+from gpufleet.policy import registry
 from gpufleet.policy.methods.slurm.fair_tree import FairTree
 from gpufleet.policy.methods.slurm.usage import DecayedUsage
+from gpufleet.policy.presets import preset
+from gpufleet.scheduler.scheduler import Scheduler
 
 from support.build import command, trace_of
-from support.slurm_site import job, site_of, starts
+from support.slurm_site import NESTED, job, site_of, starts
 
 EVERY_SECOND = {"bf_interval": 1}
 
@@ -24,6 +30,19 @@ def test_the_replay_of_a_real_slurm_has_its_waits(site, capsys):
     assert len(both) == len(log)
     assert both["delay"].mean() == pytest.approx(both["real"].mean(), rel=0.1)
     assert both.select(pl.corr("delay", "real", method="spearman")).item() >= 0.8
+
+
+def test_priorities_are_those_that_sprio_showed():
+    import_fleet(sorted(NESTED.iterdir()), "fleet.yaml")
+    scheduler = Scheduler(read_fleet("fleet.yaml"), registry.build(preset("slurm")))
+    for shown, user, team, qos, partition, nodes, cpus, gpus, memory in (
+        (10372, "games", "lab", "high", "gpu", 2, 8, 4, 20),
+        (8400, "games", "lab", "mid", "two", 1, 16, 4, 100),
+        (4989, "daemon", "club", "normal", "two", 1, 2, 1, 1),
+    ):
+        request = Request.simple(gpus * GPU, cpus * CPU, memory * GIB, nodes, spread=True)
+        scheduler.apply(0, [Submitted(Job(qos, 0, request, user=user, team=team, qos=qos, partition=partition))])
+        assert scheduler.stages.order.priority(scheduler.state.entries[qos]) == shown
 
 
 def first_of(a, b, history=(), **rules):

@@ -1,10 +1,15 @@
 """Small Slurm sites, and jobs on them."""
 
+from pathlib import Path
+
 import yaml
 
 from gpufleet import read_fleet, simulate
 
 from support.build import column, trace_of, write
+
+NESTED = Path(__file__).parents[1] / "slurm_site" / "nested"
+"""What Slurm 22.05 exported of a site with nested accounts."""
 
 
 def site_of(nodes=2, **rules):

@@ -43,6 +43,10 @@ class LimitKind(StrEnum):
     MIN_TRES = "MinTRES"
 
 
+GROUP_LIMITS = frozenset({LimitKind.GRP_TRES, LimitKind.GRP_JOBS, LimitKind.GRP_TRES_RUN_MINS})
+"""These count all the jobs of a QOS, or all below an account. An account's other limits are inherited instead."""
+
+
 class Limit(NamedTuple):
     kind: LimitKind
     counts: str  # a TRES, `JOBS` or `MINUTES`

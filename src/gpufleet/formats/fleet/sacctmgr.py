@@ -13,7 +13,7 @@ from gpufleet.formats.table.cells import Vocabulary, normalise
 from gpufleet.formats.table.reader import Table, is_binary, table_in
 from gpufleet.formats.table.text import find_header
 from gpufleet.model.errors import InputError
-from gpufleet.model.slurm import ROOT, Association, Qos
+from gpufleet.model.slurm import GROUP_LIMITS, ROOT, Association, Qos
 from gpufleet.translate.slurm.site import records, unmodelled
 from gpufleet.translate.slurm.site.records import Record, plain
 
@@ -83,7 +83,22 @@ def read_associations(path: Path, content: bytes, cluster: str) -> Accounting:
     accounts = {each.account for each in found.values()} - {ROOT}
     is_flat = not has_parents and len(accounts) > 1 and not re.search(rb"(?m)(^|\|) +\w", content)
     note = "No account's parent is given, so all are under root. If yours nest, export `sacctmgr -P show assoc tree`."
-    return Accounting((), tuple(found.values()), (note,) * is_flat, _listed(left_out, "association"))
+    own = tuple(_own_part(each, found) for each in found.values())
+    return Accounting((), own, (note,) * is_flat, _listed(left_out, "association"))
+
+
+def _own_part(association: Association, known: dict[tuple[str, str, str], Association]) -> Association:
+    """sacctmgr shows what is inherited as if it were set here, where it would hide a change to the account above."""
+    above = known.get((association.account if association.user else association.parent, "", ""))
+    if above is None or above is association:
+        return association
+    return replace(
+        association,
+        priority=None if association.priority == above.priority else association.priority,
+        qos=() if association.qos == above.qos else association.qos,
+        default_qos="" if association.default_qos == above.default_qos else association.default_qos,
+        limits=tuple(each for each in association.limits if each.kind in GROUP_LIMITS or each not in above.limits),
+    )
 
 
 _Row = tuple[Record, int, Fail]

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpufleet.model.job import Job
-from gpufleet.model.slurm import ROOT, Association, Limit, LimitKind, Partition, Qos, SlurmSite
+from gpufleet.model.slurm import GROUP_LIMITS, ROOT, Association, Limit, LimitKind, Partition, Qos, SlurmSite
 
 Scope = tuple[str, ...]
 """Names the jobs that are counted together, such as one user's in one QOS."""
 
-_OF_GROUP = {LimitKind.GRP_TRES, LimitKind.GRP_JOBS, LimitKind.GRP_TRES_RUN_MINS}
 _PER_USER = {LimitKind.MAX_TRES_PER_USER, LimitKind.MAX_JOBS_PER_USER}
 _PER_ACCOUNT = {LimitKind.MAX_TRES_PER_ACCOUNT, LimitKind.MAX_JOBS_PER_ACCOUNT}
 _NO_PARTITION = Partition("")
@@ -108,7 +107,7 @@ def _limits(in_order: list[Qos], chain: tuple[Association, ...]) -> list[Applied
         for limit in each.limits:
             if (limit.kind, limit.counts) in first or (limit.kind is LimitKind.MAX_JOBS and jobs_by_qos):
                 continue
-            if limit.kind in _OF_GROUP:
+            if limit.kind in GROUP_LIMITS:
                 of_groups.append(AppliedLimit(limit, each.key, owner, False))
             else:
                 scope = chain[0].key if limit.kind is LimitKind.MAX_JOBS else ()
@@ -122,7 +121,7 @@ def _qos_scope(qos: Qos, kind: LimitKind, association: Association) -> Scope:
         return "qos", qos.name, "user", association.user
     if kind in _PER_ACCOUNT:
         return "qos", qos.name, "account", association.account
-    return ("qos", qos.name) if kind in _OF_GROUP else ()
+    return ("qos", qos.name) if kind in GROUP_LIMITS else ()
 
 
 def _forbidden(partition: Partition, qos: Qos, chain: tuple[Association, ...]) -> str:
