@@ -3,8 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
-from operator import itemgetter
 
 from gpufleet.model.slurm import Association
 
@@ -14,7 +12,7 @@ Key = tuple[str, str, str]
 
 class FairTree:
     def __init__(self) -> None:
-        self._children: defaultdict[Key, list[Association]] = defaultdict(list)
+        self._children: defaultdict[Key, list[tuple[Key, int | None]]] = defaultdict(list)  # with their shares
         self._above: dict[Key, list[Key]] = {}  # the accounts above each association, the nearest first
         self._root: Key = ("", "", "")
         self._users = 0
@@ -31,7 +29,7 @@ class FairTree:
         for position, each in enumerate(kept[:-1]):
             if each.key not in self._above:
                 self._above[each.key] = [above.key for above in kept[position + 1 :]]
-                self._children[kept[position + 1].key].append(each)
+                self._children[kept[position + 1].key].append((each.key, each.shares))
         return True
 
     def factors(self, usage: Mapping[Key, float]) -> dict[Key, float]:
@@ -46,24 +44,26 @@ class FairTree:
 
     def _rank(self, accounts: Iterable[Key], usage: Mapping[Key, float], factors: dict[Key, float], rank: int) -> None:
         """Rank the users below these tied accounts. The first gets `rank`, and users who tie get the same."""
-        levels = [(level, child) for account in accounts for level, child in self._levels(account, usage)]
-        levels.sort(key=itemgetter(0), reverse=True)
-        for _, group in groupby(levels, itemgetter(0)):
-            tied = [child for _, child in group]
-            before = len(factors)
-            factors.update((child.key, rank / self._users) for child in tied if child.user)
-            self._rank([child.key for child in tied if not child.user], usage, factors, rank)
-            if len(factors) > before:
-                rank = self._users - len(factors)
+        by_level: dict[float, list[Key]] = {}
+        for account in accounts:
+            children, total = self._children[account], usage.get(account, 0.0)
+            all_shares = sum([shares or 0 for _, shares in children])
+            for key, shares in children:
+                by_level.setdefault(_level(shares, all_shares, usage.get(key, 0.0), total), []).append(key)
+        for level in sorted(by_level, reverse=True):
+            below = []
+            for key in by_level[level]:
+                if key in self._children:
+                    below.append(key)
+                else:
+                    factors[key] = rank / self._users
+            if below:
+                self._rank(below, usage, factors, rank)
+            rank = self._users - len(factors)
 
-    def _levels(self, account: Key, usage: Mapping[Key, float]) -> Iterable[tuple[float, Association]]:
-        """Each child's part of its siblings' shares over its part of their usage, which Slurm calls Level FS."""
-        children = self._children[account]
-        shares, total = sum(child.shares or 0 for child in children), usage.get(account, 0.0)
-        for child in children:
-            if child.shares == 0:
-                yield 0.0, child
-            elif child.shares is None or not (used := usage.get(child.key)):
-                yield math.inf, child
-            else:
-                yield child.shares / shares * total / used, child
+
+def _level(shares: int | None, all_shares: int, used: float, all_used: float) -> float:
+    """An association's part of its siblings' shares over its part of their usage, which Slurm calls Level FS."""
+    if shares == 0:
+        return 0.0
+    return shares / all_shares * all_used / used if shares and used else math.inf
