@@ -6,21 +6,22 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpufleet import InputError, read_trace
+from gpufleet import InputError, read_trace, simulate
 from gpufleet.model.units import GPU
 
 from support import operators as make
-from support.kubernetes import job
+from support.kubernetes import job, pod
+from support.serving import saved
 
 
 def at(minute):
     return f"2026-03-01T10:{minute:02}:00Z"
 
 
-def ran(pod, created, start, end):
-    pod["metadata"]["creationTimestamp"], pod["spec"]["nodeName"] = at(created), "n"
+def ran(thing, created, start, end):
+    thing["metadata"]["creationTimestamp"], thing["spec"]["nodeName"] = at(created), "n"
     ended = [{"state": {"terminated": {"finishedAt": at(end)}}}]
-    return pod | {"status": {"phase": "Succeeded", "startTime": at(start), "containerStatuses": ended}}
+    return thing | {"status": {"phase": "Succeeded", "startTime": at(start), "containerStatuses": ended}}
 
 
 def read(*items, dump=json.dumps):
@@ -63,6 +64,15 @@ def test_a_job_that_kueue_held_has_its_queue_and_its_whole_wait():
     owner["spec"]["activeDeadlineSeconds"] = 900
     jobs = read(*(ran(make.pod_of(owner, n), 30, 30, 40) for n in range(2)), owner)
     assert jobs["team", "recorded_delay", "duration", "time_limit"].rows() == [("vision", 1800, 600, 900)]
+
+
+def test_in_a_replay_too_a_queue_that_is_no_team_keeps_to_the_namespaces_limit():
+    read(ran(pod("plain", 8), 0, 0, 10), ran(pod("renamed", 8, labels={make.QUEUE: "unlisted"}), 0, 0, 10))
+    fleet = {
+        "clusters": [{"name": "k", "nodes": [{"count": 2, "gpus": 8}]}],
+        "teams": [{"name": "default", "limit": 8}],
+    }
+    assert simulate("pods", saved(fleet), "fifo").jobs["team", "delay"].rows() == [("default", 0), ("default", 600)]
 
 
 def test_a_list_of_jobs_alone_is_refused():

@@ -1,4 +1,4 @@
-"""What only a cluster's nodes say about the pods in a trace."""
+"""What only the fleet says about the pods in a trace."""
 
 from collections import defaultdict
 
@@ -10,6 +10,16 @@ from gpufleet.model.job import TaskGroup
 from gpufleet.model.units import GPU
 from gpufleet.translate.kubernetes.gpus import TYPE_LABELS
 from gpufleet.translate.kubernetes.nodes import REPLICAS, GpuPool
+from gpufleet.translate.kubernetes.queues import team_of
+
+
+def with_their_teams(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:
+    """Whether a pod's queue or its namespace is its team depends on which of them the fleet lists."""
+    teams = {queue.name for queue in fleet.queues}
+    if not teams or not (rows["pod_namespace"] != "").any():
+        return rows
+    pairs = rows.select("team", "pod_namespace").iter_rows()
+    return rows.with_columns(team=pl.Series([team_of(team, ns, teams) if ns else team for team, ns in pairs]))
 
 
 def as_on_their_nodes(rows: pl.DataFrame, fleet: Fleet) -> pl.DataFrame:

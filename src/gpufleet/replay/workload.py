@@ -18,7 +18,7 @@ from gpufleet.model.units import GPU
 from gpufleet.replay.arrays import with_arrays, with_throttles
 from gpufleet.replay.dependencies import in_order_of_submission, with_dependencies
 from gpufleet.replay.options import Options
-from gpufleet.replay.pods import as_on_their_nodes
+from gpufleet.replay.pods import as_on_their_nodes, with_their_teams
 from gpufleet.translate.kubernetes.nodes import REPLICAS
 from gpufleet.translate.slurm.nodes import PARTITION
 
@@ -39,7 +39,8 @@ def with_homes(trace: Trace, fleet: Fleet) -> pl.DataFrame:
 
 def arrange(trace: Trace, fleet: Fleet, options: Options) -> pl.DataFrame:
     """The trace's rows in order of submission, ties in file order, with the first at time 0."""
-    rows = _with_partitions(_with_fractions(as_on_their_nodes(with_homes(trace, fleet), fleet), fleet), fleet)
+    rows = with_their_teams(as_on_their_nodes(with_homes(trace, fleet), fleet), fleet)
+    rows = _with_partitions(_with_fractions(rows, fleet), fleet)
     rows = with_requests_on(fleet, with_runaways_ended(fleet, rows))
     if options.routing == "home":
         _check_homes(rows, fleet)

@@ -138,7 +138,7 @@ def _jobs(file: TraceFile, first_row: int) -> pl.DataFrame:
         still_running=optional("still_running", lambda table, name: table.cells[name], False, pl.Boolean),
         **{
             name: table.cells[read[name]].fill_null("") if name in read else pl.lit("")
-            for name in ("slurm_components", "ran_on_node", "ran_on", "partition", "qos", "depends_on")
+            for name in ("slurm_components", "pod_namespace", "ran_on_node", "ran_on", "partition", "qos", "depends_on")
         },
         stem=pl.lit("" if "cluster" in read else Path(table.path.name.removesuffix(".gz")).stem),
     )

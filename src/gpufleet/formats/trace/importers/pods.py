@@ -90,6 +90,7 @@ def read_pod_list(path: Path, items: Sequence[Any], hints: Hints | None) -> Trac
         notes,
         **{name: name for name in ("job_id", "name", "team")},
         user="namespace",
+        pod_namespace="namespace",
         submit_time=("creationTimestamp", jobs["submitted"]),
         start_time=("PodScheduled", jobs["start"]),
         duration=("finishedAt", (jobs["end"] - jobs["start"]).clip(0)),
