@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-live test-kubelet test-slurm lint bench clean
+.PHONY: demo test test-live test-pytorch test-kubelet test-slurm lint bench clean
 
 demo: .venv/.product
 	$(BIN)/gpufleet demo
@@ -27,6 +27,11 @@ test-slurm: .venv/.tools
 	$(BIN)/pytest -m live tests/slurm
 	tests/slurm/in-release trixie -m live tests/slurm/test_*.py tests/slurm/later_releases.py
 	tests/slurm/in-release forky -m live tests/slurm/test_*.py tests/slurm/later_releases.py
+
+# The PyTorch lines of docs/checkpoints.md. PyTorch is too large to install for every run of the tests.
+test-pytorch: .venv/.tools
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/pytest tests/service/pytorch_example.py
 
 lint: .venv/.tools
 	$(BIN)/ruff check .

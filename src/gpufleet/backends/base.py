@@ -99,6 +99,7 @@ class JobReport:
     started: float | None = None
     ended: float | None = None
     unfinished: bool = False
+    saved: float | None = None  # when a periodic job last said that it had saved
     declined: bool = False
     eligible: float | None = None
     exact_devices: bool = False
@@ -136,6 +137,9 @@ class Submission:
     time_limit: float | None = None
     clusters: tuple[str, ...] = ()
     key: str = ""
+    periodic: bool = False
+    checkpoint_interval: float | None = None
+    max_lost_work: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,6 +44,7 @@ for command in (
     jobs.status,
     jobs.cancel,
     jobs.logs,
+    jobs.saved,
     admin.drain,
     admin.audit,
     admin.backup,

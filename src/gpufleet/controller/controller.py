@@ -11,6 +11,7 @@ from gpufleet.backends.errors import DiskFullError, ForbiddenError, NoSuchError
 from gpufleet.controller.clusters.admission import job_from, specs_of
 from gpufleet.controller.loop import ControlLoop
 from gpufleet.controller.manager import ControllerManager
+from gpufleet.controller.reconcile.saves import CLOCK_SKEW, note_save
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.status.dry_run import DryRun
@@ -91,6 +92,21 @@ class Controller:
                 if not record.report:  # or its cluster keeps the cancellation
                     _check_recorded(loop, "cancellation")
             return _view(loop.state, id)
+
+    def saved(self, id: str, when: float | None = None) -> JobView:
+        """A periodic job has saved its work, by default just now."""
+        with self._locked() as loop:
+            self.manager.run_once(loop)  # which sets the time
+            state, view = loop.state, _view(loop.state, id)
+            if not view.periodic:
+                raise InputError(f"Job {id} is not periodic, so its saves change nothing. Submit it with --periodic.")
+            if not (record := state.records.get(id)) or not (run := record.real_run):
+                raise InputError(f"Job {id} is not running, so it cannot have saved.")
+            if when and when > state.now + CLOCK_SKEW:
+                raise InputError(f"That save is {when - state.now:,.0f} s in the future. Check the clock of its node.")
+            note_save(state, record, run, when or state.now)
+            self.manager.run_once(loop)
+            return _view(state, id)
 
     def release(self, ids: Sequence[str] | None, renting: bool = False) -> list[JobView]:
         """Let jobs run that a restore has held. None means all of them."""

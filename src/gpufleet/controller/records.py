@@ -59,6 +59,8 @@ class Run:
     rental: Rental | None = None
     wiring: tuple[str, Cells] | None = None  # the fabric and layout at the time, and the links that it uses
     routes: dict[str, Any] | None = None  # what the operator's command reads, by its action
+    saved_at: float | None = None  # the last save of a periodic job
+    reported_save: float | None = None  # the last time that its cluster gave for one, right or not
 
     # The rest is not stored.
     eviction: Eviction | None = None
@@ -101,6 +103,7 @@ class JobRecord:
     run: Run | None = None
     runs: int = 0
     progress: float = 0.0  # seconds of work kept from the runs that have ended
+    lost: float = 0.0  # and those that a periodic job had not saved
     first_start: float | None = None
     cost: float = 0.0
     held: bool = False  # after a restore, since it may have run after the backup was made

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpufleet.backends.base import JobSpec
 from gpufleet.backends.kubernetes.rented import expected_nodes
+from gpufleet.backends.kubernetes.saves import with_saves
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
 from gpufleet.backends.kubernetes.state.pod import Pod
 from gpufleet.backends.kubernetes.state.volumes import Volumes
@@ -75,13 +76,14 @@ class JobSpecBuilder:
             unplaced_spec(name, pods, request).job,
             time_limit=first.time_limit,
             # Nothing would recreate a pod that has no controller.
-            checkpointable=all(_flag(pod, "checkpointable", False) and (pod.controller or not pod.uid) for pod in pods),
+            checkpointable=all(_checkpoints(pod) and (pod.controller or not pod.uid) for pod in pods),
             comm_share=_share(first),
             may_burst=all(_flag(pod, "may-burst", True) for pod in pods),
             may_preempt=all(pod.spec.get("preemptionPolicy") != "Never" for pod in pods),
             grace=max(pod.grace for pod in pods),
             extendable=False,
         )
+        job = with_saves(job, pods)
         rentable = first.accelerators and all(self._gets_whole_gpus(pod) for pod in samples if pod.uses_devices)
         clouds = (cloud for cloud in self._clouds if rentable and all(self._may_rent(cloud, pod) for pod in samples))
         return JobSpec(job, tuple(pools for _, _, pools in groups), frozenset(clouds))
@@ -174,6 +176,10 @@ def _choice(pod: Pod, key: str, choices: Sequence[str]) -> str:
 
 def _flag(pod: Pod, key: str, default: bool) -> bool:
     return _choice(pod, key, ("true", "false") if default else ("false", "true")) == "true"
+
+
+def _checkpoints(pod: Pod) -> bool:
+    return _choice(pod, "checkpointable", ("false", "true", "periodic")) != "false"
 
 
 def _share(pod: Pod) -> float:

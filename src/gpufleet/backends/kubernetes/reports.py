@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpufleet.backends.base import JobReport, JobSpec, Phase
 from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder, unplaced_spec
+from gpufleet.backends.kubernetes.saves import last_save
 from gpufleet.backends.kubernetes.state.manifest import template_of
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
 from gpufleet.backends.kubernetes.state.pod import Pod
@@ -71,6 +72,7 @@ def report_of(
         note=note,
         started=workload.started,
         unfinished=ready,
+        saved=last_save(holders),
         exact_devices=exact,
         shrunk=workload.shrunk,
     )

@@ -3,9 +3,10 @@
 import secrets
 import signal
 import time
+from dataclasses import replace
 from subprocess import CalledProcessError
 
-from gpufleet.backends.base import Backend, JobSpec, Launch, NodeReport, Phase, Report, Setup, Submission
+from gpufleet.backends.base import Backend, JobReport, JobSpec, Launch, NodeReport, Phase, Report, Setup, Submission
 from gpufleet.backends.errors import RefusedError
 from gpufleet.backends.local.account import account_to_switch_to, login_variables
 from gpufleet.backends.local.job import LocalJob, job_of
@@ -13,6 +14,7 @@ from gpufleet.backends.local.logs import is_nearly_full, prune_logs
 from gpufleet.backends.local.machine import find_machine
 from gpufleet.backends.local.run import RUN_ID, RunSpec
 from gpufleet.backends.local.shares import VARIABLES, gpu_variables
+from gpufleet.backends.saves import SaveFiles
 from gpufleet.formats.backends.local import LocalSection
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import GPU, HOUR
@@ -32,6 +34,7 @@ class LocalBackend(Backend):
         self.settings = setup.settings
         self.node, self.local_gpus = find_machine(setup.nodes, self.settings.devices)
         self._found: dict[str, LocalJob] | None = None
+        self._save_files = SaveFiles()
         self._pruned_at = self._pruning_took = 0.0
 
     @property
@@ -44,9 +47,14 @@ class LocalBackend(Backend):
         return self._found
 
     def poll(self) -> Report:
-        reports = {name: job.report(self.node.name, self.local_gpus) for name, job in self.jobs.items()}
+        reports = {name: self._report(job) for name, job in self.jobs.items()}
+        self._save_files.keep(reports)
         self._prune_logs()
         return Report((NodeReport(self.node),), reports)
+
+    def _report(self, job: LocalJob) -> JobReport:
+        report, path = job.report(self.node.name, self.local_gpus), job.submission.body.get("save_file")
+        return replace(report, saved=self._save_files.last_save(job.job, path)) if path and report.tasks else report
 
     def read(self, submission: Submission) -> JobSpec:
         if ours := sorted(set(submission.body.get("env", ())) & set(VARIABLES)):
@@ -109,6 +117,8 @@ class LocalBackend(Backend):
             "GPUFLEET_GPUS": f"{task.gpus / GPU:g}",
             RUN_ID: secrets.token_hex(16),
         }
+        if save_file := body.get("save_file"):
+            of_job["GPUFLEET_SAVE_FILE"] = save_file
         return RunSpec(
             argv=body["command"],
             cwd=body.get("cwd") or login["HOME"],

@@ -9,7 +9,7 @@ from gpufleet.backends import durable
 from gpufleet.backends.base import JobReport, JobSpec, Phase, PlacedTask, Submission
 from gpufleet.backends.local.machine import LocalGpu
 from gpufleet.backends.local.run import Ending, Outcome, Run
-from gpufleet.model.job import Job, Request
+from gpufleet.model.job import CHECKPOINT_INTERVAL, Job, Request
 from gpufleet.model.units import CPU
 from gpufleet.translate.amounts import gpu_amount
 
@@ -36,6 +36,8 @@ def job_of(submission: Submission, grace: float) -> Job:
         priority=submission.priority or 0,
         time_limit=submission.time_limit,
         checkpointable=bool(submission.checkpointable),
+        periodic=submission.periodic,
+        checkpoint_interval=submission.checkpoint_interval or CHECKPOINT_INTERVAL,
         may_burst=False,
         grace=grace,
     )

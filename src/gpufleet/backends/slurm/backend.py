@@ -25,6 +25,7 @@ from gpufleet.backends.base import (
     Submission,
 )
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
+from gpufleet.backends.saves import SaveFiles
 from gpufleet.backends.slurm import changes, deadlines
 from gpufleet.backends.slurm.allocations import AllocationReader
 from gpufleet.backends.slurm.client.cluster import (
@@ -42,7 +43,7 @@ from gpufleet.backends.slurm.client.site import SiteReader
 from gpufleet.backends.slurm.client.squeue import SqueueRow, read_family, read_queue
 from gpufleet.backends.slurm.corrections import Corrections
 from gpufleet.backends.slurm.job_ids import JobIdStore, SlurmJobId
-from gpufleet.backends.slurm.jobs.comments import AdminComment
+from gpufleet.backends.slurm.jobs.comments import SAVE_FILE, AdminComment
 from gpufleet.backends.slurm.jobs.output import check_output_can_be_saved
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
 from gpufleet.backends.slurm.reports import FINAL_PHASES, JobDetails, Reporter, report_forgotten
@@ -82,6 +83,7 @@ class SlurmBackend(Backend):
             self._commands, "scontrol show job {}", lambda text: " MinMemoryCPU=" in text
         )
         self._learned: dict[str, JobDetails] = {}  # from starts that were refused
+        self._save_files = SaveFiles()
 
     @property
     def _cluster(self) -> SlurmCluster:
@@ -242,12 +244,15 @@ class SlurmBackend(Backend):
             report = reports[name]
             if report.phase in (Phase.STARTING, Phase.STOPPING):
                 self._queue.touch(job.row.id)
+            if report.tasks and report.managed and report.spec.job.periodic:
+                reports[name] = report = replace(report, saved=self._last_save(job, report))
             if job.row.id in timed_out:
                 reports[name] = replace(report, ended=timed_out.pop(job.row.id))
             if not (report.managed or self._is_or_was_ours(job) or any(task.node in owned for task in report.tasks)):
                 del reports[name]
         gone = self._jobs.keys() - jobs.keys()
         self._reporter.forget(gone)
+        self._save_files.keep(jobs)
         self._corrections.forget(gone)
         self._allocations.keep({job.row.id for job in jobs.values() if job.row.nodes})
         self._learned = {name: details for name, details in self._learned.items() if name in jobs}
@@ -261,6 +266,10 @@ class SlurmBackend(Backend):
                     self._forgotten_by_slurm[name] = report_forgotten(self._commands, name, slurm_id)
                 reports[name] = self._forgotten_by_slurm[name]
         return reports
+
+    def _last_save(self, job: QueuedJob, report: JobReport) -> float | None:
+        path = job.comment_options and job.comment_options.setting(SAVE_FILE)
+        return self._save_files.last_save(report.spec.job, path.replace("%j", job.row.id)) if path else None
 
     def _refresh_details(self, jobs: dict[str, QueuedJob]) -> None:
         read = self._memory_is_per_cpu.refresh(job.row for job in jobs.values() if self._may_get_more_cpus(job))

@@ -80,7 +80,7 @@ class Reporter:
         details, now = self._details(job), time.time()
         try:
             resources = resources_of(row, job.admin.pin if job.admin else None, details.memory_is_per_cpu)
-            resolved = self._resolve(resources, CommentOptions(comment_options.words))
+            resolved = self._resolve(resources, comment_options.plain)
         except ValueError as error:  # one job that cannot be parsed must not hide all the others
             resources, resolved = (
                 ResourceOptions(),

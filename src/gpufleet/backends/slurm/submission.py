@@ -1,5 +1,6 @@
 """Turns a submission into a call of sbatch: who runs which script, where, and in which account."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -8,10 +9,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gpufleet.backends.base import JobSpec, Submission
 from gpufleet.backends.errors import ForbiddenError
+from gpufleet.backends.saves import INTERVAL, MAX_LOST_WORK
 from gpufleet.backends.slurm.client.cluster import SlurmCluster
 from gpufleet.backends.slurm.client.commands import SbatchCall, unix_user
 from gpufleet.backends.slurm.deadlines import stop_notice_of
-from gpufleet.backends.slurm.jobs.comments import CommentOptions, SubmitTag
+from gpufleet.backends.slurm.jobs.comments import SAVE_FILE, CommentOptions, SubmitTag
 from gpufleet.backends.slurm.jobs.job_specs import job_spec, partition_for, resolve_request
 from gpufleet.backends.slurm.jobs.script import read_script
 from gpufleet.backends.slurm.rules.standing import JobStanding
@@ -21,6 +23,7 @@ from gpufleet.model.job import Job
 from gpufleet.model.units import MINUTE
 
 _LONGEST_REMARK = 200  # characters, so that the whole comment stays within Slurm's 1,024 bytes
+_SAVE_FILE = re.compile(r"[^\s,%]{0,200}")
 
 
 class _Body(BaseModel):
@@ -34,6 +37,7 @@ class _Body(BaseModel):
     args: Sequence[str] = ()
     account: str = ""
     env: Mapping[str, str] = {}
+    save_file: str = ""
 
 
 class PreparedJob(NamedTuple):
@@ -50,10 +54,10 @@ def prepare_job(submission: Submission, cluster: SlurmCluster, standing: JobStan
     script = read_script(body.script, body.path)
     user = unix_user(submission.user)
     account = _account(body.account or script.account, submission.user, accounts)
-    comment_options = _comment_options(script.comment, submission.checkpointable)
+    comment_options = _comment_options(script.comment, submission, body.save_file)
     if comment_options.error:
         raise InputError(f"{body.path}: {comment_options.error}")
-    if "checkpointable" in comment_options.words and not script.requeue:
+    if comment_options.checkpointable and not script.requeue:
         raise InputError(f"{body.path}: a checkpointable job is moved by requeueing it. Remove --no-requeue.")
     partitions = script.resources.partitions or partition_for(script.resources, cluster)
     if cluster.config.partitions and not cluster.is_ours(partitions):
@@ -80,7 +84,7 @@ def prepare_job(submission: Submission, cluster: SlurmCluster, standing: JobStan
         options.append("--export=ALL")
     if script.requeue:  # which a site may have off by default
         options.append("--requeue")
-    if script.requeue and not script.open_mode and ("checkpointable" in comment_options.words or cluster.clouds):
+    if script.requeue and not script.open_mode and (comment_options.checkpointable or cluster.clouds):
         options.append("--open-mode=append")  # or the run after a stop would erase the output of those before
     priority = min(-script.nice, 0)  # a user can only lower it
     job = Job(
@@ -95,7 +99,8 @@ def prepare_job(submission: Submission, cluster: SlurmCluster, standing: JobStan
         priority=priority,
         time_limit=limit or script.time_limit,
     )
-    batch = SbatchCall(user, folder, options, body.script, body.args, body.env)
+    env = {**body.env, "GPUFLEET_SAVE_FILE": body.save_file} if body.save_file else body.env
+    batch = SbatchCall(user, folder, options, body.script, body.args, env)
     return PreparedJob(
         job_spec(
             resolved, comment_options, standing.with_priority(job), cluster, script.requeue, stop_notice_of(body.script)
@@ -125,6 +130,8 @@ def _body_of(submission: Submission) -> _Body:
             raise InputError(
                 "A Slurm job's script, name, folder and arguments must be text, with no NUL. Correct them."
             )
+    if not _SAVE_FILE.fullmatch(body.save_file):
+        raise InputError("Slurm keeps a save file in the job's comment. Give a short path with no space, comma or %.")
     if body.cwd and not body.cwd.startswith("/"):
         raise InputError(f"A Slurm job's 'cwd' cannot be '{body.cwd}'. Give a path that begins with /.")
     return body
@@ -141,8 +148,10 @@ def _account(requested: str, user: str, accounts: Grants) -> str:
     return requested.casefold() or allowed[0]
 
 
-def _comment_options(comment: str, checkpointable: bool | None) -> CommentOptions:
+def _comment_options(comment: str, submission: Submission, save_file: str) -> CommentOptions:
     words, remark = CommentOptions.of(comment) or CommentOptions(remark=comment)
-    if checkpointable is not None:
+    if (checkpointable := submission.checkpointable) is not None:
         words = (*(word for word in words if word != "checkpointable"), *["checkpointable"] * checkpointable)
+    settings = {INTERVAL: submission.checkpoint_interval, MAX_LOST_WORK: submission.max_lost_work, SAVE_FILE: save_file}
+    words += ("periodic",) * submission.periodic + tuple(f"{name}={value}" for name, value in settings.items() if value)
     return CommentOptions(tuple(dict.fromkeys(words)), remark[:_LONGEST_REMARK])

@@ -43,6 +43,14 @@ def submit(
     priority: Annotated[int | None, Option(metavar="N", help="Higher goes first.")] = None,
     time_limit: Annotated[str | None, Option(metavar="TIME", help="Such as 90m or 2-00:00:00.")] = None,
     checkpointable: Annotated[bool, Option("--checkpointable", help="It may be stopped and run again.")] = False,
+    periodic: Annotated[bool, Option("--periodic", help="The same, but it saves only at intervals.")] = False,
+    checkpoint_interval: Annotated[
+        str | None, Option(metavar="TIME", help="Between its saves.  [default: 30m]")
+    ] = None,
+    max_lost_work: Annotated[
+        str | None, Option(metavar="TIME", help="What a stop for another job's gain may lose.  [default: one interval]")
+    ] = None,
+    save_file: Annotated[Path | None, Option(metavar="FILE", help="A file that changes with each save.")] = None,
     cluster: Annotated[list[str] | None, Option(metavar="NAME", help="A cluster or cloud that it may use.")] = None,
     env: Annotated[list[str] | None, Option(metavar="NAME[=VALUE]", help="A variable to set or pass on.")] = None,
     cwd: Annotated[Path | None, Option(metavar="DIR", help="Where it runs.  [default: here]")] = None,
@@ -70,7 +78,10 @@ def submit(
         team=team,
         priority=priority,
         time_limit=time_limit,
-        checkpointable=checkpointable or None,
+        checkpointable="periodic" if periodic else checkpointable or None,
+        checkpoint_interval=checkpoint_interval,
+        max_lost_work=max_lost_work,
+        save_file=save_file,
         clusters=cluster or (),
         key=key,
         dry_run=dry_run,
@@ -114,7 +125,7 @@ def status(
 
     if job is not None:
         found = client.job(job)
-        print_json(found) if json else say(w.summary(found))
+        print_json(found) if json else say(w.summary(found), *w.saves(found))
     elif nodes:
         fleet = client.fleet()
         if json:
@@ -156,6 +167,28 @@ def cancel(
         raise InputError(" ".join(dict.fromkeys(faults)))
     if json:
         print_json({"jobs": cancelled})
+
+
+@c.calling
+def saved(
+    client: "Client",
+    job: Annotated[str, Argument(metavar="[JOB]", help="A job's id.  [default: the job whose token is given]")] = "",
+    new_token: Annotated[
+        bool, Option("--new-token", help="Only print a token that can report this job's saves and nothing else.")
+    ] = False,
+    json: o.Json = False,
+) -> None:
+    """Report that a periodic job has just saved its work."""
+    from gpufleet.cli.terminal import print_json, say
+
+    if new_token and not job:
+        raise InputError("--new-token needs the id of a job.")
+    if new_token:
+        secret = client.save_token(job)
+        print_json({"secret": secret}) if json else say(secret)
+    else:
+        found = client.saved(job)
+        print_json(found) if json else say(f"Job {found['id']} has saved.")
 
 
 @c.calling

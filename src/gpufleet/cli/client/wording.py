@@ -53,6 +53,19 @@ def summary(job: Json) -> str:
     return f"{head} is {job['phase']} {place(job)}."
 
 
+def saves(job: Json) -> Iterator[str]:
+    if job.get("periodic") and job["phase"] == "running":
+        yield f"It {_last_save(job)}."
+    if lost := job.get("lost_seconds"):
+        yield f"Stops have cost it {span(lost)} of work that it had not saved."
+
+
+def _last_save(job: Json) -> str:
+    if job["saved_at"] is None:
+        return "has reported no save in this run"
+    return f"last saved {span(max(0.0, time.time() - job['saved_at']))} ago"
+
+
 def after_submit(answer: Json, dry_run: bool = False) -> list[str]:
     """What has become of a job that was submitted just now, or what would."""
     job, ahead = answer["job"], answer["ahead"]
@@ -83,6 +96,8 @@ def job_row(job: Json) -> list[str]:
     note = job["reason"] if waits or job["end_time"] is not None else place(job)
     if waits and job["expected_start"] is not None:
         note = f"{note}; expected {_soon(job['expected_start'])}".removeprefix("; ")
+    if job.get("periodic") and job["phase"] == "running":
+        note += f"; {_last_save(job)}"
     lasted = span(max(0.0, (job["end_time"] or time.time()) - since))
     return [job["id"], job["name"], job["user"], f"{job['gpus']:g}", job["phase"], lasted, note]
 

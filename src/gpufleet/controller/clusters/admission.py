@@ -69,5 +69,8 @@ def job_from(spec: JobSpec, id: str, submit_time: float, submission: Submission 
         team=submission.team or job.team,
         priority=job.priority if submission.priority is None else submission.priority,
         checkpointable=job.checkpointable if submission.checkpointable is None else submission.checkpointable,
+        periodic=submission.periodic or job.periodic,
+        checkpoint_interval=submission.checkpoint_interval or job.checkpoint_interval,
+        max_lost_work=submission.max_lost_work or job.max_lost_work,
         time_limit=submission.time_limit or job.time_limit,
     )

@@ -8,9 +8,12 @@ from gpufleet.controller.clusters.worker import Failure
 from gpufleet.controller.records import Eviction, EvictionState, JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.model.events import StopFailed
+from gpufleet.model.reason import Cause
+from gpufleet.scheduler.preemption.rights import RIGHTS
 
 _STOP_TIMEOUT = 900.0  # after which the job's nodes are no longer counted on
 _PROTECTION = 60.0  # for a job that could not be stopped, before it may be chosen again
+_WHATEVER_IS_LOST = (*RIGHTS, Cause.LEASE_ENDED)
 
 
 class Evictor:
@@ -35,6 +38,8 @@ class Evictor:
             state.outbox.add_for(record, lambda backend: backend.check_stop_with(name, others, by_class), checked)
         elif not self._may_send(record, eviction):
             self._postponed[record] = None
+        elif overdue := next(filter(self._would_lose_too_much, eviction.victims), None):
+            self.give_up(overdue, "it would by now lose more work than it agreed to")
         else:
             eviction.state, eviction.deadline = EvictionState.SENT, state.now + _STOP_TIMEOUT
             self._in_progress[record] = eviction
@@ -79,6 +84,14 @@ class Evictor:
         of_plan = filter(None, map(_eviction_of, eviction.victims))
         all_allowed = all(each.state is not EvictionState.REQUESTED for each in of_plan)
         return all_allowed and len(self._in_progress) < self._state.settings.max_stops
+
+    def _would_lose_too_much(self, record: JobRecord) -> bool:
+        """It goes on working while its stop is checked, or waits for its turn."""
+        state, entry = self._state, self._state.entries.get(record.id)
+        if not (record.job.periodic and entry and record.run and record.run.eviction) or record.run.stop_was_sent:
+            return False
+        causes = {plan.leaving[entry].cause for plan in state.scheduler.state.plans if entry in plan.leaving}
+        return bool(causes) and causes.isdisjoint(_WHATEVER_IS_LOST) and not entry.agrees_to_stop(state.now)
 
     def _on_checked(self, record: JobRecord, eviction: Eviction, failure: Failure | None) -> None:
         if not failure:

@@ -14,6 +14,7 @@ from gpufleet.backends.errors import RefusedError
 from gpufleet.controller.clusters.admission import job_from, specs_of
 from gpufleet.controller.clusters.worker import Failure
 from gpufleet.controller.reconcile.evictions import Evictor
+from gpufleet.controller.reconcile.saves import note_reported_save
 from gpufleet.controller.reconcile.transitions import JobTransitions
 from gpufleet.controller.records import Eviction, EvictionState, JobRecord, Run, RunState
 from gpufleet.controller.state.controller_state import ControllerState
@@ -123,6 +124,7 @@ class JobReconciler:
         elif report.phase not in (Phase.HELD, Phase.WAITING):
             self._on_nodes(record, report)
         elif record.run:
+            note_reported_save(state, record, record.run, report.saved)
             self._not_on_nodes(record, record.run, report)
         if record.cancelled_by and not record.pending_operations:
             if state.now >= record.cancel_at:
@@ -200,6 +202,7 @@ class JobReconciler:
             state.queue.add_at(record, run.rental.paid_until)  # to see whether it outstays its deadline
         if report.phase is Phase.RUNNING and not run.has_run:
             self._jobs.confirm(record, run, report)
+        note_reported_save(state, record, run, report.saved)
         if not record.managed or record.cancelled_by:
             return
         if not run.eviction and state.now >= record.protected_until:

@@ -131,8 +131,8 @@ class JobTransitions:
         state, run = self._state, record.run
         assert run
         end = self._end_time(run, time if time and time >= run.since else None)  # or it is an earlier run's end
-        if record.job.checkpointable:
-            record.progress = self._progress(record, end)
+        if lost := self._keep_progress(record, run, end):
+            why += f"; it lost {lost:,.0f} s of work that it had not saved"
         if record.scheduled_as and (entry := state.entries.get(record.id)):
             state.events.add(Stopped(record.id, max(0.0, entry.ran(state.now) - record.progress)), about=record)
         self._close_run(record, end)
@@ -143,8 +143,7 @@ class JobTransitions:
         state = self._state
         state.events.withdraw(record)
         if run := record.run:
-            if record.job.checkpointable:
-                record.progress = self._progress(record, state.now)
+            self._keep_progress(record, run, state.now)
             record.runs -= never_ran
             self._close_run(record, run.rental.start if run.rental and not run.may_have_started else state.now)
         if back_off:
@@ -184,6 +183,14 @@ class JobTransitions:
         if run and run.rental and run.seen_at < run.rental.paid_until:
             return min(now, run.rental.paid_until)
         return now
+
+    def _keep_progress(self, record: JobRecord, run: Run, end: float) -> float:
+        """Returns the seconds that a periodic job loses."""
+        if not record.job.checkpointable:
+            return 0.0
+        saved = min(run.saved_at or run.since, end) if record.job.periodic and run.has_run else end
+        record.progress, record.lost = self._progress(record, saved), record.lost + end - saved
+        return end - saved
 
     def _progress(self, record: JobRecord, time: float) -> float:
         """The scheduler has no attempt for a job that it has not adopted, and only guesses when a rented one began."""

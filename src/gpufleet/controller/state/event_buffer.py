@@ -6,7 +6,7 @@ from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.node_index import NodeIndex
 from gpufleet.controller.state.work_queue import WorkQueue
 from gpufleet.model.decisions import Decision
-from gpufleet.model.events import Adopted, Cancelled, Event
+from gpufleet.model.events import Adopted, Cancelled, Event, Saved
 from gpufleet.model.job import Job
 from gpufleet.scheduler.scheduler import Scheduler
 
@@ -79,5 +79,7 @@ class EventBuffer:
                 if allocation.tasks or allocation.rental:
                     record.scheduled_as, record.rejected = job, None
                     self.add(Adopted(job, allocation, run.since, record.runs - 1, record.progress))
+                    if run.saved_at:
+                        self.add(Saved(record.id, run.saved_at), about=record)
                 else:  # its nodes are gone
                     self.withdraw(record)

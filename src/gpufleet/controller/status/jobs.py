@@ -72,6 +72,7 @@ class JobSnapshot:
         self._cluster = rental.quote.cloud.name if rental else record.cluster
         self._cost = record.cost + (rental.bill(self._end or state.now).cost if rental else 0.0)
         self._start, self._runs = record.first_start, record.runs
+        self._saved_at, self._lost = run.saved_at if run else None, record.lost
         self._eligible = record.report.eligible if record.report else None
 
     def view(self) -> JobView:
@@ -97,6 +98,9 @@ class JobSnapshot:
             end_time=self._end,
             restarts=max(self._runs - 1, 0),
             cost=self._cost,
+            periodic=job.periodic,
+            saved_at=self._saved_at,
+            lost_seconds=self._lost,
             eligible_time=self._eligible,
         )
 

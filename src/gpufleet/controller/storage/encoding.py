@@ -20,7 +20,7 @@ _RECORD = ("name", "delivered", "managed", "cancelled_by", "runs", "progress", "
 def dump_record(record: JobRecord) -> str:
     submission, run = record.submission, record.real_run
     content = {key: getattr(record, key) for key in _RECORD}
-    content |= {"job": _job(record.job), "site": record.cluster, "held": record.held}
+    content |= {"job": _job(record.job), "site": record.cluster, "held": record.held, "lost": record.lost}
     content["submission"] = submission and _fields(submission) | {"body": dict(submission.body)}
     content["run"] = _run(run) if run else None
     return json.dumps(content)
@@ -30,6 +30,7 @@ def load_record(text: str, clouds: Mapping[str, Cloud]) -> JobRecord:
     content = json.loads(text)
     record = JobRecord(_job_from(content["job"]), **{key: content[key] for key in _RECORD})
     record.cluster, record.held = content["site"], content.get("held", False)
+    record.lost = content.get("lost", 0.0)
     if submission := content["submission"]:
         record.submission = Submission(**submission | {"clusters": tuple(submission["clusters"])})
     if run := content["run"]:
@@ -83,7 +84,7 @@ def _with_tuples(content: Json) -> Json:
 
 
 def _run(run: Run) -> Json:
-    content = {key: getattr(run, key) for key in ("since", "wiring", "routes")}
+    content = {key: getattr(run, key) for key in ("since", "wiring", "routes", "saved_at", "reported_save")}
     content |= {"seats": run.tasks, "confirmed": run.has_run}
     if rental := run.rental:
         content["quote"] = rental.quote._asdict() | {"cloud": rental.quote.cloud.name}
@@ -98,6 +99,7 @@ def _run_from(content: Json, clouds: Mapping[str, Cloud]) -> Run:
     )
     run = Run(RunState.RECOVERED if content["confirmed"] else RunState.UNCERTAIN, tasks, content["since"])
     run.routes = content["routes"]
+    run.saved_at, run.reported_save = content.get("saved_at"), content.get("reported_save")
     if wiring := content["wiring"]:
         run.wiring = wiring[0], Cells(*wiring[1])
     if quote := content.get("quote"):

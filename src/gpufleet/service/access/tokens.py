@@ -5,6 +5,7 @@ import json
 import secrets
 import threading
 import time
+from collections.abc import Container
 from dataclasses import asdict, dataclass, field, replace
 
 from gpufleet.backends.errors import DiskFullError, NoSuchError
@@ -29,6 +30,7 @@ class Token:
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     created: float = field(default_factory=time.time)
     held: bool = False  # after a restore, since it may have been revoked after the backup was made
+    job: str = ""  # if given, all that the token can do is report this job's saves
 
     def works_at(self, now: float) -> bool:
         return self.revoked is None and not self.held and (self.expires is None or now < self.expires)
@@ -48,6 +50,19 @@ class Tokens:
         secret = _PREFIX + secrets.token_urlsafe(32)
         self._save(_hash(secret), token)
         return secret
+
+    def issue_for_job(self, token: Token, unfinished: Container[str]) -> str:
+        """It replaces the job's earlier token. Those of jobs that have ended go too, so that they do not pile up."""
+        with self._lock:
+            stale = {
+                digest
+                for digest, old in self._by_hash.items()
+                if old.job and (old.job == token.job or old.job not in unfinished)
+            }
+            with self._database.transaction() as db:
+                db.executemany("DELETE FROM tokens WHERE hash = ?", [(digest,) for digest in stale])
+            self._by_hash = {digest: old for digest, old in self._by_hash.items() if digest not in stale}
+            return self.issue(token)
 
     def check(self, secret: str) -> Token | None:
         token = self._by_hash.get(_hash(secret))

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 
 from gpufleet.backends.errors import DiskFullError, ForbiddenError, NoSuchError, UnavailableError, UnreachableError
 from gpufleet.model.errors import InputError
-from gpufleet.service.api import admin_routes, metrics, user_routes
+from gpufleet.service.api import admin_routes, metrics, save_routes, user_routes
 from gpufleet.service.api.context import ApiContext, User
 from gpufleet.service.api.middleware import AdmissionMiddleware, Limits, refusal_response
 from gpufleet.service.errors import ServiceError
@@ -26,6 +26,7 @@ def build_app(context: ApiContext, limits: Limits) -> ASGIApp:
     app.router.redirect_slashes = False
     app.state.context = context
     app.include_router(user_routes.router)
+    app.include_router(save_routes.router)
     app.include_router(admin_routes.router)
     app.add_middleware(GZipMiddleware, minimum_size=2**14, compresslevel=1)
     for error in (InputError, UnavailableError, UnreachableError, RequestValidationError, HTTPException, Exception):

@@ -1,6 +1,6 @@
 """What callers send. Nothing in it reaches a shell: a command is a list of words from here to `exec`."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import PydanticSerializationError, from_json, to_json
@@ -8,7 +8,7 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from gpufleet.backends.base import Submission
 
 _MOST_PRIORITY = 2**31 - 1
-_SETTING = ("cwd", "env")
+_SETTING = ("cwd", "env", "save_file")
 _BACKEND_OF = {"command": "local", "script": "slurm", "manifest": "kubernetes"}
 _KEYS_OF = {
     "command": ("gpus", "gpu_types", "cpus", "memory", *_SETTING),
@@ -75,7 +75,10 @@ class JobBody(_Body):
     team: Label = ""
     priority: Priority | None = None
     time_limit: Seconds | None = None
-    checkpointable: bool | None = None
+    checkpointable: bool | Literal["periodic"] | None = None
+    checkpoint_interval: Seconds | None = None
+    max_lost_work: Seconds | None = None
+    save_file: Annotated[Text, AfterValidator(_absolute)] = ""
     clusters: Labels = Field(default_factory=list)
     key: Label = ""
     dry_run: bool = False
@@ -83,6 +86,11 @@ class JobBody(_Body):
     @property
     def form(self) -> str:
         return next(form for form in _KEYS_OF if getattr(self, form) is not None)
+
+    @property
+    def periodic(self) -> bool:
+        settings = self.checkpoint_interval, self.max_lost_work, self.save_file
+        return self.checkpointable == "periodic" or any(settings)
 
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:
@@ -92,6 +100,8 @@ class JobBody(_Body):
         if stray := sorted(of_others & self.model_fields_set):
             mend = "Leave it out" if self.command else f"Write it in the {self.form}"
             raise ValueError(f"a {self.form} takes no {stray[0]}. {mend}")
+        if self.periodic and self.checkpointable is False:
+            raise ValueError("a job that saves at intervals is checkpointable. Leave checkpointable out")
         if self.command and not self.command[0]:
             raise ValueError("the command's first word is empty")
         return self
@@ -105,11 +115,25 @@ class JobBody(_Body):
             name=self.name,
             team=team,
             priority=self.priority,
-            checkpointable=self.checkpointable,
+            checkpointable=True if self.periodic or self.checkpointable else self.checkpointable,
+            periodic=self.periodic,
+            checkpoint_interval=self.checkpoint_interval,
+            max_lost_work=self.max_lost_work,
             time_limit=self.time_limit,
             clusters=tuple(self.clusters),
             key=self.key,
         )
+
+
+class SaveBody(_Body):
+    """`time` is the Unix time of the save, and by default the present."""
+
+    job: Annotated[Text, Field(max_length=1000)] = ""
+    time: Seconds | None = None
+
+
+class SaveTokenBody(_Body):
+    job: Annotated[Text, Field(max_length=1000)]
 
 
 class DrainBody(_Body):

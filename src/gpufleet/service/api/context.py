@@ -86,7 +86,16 @@ async def request_of(request: Request) -> ApiRequest:
     return call
 
 
-User = Annotated[ApiRequest, Depends(request_of)]
+UserOrJob = Annotated[ApiRequest, Depends(request_of)]
+
+
+async def _user(call: UserOrJob) -> ApiRequest:
+    if call.token.job:
+        raise ForbiddenError(f"This token can only report the saves of job {call.token.job}.")
+    return call
+
+
+User = Annotated[ApiRequest, Depends(_user)]
 
 
 async def _administrator(call: User) -> ApiRequest:

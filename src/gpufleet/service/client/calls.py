@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 import httpx
@@ -59,7 +59,10 @@ class Client:
         team: str = "",
         priority: int | None = None,
         time_limit: float | str | None = None,
-        checkpointable: bool | None = None,
+        checkpointable: bool | Literal["periodic"] | None = None,
+        checkpoint_interval: float | str | None = None,
+        max_lost_work: float | str | None = None,
+        save_file: PathLike | None = None,
         clusters: Sequence[str] = (),
         key: str = "",
         dry_run: bool = False,
@@ -82,6 +85,9 @@ class Client:
             "priority": priority,
             "time_limit": _amount("--time-limit", time_limit, parse_seconds),
             "checkpointable": checkpointable,
+            "checkpoint_interval": _amount("--checkpoint-interval", checkpoint_interval, parse_seconds),
+            "max_lost_work": _amount("--max-lost-work", max_lost_work, parse_seconds),
+            "save_file": save_file and str(Path(cwd or "", save_file).absolute()),
             "clusters": _listed(clusters),
             "key": key or secrets.token_hex(8),
             "dry_run": dry_run,
@@ -107,6 +113,14 @@ class Client:
 
     def cancel(self, job: str) -> Json:
         return self._call("DELETE", _at("/jobs", job))
+
+    def saved(self, job: str = "", *, at: float | None = None) -> Json:
+        """Report a periodic job's save, made at this Unix time or just now. Its own token needs no `job`."""
+        return self._call("POST", "/saves", {"job": job, "time": time.time() if at is None else at})
+
+    def save_token(self, job: str) -> str:
+        """A token that can do nothing but report this job's saves."""
+        return str(self._call("POST", "/saves/tokens", {"job": job})["secret"])
 
     def wait(self, job: str, timeout: float | None = None) -> Json:
         """The job once it has ended, or `TimeoutError`. It outlasts a restart of the service."""

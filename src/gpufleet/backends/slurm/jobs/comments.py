@@ -7,11 +7,15 @@ write.
 import re
 from typing import NamedTuple, Self
 
+from gpufleet.backends.saves import INTERVAL, MAX_LOST_WORK, seconds_of
 from gpufleet.model.errors import suggest
 from gpufleet.model.job import COLLECTIVES, ISOLATED, ONE_LEAF
 
+SAVE_FILE = "save-file"
+
 _COMMENT_OPTIONS = re.compile(r"gpufleet(?:[,\s](?P<words>.*?))??(?: -- (?P<remark>.*))?", re.DOTALL)
-_WORDS = ("checkpointable", "no-cloud", ONE_LEAF, ISOLATED, *COLLECTIVES)
+_SETTINGS = (INTERVAL, MAX_LOST_WORK, SAVE_FILE)  # of a periodic job, each as NAME=VALUE
+_WORDS = ("checkpointable", "periodic", "no-cloud", ONE_LEAF, ISOLATED, *COLLECTIVES)
 _SUBMIT_TAG = re.compile(r"gpufleet-delivery=([a-z0-9-]+) (.*)", re.DOTALL)
 _ADMIN_COMMENT = re.compile(
     r"(?P<others>.*?) ?gpufleet: managed"
@@ -44,8 +48,34 @@ class CommentOptions(NamedTuple):
 
     @property
     def error(self) -> str:
-        unknown = next((word for word in self.words if word not in _WORDS), None)
-        return f"its comment has the unknown word '{unknown[:40]}'. {suggest(unknown, _WORDS)}" if unknown else ""
+        for word in self.words:
+            name, equals, value = word.partition("=")
+            if name not in (known := _SETTINGS if equals else _WORDS):
+                return f"its comment has the unknown word '{name[:40]}'. {suggest(name, known)}"
+            if name == SAVE_FILE and not value.startswith("/"):
+                return f"its comment's {SAVE_FILE} must be an absolute path"
+            if name in (INTERVAL, MAX_LOST_WORK):
+                try:
+                    seconds_of(name, value)
+                except ValueError as error:
+                    return f"in its comment, {error}"
+        return ""
+
+    @property
+    def plain(self) -> "CommentOptions":
+        """Without what differs between jobs that are placed alike."""
+        return CommentOptions(tuple(word for word in self.words if "=" not in word))
+
+    @property
+    def periodic(self) -> bool:
+        return "periodic" in self.words or any(self.setting(name) for name in _SETTINGS)
+
+    @property
+    def checkpointable(self) -> bool:
+        return "checkpointable" in self.words or self.periodic
+
+    def setting(self, name: str) -> str | None:
+        return next((word.partition("=")[2] for word in reversed(self.words) if word.startswith(f"{name}=")), None)
 
     def choice(self, *among: str) -> str:
         return next((word for word in reversed(self.words) if word in among), "")

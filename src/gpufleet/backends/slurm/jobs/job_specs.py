@@ -7,6 +7,7 @@ from math import ceil
 from typing import NamedTuple
 
 from gpufleet.backends.base import JobSpec
+from gpufleet.backends.saves import as_periodic
 from gpufleet.backends.slurm.client.cluster import Partition, SlurmCluster, SlurmNode
 from gpufleet.backends.slurm.jobs.comments import CommentOptions
 from gpufleet.backends.slurm.jobs.constraints import is_about_each_node, meets
@@ -78,11 +79,13 @@ def job_spec(
     clouds = frozenset(cloud for cloud, each in partitions.items() if may_burst and (requeue or each.enforces_limits))
     job = replace(
         job,
-        checkpointable=requeue and "checkpointable" in comment_options.words,
+        checkpointable=requeue and comment_options.checkpointable,
         may_burst=may_burst,
         restartable=requeue,
         grace=stop_notice + max((each.overrun for each in partitions.values()), default=0),
     )
+    if comment_options.periodic and not comment_options.error:
+        job = as_periodic(job, comment_options.setting)
     return JobSpec(job, (resolved.nodes,) * len(job.request.groups), clouds)
 
 
