@@ -1,5 +1,7 @@
 """Stops and moves of jobs that save only at intervals."""
 
+from random import Random
+
 import pytest
 
 from gpufleet import simulate
@@ -124,3 +126,31 @@ def test_a_job_leaves_a_shared_gpu_only_if_that_gains_more_than_it_loses(left, r
     run = replay(jobs, nodes=[2], profiles=PROFILES, settings=settings)
     assert run.summary["restarts"] == restarts
     assert replay(jobs, nodes=[2], profiles=PROFILES, settings=settings, checkpointable="all").summary["restarts"] == 1
+
+
+@pytest.mark.parametrize("policy", ["auto", "tiresias", "srtf"])
+@pytest.mark.parametrize("seed", range(3))
+def test_every_job_finishes_among_priorities_limits_failures_and_all_kinds_of_saves(policy, seed):
+    random = Random(seed)
+    teams = [Queue("lab", limit=16 * GPU), Queue("c", quota=4 * GPU, limit=10 * GPU)]
+    teams += [Queue("a", quota=8 * GPU, limit=12 * GPU, parent="lab"), Queue("b", quota=4 * GPU, parent="lab")]
+    choices = {
+        "team": "abcd",
+        "priority": [0, 0, 1, 5],
+        "checkpointable": ["true", "periodic", "periodic", "false"],
+        "checkpoint_interval": [300, 1800, 5000],
+    }
+    jobs = [
+        (
+            f"j{n}",
+            random.randrange(20_000),
+            random.choice([50, 700, 4000, 30_000]),
+            random.choice([0.5, 1, 2, 3, 4, 8]),
+            {name: random.choice(values) for name, values in choices.items()},
+        )
+        for n in range(60)
+    ]
+    run = simulate(trace_of(jobs), fleet_of({"east": [8, 8], "west": [8, 4]}, teams), policy, node_mtbf=40_000)
+    check_run(run)
+    assert run.summary["jobs"]["finished"] == 60
+    assert {"priority", "node-failed"} <= set(run.stops["cause"])
