@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from gpufleet import InputError, read_trace, simulate
+from gpufleet import InputError, read_fleet, read_trace, simulate
 from gpufleet.formats.trace.importers.sacct.export import FIELDS
 
 from support.build import column, command, write
@@ -184,6 +184,11 @@ def test_shards_and_mps_are_as_large_as_on_the_node_or_the_type_that_had_them():
     run = simulate("jobs.psv", "nodes.psv", "greedy")
     assert [held(run, job) for job in "1234"] == [[("n1", 0.25)], [("n2", 0.1)], [("n2", 0.5)], [("n3", 0.25)]]
     assert column(simulate("jobs.psv", "1x8", "greedy"), "gpus")["4"] == 0.5
+
+
+def test_scontrol_gives_the_partitions_too():
+    fleet = read_fleet(write("nodes.txt", "NodeName=n1 CPUTot=8\n   Gres=gpu:8\n   Partitions=all,own \n"))
+    assert fleet.nodes[0].labels == (("slurm/partition.all", "true"), ("slurm/partition.own", "true"))
 
 
 @pytest.mark.parametrize("fleet", ["nodes.psv", "slurm.conf"])

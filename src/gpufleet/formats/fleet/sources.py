@@ -22,8 +22,8 @@ from gpufleet.translate.kubernetes.devices.model import Device
 from gpufleet.translate.kubernetes.devices.slices import devices_by_node
 from gpufleet.translate.kubernetes.nodes import NodeInfo
 from gpufleet.translate.kubernetes.objects import Object
-from gpufleet.translate.slurm.nodes import node_from_record
-from gpufleet.translate.slurm.values import parse_records
+from gpufleet.translate.slurm.nodes import in_partitions, node_from_record
+from gpufleet.translate.slurm.values import is_absent, parse_records
 
 SLURM_CONF = "slurm.conf"
 
@@ -100,7 +100,7 @@ def _clusters(path: Path, content: bytes, name: str, notes: list[str]) -> tuple[
     elif is_binary(content) or looks_like_objects(content):
         return "table", tables.clusters_in(table_in(path, content, vocabulary), name, notes)
     elif b"CPUTot=" in content and (records := parse_records(content.decode(), "NodeName")):
-        layout, nodes = "scontrol", read_each(path, records, "a node", node_from_record)
+        layout, nodes = "scontrol", read_each(path, records, "a node", _node_in_partitions)
         notes += tables.out_of_service(sum(tables.is_out_of_service(r.get("State", "")) for r in records))
     else:
         header = Header(tables.ALIBABA_2020, ",") if _ALIBABA_2020.match(content) else find_header(content, vocabulary)
@@ -135,7 +135,13 @@ def _from_objects(path: Path, documents: list[Any], notes: list[str]) -> tuple[s
 def _slurm_node(node: Mapping[str, Any]) -> Node:
     keys = {"NodeName": "name", "Gres": "gres", "CPUTot": "cpus", "CPUEfctv": "effective_cpus"}
     keys |= {"RealMemory": "real_memory", "MemSpecLimit": "specialized_memory"}
-    return node_from_record({key: str(node.get(name) or "") for key, name in keys.items()})
+    record = {key: str(node.get(name) or "") for key, name in keys.items()}
+    return _node_in_partitions(record | {"Partitions": ",".join(node.get("partitions") or ())})
+
+
+def _node_in_partitions(record: Mapping[str, str]) -> Node:
+    node, names = node_from_record(record), record.get("Partitions", "").split(",")
+    return in_partitions([node], {name: [node.name] for name in names if not is_absent(name)})[0]
 
 
 def _kubernetes_node(published: Mapping[str, list[Device]], item: Object) -> tuple[Node, bool, bool] | None:

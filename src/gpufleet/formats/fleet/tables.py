@@ -15,7 +15,7 @@ from gpufleet.model.units import CPU, UNLIMITED
 from gpufleet.translate.slurm import values as slurm
 from gpufleet.translate.slurm.nodes import PARTITION, node_from_record
 
-SINFO = "sinfo -N -o '%N|%T|%c|%m|%G'"
+SINFO = "sinfo -N -o '%N|%P|%T|%c|%m|%G'"
 ALIBABA_2020 = ["machine", "gpu_type", "cap_cpu", "cap_mem", "cap_gpu"]
 
 _NAMES = {
