@@ -18,7 +18,8 @@ from gpufleet.policy.presets import PRESETS
 from support.build import PROFILES, trace_of
 
 RECORDED = Path(__file__).with_name("decisions.txt")
-TABLES = ("allocations", "waits", "reasons", "stops", "speeds", "shares", "routes", "rentals")
+ALLOCATIONS = ("job_id", "run", "cluster", "node", "gpus", "devices", "start_time", "end_time")
+TABLES = ("waits", "reasons", "stops", "speeds", "shares", "routes", "rentals")
 
 EAST = {
     "name": "east",
@@ -103,7 +104,8 @@ def decisions_of(workload, policy):
     fleet, options, scale = WORKLOADS[workload]
     Path("fleet.yaml").write_text(yaml.safe_dump({"version": 1, **fleet}))
     run = simulate(trace_of(jobs_of(workload, scale)), "fleet.yaml", policy, **options)
-    rows = [getattr(run, table).rows() for table in TABLES] + [run.jobs.select("job_id", "state", "reason").rows()]
+    tables = [run.allocations.select(ALLOCATIONS), *(getattr(run, table) for table in TABLES)]
+    rows = [table.rows() for table in (*tables, run.jobs.select("job_id", "state", "reason"))]
     digest = hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
     summary = run.summary
     return f"delay={summary['mean_delay']:.1f} restarts={summary['restarts']} cost={summary['cloud_cost']:.2f} {digest}"

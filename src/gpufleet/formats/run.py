@@ -25,7 +25,14 @@ _OPTIONAL_TABLES = {"speeds", "shares", "routes", "links", "rentals"}
 _OPTIONAL_COLUMNS = {"comm_share": 0.0, "collective": "ring", "network": "", "may_burst": True, "data_bytes": 0}
 _OPTIONAL_COLUMNS |= {"spread": False, "task_groups": "", "node_selector": ""}
 _OPTIONAL_COLUMNS |= {"required_topology": "", "preferred_topology": ""}
-_OPTIONAL_COLUMNS |= {"partition": "", "qos": "", "depends_on": "", "ran_on": "", "recorded_delay": None}
+_OPTIONAL_COLUMNS |= {
+    "partition": "",
+    "qos": "",
+    "depends_on": "",
+    "ran_on": "",
+    "recorded_delay": None,
+    "task_group": None,
+}
 _OPTIONAL_COLUMNS |= {"periodic_checkpoints": False, "checkpoint_interval": CHECKPOINT_INTERVAL}
 
 

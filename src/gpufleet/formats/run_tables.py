@@ -40,6 +40,7 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
         "devices": _TEXT,
         "start_time": _REAL,
         "end_time": _REAL,
+        "task_group": _WHOLE,
     },
     "outages": {"cluster": _TEXT, "node": _TEXT, "start_time": _REAL, "end_time": _REAL},
     "waits": {"job_id": _TEXT, "line": _WHOLE, "start_time": _REAL, "end_time": _REAL},

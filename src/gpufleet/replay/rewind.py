@@ -85,12 +85,15 @@ class _PastAttempts:
 
 
 def _tasks(job: Job, rows: pl.DataFrame, numbers: dict[NodeName, int]) -> Tasks:
-    """The rows do not name their task groups. Each is taken to be of the first group that has such a task left."""
+    """Where an older run names no task group, a row is taken to be of the first group that has such a task left."""
     tasks, groups = [], job.request.groups
     left = [group.count for group in groups]
-    for cluster, node, gpus, listed in rows.select("cluster", "node", "gpus", "devices").iter_rows():
+    for cluster, node, gpus, listed, named in rows.select(
+        "cluster", "node", "gpus", "devices", "task_group"
+    ).iter_rows():
         devices, amount = tuple(map(int, listed.split())), round(gpus * GPU)
-        number = next((n for n, group in enumerate(groups) if left[n] and group.gpus == amount), 0)
+        likely = (n for n, group in enumerate(groups) if left[n] and group.gpus == amount)
+        number = next(likely, 0) if named is None else named
         group = groups[number]
         left[number] -= 1
         part, whole = (amount, group.gpus) if group.splits and amount else (1, 1)

@@ -53,20 +53,20 @@ def _allocations(history: History, fleet: Fleet, jobs: pl.DataFrame) -> pl.DataF
 
     names, across_leaves = fleet.node_names, {(job, run) for job, run, _ in history.routes}
     rows = [
-        (job, attempt.number, *names[node], len(devices) * share / GPU, listed(devices), attempt.start, attempt.end)
-        for attempt in history.attempts
-        for job, node, devices, share, _, _, _ in _in_order(attempt, across_leaves)
+        (job, a.number, *names[node], len(devices) * share / GPU, listed(devices), a.start, a.end, group)
+        for a in history.attempts
+        for job, node, devices, share, _, _, group in _in_order(a, across_leaves)
     ]
     owned = pl.DataFrame(rows, SCHEMAS["allocations"], orient="row")
     if not (rented := _rented(history)):
         return owned
     gpus = dict(jobs.select("job_id", pl.col("gpus") / GPU).iter_rows())
-    rows = [(a.job, a.number, rental.quote.cloud.name, "", gpus[a.job], "", a.start, a.end) for a, rental in rented]
+    rows = [(a.job, a.number, paid.quote.cloud.name, "", gpus[a.job], "", a.start, a.end, 0) for a, paid in rented]
     return owned.vstack(pl.DataFrame(rows, owned.schema, orient="row")).sort("start_time", "run", maintain_order=True)
 
 
 def _in_order(attempt: Attempt, across_leaves: set[tuple[str, int]]) -> Sequence[TaskAllocation]:
-    """By task group, so that the rows tell which group each is of. Across leaves the order of ranks is kept."""
+    """By task group. Across leaves the order of ranks is kept."""
     tasks = attempt.allocation.tasks
     return (
         tasks
