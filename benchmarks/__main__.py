@@ -35,6 +35,8 @@ SECTIONS = {
     "reading": operators.reading,
     "testbed": testbed.testbed,
     "kubernetes": kubernetes.throughput,
+    "kubernetes-anti-affinity": kubernetes.anti_affinity,
+    "kubernetes-rules": kubernetes.agreement,
     "kubernetes-packing": kubernetes.packing,
     "slurm": slurm.polling,
     "report": speed.report_size,

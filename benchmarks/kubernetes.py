@@ -4,6 +4,7 @@ import json
 import logging
 import random
 import shutil
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ import gpufleet
 from benchmarks.output import table, target
 from tests.support.kubernetes import PROGRAMS, Kube, node, pod
 
-NODES, PODS = 1000, 3000
+NODES, PODS, REPLICAS = 1000, 3000, 100
 _PACKING = {
     "name": "NodeResourcesFit",
     "args": {"scoringStrategy": {"type": "MostAllocated", "resources": [{"name": "nvidia.com/gpu", "weight": 1}]}},
@@ -37,17 +38,8 @@ def _scheduler(kube, name):
             with gpufleet.serve(Path(scratch, "fleet.yaml"), state=Path(scratch, "state"), port=0):
                 yield
             return
-        configuration = {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(kube.admin_config), "qps": 5000, "burst": 10_000},
-            "leaderElection": {"leaderElect": False},
-            "profiles": [{"schedulerName": "default-scheduler", "pluginConfig": [_PACKING] * ("packing" in name)}],
-        }
-        Path(scratch, "scheduler.json").write_text(json.dumps(configuration))
-        kube.start_stock_scheduler(Path(scratch, "scheduler.json"))
-        yield
-        kube.stop("scheduler")
+        with kube.stock_scheduler([_PACKING] * ("packing" in name)):
+            yield
 
 
 def _create(kube, things):
@@ -60,11 +52,21 @@ def _count(kube, path):
     return len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
 
 
-def _bind_all(name):
+def _waiting_pod(number, apart):
+    """With `apart`, it is one of `REPLICAS` of which no two may share a node."""
+    made = pod(f"p{number}", (1, 2, 4)[number % 3], 1, schedulerName="default-scheduler")
+    if apart:
+        made["metadata"]["labels"] = labels = {"app": f"a{number % (PODS // REPLICAS)}"}
+        term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}}
+        made["spec"]["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return made
+
+
+def _bind_all(name, apart=False):
     """Seconds from the first bind to the last, and to the last Event. The pods wait before the scheduler starts."""
     with Kube(controllers="") as kube:
         _create(kube, [node(f"n{number}") for number in range(NODES)])
-        _create(kube, [pod(f"p{n}", (1, 2, 4)[n % 3], 1, schedulerName="default-scheduler") for n in range(PODS)])
+        _create(kube, [_waiting_pod(number, apart) for number in range(PODS)])
         version = kube.call("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
         watch = kube.request("GET", f"/api/v1/pods?watch=true&resourceVersion={version}", preload_content=False)
         with watch, ThreadPoolExecutor(1) as thread:
@@ -74,21 +76,62 @@ def _bind_all(name):
                 first, *_, last = times.result(600)
                 while _count(kube, "/api/v1/events") < PODS and time.monotonic() < last + 60:
                     time.sleep(0.5)
-                return last - first, time.monotonic() - first, _count(kube, "/api/v1/events")
+                found = last - first, time.monotonic() - first, _count(kube, "/api/v1/events")
+        if apart:
+            places = {(each["metadata"]["labels"]["app"], each["spec"]["nodeName"]) for each in kube.pods().values()}
+            assert len(places) == PODS, f"{name} put two replicas on one node"
+        return found
 
 
-def throughput(data, pool):
+def _compare(apart, least):
     if not all(map(shutil.which, PROGRAMS)):
         print("Skipped: no Kubernetes servers. Run make test-live first.")
         return
-    found = {name: _bind_all(name) for name in ("kube-scheduler", "gpufleet")}
+    found = {name: _bind_all(name, apart) for name in ("kube-scheduler", "gpufleet")}
+    sort = " with anti-affinity" * apart
     table(
-        f"{PODS:,} pods on {NODES:,} nodes",
+        f"{PODS:,} pods{sort} on {NODES:,} nodes",
         ["Scheduler", "Pods bound a second", "The same, until the last Event is written", "Events"],
         [[name, PODS / binds, PODS / with_events, events] for name, (binds, with_events, events) in found.items()],
     )
-    for column, what in enumerate(("Pods bound a second", "The same with their Events")):
-        target(f"{what}, over kube-scheduler's", found["kube-scheduler"][column] / found["gpufleet"][column], ">=", 2)
+    for column, what in enumerate((f"Pods{sort} bound a second", f"Pods{sort} with their Events")):
+        ratio = found["kube-scheduler"][column] / found["gpufleet"][column]
+        target(f"{what}, over kube-scheduler's", ratio, ">=", least)
+
+
+def throughput(data, pool):
+    _compare(apart=False, least=2)
+
+
+def anti_affinity(data, pool):
+    _compare(apart=True, least=1)
+
+
+def agreement(data, pool, cases=2000, at_once=100):
+    """The differential test of tests/kube, with more seeds."""
+    if not all(map(shutil.which, PROGRAMS)):
+        return
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))  # its modules import each other from there
+    from support.differential import compare
+
+    found = []
+    with Kube() as kube:
+        for first in range(0, cases, at_once):
+            found += compare(kube, range(first, first + at_once))
+            kube.clear()
+    groups = {"all": found} | {
+        feature: [each for each in found if feature in each.features]
+        for feature in sorted({feature for each in found for feature in each.features})
+    }
+    rows = [
+        [name, len(some), sum(each.ours.node is not None for each in some), sum(not each.agrees for each in some)]
+        for name, some in groups.items()
+    ]
+    table("Single pods, given to both schedulers", ["With", "Cases", "Placed", "Disagreements"], rows)
+    for each in found:
+        if not each.agrees:
+            print(each)
+    target("Pods on which kube-scheduler disagrees", rows[0][-1], "<=", 0)
 
 
 def _pack(name, nodes=100):

@@ -74,14 +74,8 @@ def test_honours_selectors_affinity_taints_cordons_and_gates(kube, serve):
 
 
 def test_a_constraint_that_is_not_implemented_is_never_ignored(kube, serve):
-    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "x"}}}
     kube.create(node("a", resources={"nvidia.com/gpumem": "100"}))
     cases = {
-        "required pod affinity": {"affinity": {"podAffinity": {REQUIRED: [term]}}},
-        "required pod anti-affinity": {"affinity": {"podAntiAffinity": {REQUIRED: [term]}}},
-        "topology spread": {
-            "topologySpreadConstraints": [{**term, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]
-        },
         "ResourceClaim gpu": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]},
         "HAMi": {"resources": {"nvidia.com/gpumem": 10}},
         "no volume claim data": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]},
@@ -95,7 +89,7 @@ def test_a_constraint_that_is_not_implemented_is_never_ignored(kube, serve):
     assert kube.placed() == {}
 
 
-def test_ports_other_resources_and_a_neighbours_anti_affinity_are_checked_before_a_bind(kube, serve):
+def test_ports_other_resources_and_a_neighbours_anti_affinity_are_honoured(kube, serve):
     rdma, shy = (
         {"rdma/hca": "1"},
         {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"a": "b"}}},
@@ -122,7 +116,7 @@ def test_a_pod_goes_where_its_volume_is(kube, serve):
         kube.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": "disk"}, "spec": spec})
     kube.create(pod("reader", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "disk"}}]))
     serve()
-    told(kube, "reader", "WaitForFirstConsumer")
+    told(kube, "reader", "the claim disk has no volume yet")
     kube.call("PATCH", "/api/v1/namespaces/default/persistentvolumeclaims/disk/status", {"status": {"phase": "Bound"}})
     assert placed(kube, "reader") == {"reader": "b"}
 

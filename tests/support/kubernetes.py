@@ -22,7 +22,17 @@ NAMESPACES = ("default", "vision", "speech")
 POD_GROUPS = {"scheduling.x-k8s.io": "v1alpha1", "scheduling.volcano.sh": "v1beta1"}
 CASES = Path(__file__).parents[1] / "kube" / "cases"
 _DRA_GATES = "DRAConsumableCapacity=true,DRAPartitionableDevices=true,DRADeviceTaints=true"
-_UNNAMESPACED = ("Node", "Namespace", "PersistentVolume", "Class", "Slice", "Definition", "Configuration")
+_UNNAMESPACED = (
+    "Node",
+    "Namespace",
+    "PersistentVolume",
+    "Class",
+    "CSIDriver",
+    "Attachment",
+    "Slice",
+    "Definition",
+    "Configuration",
+)
 _CONTROLLERS = (
     "job,deployment,replicaset,statefulset,garbagecollector,disruption,"
     "persistentvolume-binder,ephemeral-volume,resourceclaim-controller"
@@ -34,7 +44,13 @@ _CLEARED = {  # owners come before what they make
     **{f"/apis/{group}/{version}": ["podgroups"] for group, version in POD_GROUPS.items()},
     "/api/v1": ["pods", "persistentvolumeclaims", "persistentvolumes", "nodes", "events"],
     "/apis/resource.k8s.io/v1": ["resourceclaims", "resourceclaimtemplates", "resourceslices", "deviceclasses"],
-    "/apis/storage.k8s.io/v1": ["storageclasses", "csinodes", "csidrivers", "csistoragecapacities"],
+    "/apis/storage.k8s.io/v1": [
+        "storageclasses",
+        "csinodes",
+        "csidrivers",
+        "csistoragecapacities",
+        "volumeattachments",
+    ],
     "/apis/scheduling.k8s.io/v1": ["priorityclasses"],
 }
 _NOT_BUILT_IN = "metadata.name!=system-node-critical,metadata.name!=system-cluster-critical"
@@ -180,8 +196,22 @@ class Kube:
         )
         self._await("apiserver", lambda: self.request("GET", "/readyz", timeout=5))
 
-    def start_stock_scheduler(self, config):
-        self._start("scheduler", "kube-scheduler", config=config, secure_port=0, feature_gates=_DRA_GATES)
+    @contextmanager
+    def stock_scheduler(self, plugins=()):
+        """kube-scheduler, with its limit on requests lifted."""
+        configuration = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.admin_config), "qps": 5000, "burst": 10_000},
+            "leaderElection": {"leaderElect": False},
+            "profiles": [{"schedulerName": "default-scheduler", "pluginConfig": list(plugins)}],
+        }
+        (self.folder / "scheduler.json").write_text(json.dumps(configuration))
+        self._start("scheduler", "kube-scheduler", config=self.folder / "scheduler.json", secure_port=0)
+        try:
+            yield
+        finally:
+            self.stop("scheduler")
 
     def _come_up(self):
         with ExitStack() as stack:
@@ -252,7 +282,8 @@ class Kube:
 def path_of(thing):
     version, kind = thing["apiVersion"], thing["kind"]
     scope = "" if kind.endswith(_UNNAMESPACED) else f"/namespaces/{thing['metadata'].get('namespace', 'default')}"
-    return f"/{'apis' if '/' in version else 'api'}/{version}{scope}/{kind.lower()}{'es' if kind[-1] == 's' else 's'}"
+    plural = kind[:-1] + {"s": "ses", "y": "ies"}.get(kind[-1], f"{kind[-1]}s")
+    return f"/{'apis' if '/' in version else 'api'}/{version}{scope}/{plural.lower()}"
 
 
 def own_path(pod):

@@ -21,6 +21,7 @@ from gpufleet.backends.errors import RefusedError
 from gpufleet.formats.backends.base import BackendSection, PoolSection
 from gpufleet.model.fleet import Fleet, Node
 from gpufleet.model.job import Job
+from gpufleet.model.rules import Hosts, TaskRules
 from gpufleet.model.slurm import SlurmSite
 
 NAME_PREFIX = "gpufleet-"
@@ -72,6 +73,10 @@ class JobSpec(NamedTuple):
     job: Job
     nodes: tuple[frozenset[str] | None, ...] | None = None  # the owned nodes, for each task group
     clouds: frozenset[str] | None = None
+    rules: tuple[TaskRules | None, ...] = ()  # for each task group, if any has some
+
+    def rules_of(self, group: int) -> TaskRules | None:
+        return self.rules[group] if group < len(self.rules) else None
 
     def nodes_of(self, group: int) -> frozenset[str] | None:
         """A group that this job does not have, because another cluster reads it differently, may use none."""
@@ -117,6 +122,7 @@ class Report:
     jobs: Mapping[str, JobReport]
     identity: str = ""  # what tells this cluster from any other, if that is known
     slurm: SlurmSite | None = None  # the limits within which the scheduler keeps its jobs
+    hosts: Hosts = field(default_factory=dict)  # every one, from the first report in which a job has rules
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +190,7 @@ class Backend(ABC):
     interval = 1.0  # seconds between polls, unless there are calls to make or it calls `wake`
     parallel = 1  # concurrent calls, each for a different job; never during a `poll`
     assigns_devices = False  # whether a job gets exactly the GPUs that its tasks name
+    resizes_jobs = False  # whether a running job's CPUs, memory and task groups can change, as its reports then show
     start_timeout = 60.0  # seconds that a job may be starting on owned nodes before it is stopped
 
     def __init__(self, setup: Setup) -> None:

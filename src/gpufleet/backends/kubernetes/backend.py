@@ -22,6 +22,9 @@ from gpufleet.backends.kubernetes.device_writer import DeviceWriter
 from gpufleet.backends.kubernetes.disruption import check_budgets, check_retries
 from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder
 from gpufleet.backends.kubernetes.reports import STOPPED, blocker_of, report_of, with_job_settings
+from gpufleet.backends.kubernetes.rules.pods import PodRules
+from gpufleet.backends.kubernetes.rules.volume_binder import VolumeBinder
+from gpufleet.backends.kubernetes.rules.volumes import STORAGE_PATHS, Volumes
 from gpufleet.backends.kubernetes.state.devices.claims import DRA_API, DRA_KINDS
 from gpufleet.backends.kubernetes.state.devices.users import DeviceUsers
 from gpufleet.backends.kubernetes.state.grouper import PodGrouper
@@ -30,7 +33,6 @@ from gpufleet.backends.kubernetes.state.membership import Membership
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
 from gpufleet.backends.kubernetes.state.pod import DEADLINE, Pod
 from gpufleet.backends.kubernetes.state.sweeps import could_fit
-from gpufleet.backends.kubernetes.state.volumes import Volumes
 from gpufleet.backends.kubernetes.state.workload import Workload
 from gpufleet.backends.kubernetes.time_limits import restore_time_limit
 from gpufleet.backends.kubernetes.volcano import VolcanoStatus
@@ -52,14 +54,16 @@ _PING_INTERVAL, _PING_TIMEOUT = 2.0, 8.0  # a broken watch cannot be told from a
 
 class KubernetesBackend(Backend):
     parallel = 16
+    resizes_jobs = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         assert isinstance(setup.settings, KubernetesSection)
         self._settings = settings = setup.settings
         self._api = api = Api(settings, lambda: setup.leading() and not setup.shadow)
-        core = ("nodes", "pods", "persistentvolumeclaims", "persistentvolumes", "resourcequotas")
-        self._informers = {kind: Informer(api, f"/api/v1/{kind}", setup.wake, settings.resync) for kind in core}
+        core = ("nodes", "pods", "namespaces", "resourcequotas")
+        paths = {kind: f"/api/v1/{kind}" for kind in core} | STORAGE_PATHS
+        self._informers = {kind: Informer(api, path, setup.wake, settings.resync) for kind, path in paths.items()}
         self._informers["jobs"] = Informer(api, "/apis/batch/v1/jobs", setup.wake, settings.resync)
         for kind in DRA_KINDS:
             self._informers[kind] = Informer(api, f"{DRA_API}/{kind}", setup.wake, settings.resync, optional=True)
@@ -73,7 +77,9 @@ class KubernetesBackend(Backend):
         self._volcano = VolcanoStatus(api, self._membership.objects, settings.scheduler_name)
         self._devices = DeviceWriter(api, self._informers["resourceclaims"], self._nodes.devices)
         self._device_users = DeviceUsers()
-        self._binder = Binder(api, self._nodes, self._writer, self._devices)
+        self._rules = PodRules(self._nodes, self._volumes)
+        self._volume_binder = VolumeBinder(api, self._volumes, self._informers)
+        self._binder = Binder(api, self._nodes, self._writer, self._devices, self._rules, self._volume_binder)
         self._incomplete: dict[str, Launch] = {}  # running gangs with a replacement pod that has found no room
         self._workloads: dict[str, Workload] = {}
         self._reports: dict[str, JobReport] = {}
@@ -88,7 +94,8 @@ class KubernetesBackend(Backend):
             self._refresh()
         if self.setup.shadow:
             self._nodes.devices.ended.clear()
-        return Report(self._nodes.reports(self.setup.label_keys()), dict(self._reports), self._identity)
+        nodes = self._nodes.reports(self.setup.label_keys())
+        return Report(nodes, dict(self._reports), self._identity, self._rules.hosts.report())
 
     def _refresh(self) -> list[Workload]:
         """Bring the reports up to date, and return the jobs that have changed."""
@@ -275,13 +282,16 @@ class KubernetesBackend(Backend):
     def _apply_changes(self) -> None:
         """Pods are fetched first, so that no pod is seen before the Job that created it."""
         pods = [(Pod(raw), gone) for raw, gone in self._informers["pods"].changes()]
+        for pod, _ in pods:
+            if not self._is_ours(pod):
+                pod.hold_nominated_node()
         changes = {kind: list(informer.changes()) for kind, informer in self._informers.items() if kind != "pods"}
         if self._nodes.update_nodes(changes) | self._update_fleet():
             self._specs = JobSpecBuilder(self._nodes, self._volumes, self.setup.clouds, self._specs)
             self._grouper.review_sweeps()
             self._grouper.mark_dirty(lambda pod: not pod.finished)
-        if self._volumes.update([*changes["persistentvolumeclaims"], *changes["persistentvolumes"]]):
-            self._grouper.mark_dirty(lambda pod: pod.claims)
+        if changed := self._rules.update(changes, pods) | self._volume_binder.update(pods):
+            self._grouper.mark_dirty(lambda pod: pod.uid in changed)
         self._update_owners(list(changes["jobs"]), changes["resourcequotas"])
         for pod, gone in pods:
             self._nodes.update_pod(pod, gone)
@@ -313,7 +323,8 @@ class KubernetesBackend(Backend):
         return could_fit(size, one_pod, team, self._nodes.reports(self.setup.label_keys()), self._fleet)
 
     def _report(self, workload: Workload, earlier: JobReport | None) -> JobReport | None:
-        report = report_of(workload, self._nodes, self._specs, self._grouper.owners)
+        workload.awaits_volumes = self._volume_binder.is_waiting(workload.unbound)
+        report = report_of(workload, self._nodes, self._specs, self._rules, self._grouper.owners)
         if earlier and (not report or report.phase.ended) and self._grouper.expects_replacements(workload.name):
             return replace(earlier, phase=Phase.HELD, tasks=(), note=STOPPED, unfinished=False)
         return report

@@ -15,6 +15,8 @@ from gpufleet.backends.kubernetes.disruption import check_budgets
 from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder, first_worker
 from gpufleet.backends.kubernetes.matching import match_pods, ranked_tasks
 from gpufleet.backends.kubernetes.rented import keeping_its_node
+from gpufleet.backends.kubernetes.rules.pods import PodRules
+from gpufleet.backends.kubernetes.rules.volume_binder import VolumeBinder, Write
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
 from gpufleet.backends.kubernetes.state.pod import GANG_SIZE, JOB_NAME, RANK, Pod
 from gpufleet.backends.kubernetes.state.workload import AWAITS_AUTOSCALER, Workload
@@ -34,12 +36,21 @@ class _Bind(NamedTuple):
 
 
 class Binder:
-    def __init__(self, api: Api, nodes: NodeCache, writer: ApiWriter, devices: DeviceWriter) -> None:
+    def __init__(
+        self,
+        api: Api,
+        nodes: NodeCache,
+        writer: ApiWriter,
+        devices: DeviceWriter,
+        rules: PodRules,
+        volumes: VolumeBinder,
+    ) -> None:
         self._api, self._nodes, self._writer, self._devices = api, nodes, writer, devices
+        self._rules, self._volumes = rules, volumes
         self._assuming, self._evicting = threading.Lock(), threading.Lock()
 
     def start(self, workload: Workload, launch: Launch, specs: JobSpecBuilder) -> None:
-        """Take the next step: resume a submitted Job, request a cloud's machines, or bind the pods.
+        """Take the next step: resume a submitted Job, request a cloud's machines or volumes, or bind the pods.
 
         A refusal undoes the start, unless some of the job's pods were already running: those are left alone. So
         are pods that it has bound and that nothing would make again. The job is then still starting.
@@ -55,6 +66,7 @@ class Binder:
             try:
                 self._bind_all(workload, launch, specs, bound)
             except RefusedError as refusal:
+                self._volumes.stop_waiting(workload.unbound)
                 with suppress(RefusedError):  # they are also released when the job is told why it waits
                     self._devices.release([pod for pod in workload.unbound if pod not in bound], as_planned=True)
                 if bound and not (workload.bound or workload.job or workload.restartable or launch.cloud):
@@ -65,6 +77,7 @@ class Binder:
                 raise
 
     def stop(self, workload: Workload, why: str, just_bound: Sequence[Pod] = ()) -> None:
+        self._volumes.stop_waiting(workload.unbound)
         if workload.job:
             self._writer.suspend(workload.job)
             remove_extra_retries(self._writer, workload.job, [*workload.bound, *workload.unbound])
@@ -84,12 +97,19 @@ class Binder:
     def _bind_all(self, workload: Workload, launch: Launch, specs: JobSpecBuilder, bound: list[Pod]) -> None:
         if workload.hold_reason:
             raise RefusedError(workload.hold_reason)
+        if self._volumes.must_wait(workload.unbound):
+            return
         with self._assuming:
             binds = (
                 self._in_a_cloud(workload, launch.cloud, specs)
                 if launch.cloud
                 else self._on_owned_nodes(workload, launch, specs)
             )
+            volumes = self._choose_volumes(binds)
+        if volumes is not None:
+            self._volumes.write(volumes)
+            return
+        self._volumes.stop_waiting(workload.unbound)
         if not binds:
             for pod in workload.unbound:
                 self._writer.set_unscheduled(pod, UNSCHEDULABLE, AWAITS_AUTOSCALER + launch.cloud)
@@ -115,20 +135,36 @@ class Binder:
                 if not dry_run:
                     bound.append(pod)
 
+    def _choose_volumes(self, binds: list[_Bind]) -> list[Write] | None:
+        """Pods that must wait for volumes are bound by a later call, so they are not assumed."""
+        try:
+            volumes = self._volumes.choose((bind.pod, bind.host.name) for bind in binds)
+        except RefusedError:
+            self._unassume(binds)
+            raise
+        if volumes is not None:
+            self._unassume(binds)
+        return volumes
+
+    def _unassume(self, binds: list[_Bind]) -> None:
+        for bind in binds:
+            self._nodes.unassume(bind.pod, bind.host)
+            self._rules.unassume(bind.pod)
+
     def _on_owned_nodes(self, workload: Workload, launch: Launch, specs: JobSpecBuilder) -> list[_Bind]:
         """A pod that joins a running gang goes to another node if it cannot have the one that was booked for it."""
         binds: list[_Bind] = []
         for pod, task, rank in match_pods(workload, launch, specs):
             pool, host = task.node, self._host_of(pod, task, launch)
-            refusal = self._refusal(pod, host, specs) if host else f"node {pool} is gone"
+            refusal = self._refusal(pod, host, specs, any_order=not workload.bound) if host else f"node {pool} is gone"
             if refusal and workload.bound:
                 host = self._other_host(pod, workload, launch, specs)
                 refusal = "" if host else f"{refusal}, and no other node has room for it"
             if refusal or not host:
-                for bind in binds:
-                    self._nodes.unassume(bind.pod, bind.host)
+                self._unassume(binds)
                 raise RefusedError(refusal, pool)
             self._nodes.assume(pod, host, task)
+            self._rules.assume(pod, host)
             binds.append(_Bind(pod, host, rank))
         return binds
 
@@ -141,25 +177,27 @@ class Binder:
             (host for host in present if self._nodes.devices.allows(pod, host)), hosts.get(node_name(task.node))
         )
 
-    def _refusal(self, pod: Pod, host: NodeInfo, specs: JobSpecBuilder) -> str:
+    def _refusal(self, pod: Pod, host: NodeInfo, specs: JobSpecBuilder, any_order: bool = False) -> str:
         unsuited = "" if specs.allows(pod, host) else f"node {host.name} does not suit pod {pod.name}"
-        return self._nodes.refusal(pod, host) or unsuited
+        return self._nodes.refusal(pod, host) or unsuited or self._rules.refusal(pod, host, any_order)
 
     def _other_host(self, pod: Pod, workload: Workload, launch: Launch, specs: JobSpecBuilder) -> NodeInfo | None:
         peer = first_worker([each for each in workload.bound if each.constraints == pod.constraints] or workload.bound)
         drained, network = set(map(node_name, launch.drained)), peer.annotations.get("gpufleet/network", "")
-        hosts = self._nodes.nodes_for_replacement(pod, peer, network.casefold() == ONE_LEAF)
+        hosts = self._rules.best_first(
+            pod, self._nodes.nodes_for_replacement(pod, peer, network.casefold() == ONE_LEAF)
+        )
         return next((host for host in hosts if host.name not in drained and not self._refusal(pod, host, specs)), None)
 
     def _in_a_cloud(self, workload: Workload, cloud: str, specs: JobSpecBuilder) -> list[_Bind]:
         """Binds to the first rented nodes with room, or no binds until there is room for all pods."""
         nodes, binds = self._nodes, list[_Bind]()
         for pod in sorted(workload.unbound, key=lambda pod: -sum(pod.accelerators.values())):
-            suitable = (host for host in nodes.rented[cloud] if specs.allows(pod, host))
+            suitable = (host for host in self._rules.best_first(pod, nodes.rented[cloud]) if specs.allows(pod, host))
             if (host := next((host for host in suitable if not nodes.refusal(pod, host)), None)) is None:
-                for bind in binds:
-                    nodes.unassume(bind.pod, bind.host)
+                self._unassume(binds)
                 return []
             nodes.assume(pod, host)
+            self._rules.assume(pod, host)
             binds.append(_Bind(pod, host))
         return binds

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from gpufleet.backends.base import JobSpec
 from gpufleet.backends.kubernetes.rented import expected_nodes
+from gpufleet.backends.kubernetes.rules.volumes import Volumes
 from gpufleet.backends.kubernetes.saves import with_saves
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
 from gpufleet.backends.kubernetes.state.pod import Pod
-from gpufleet.backends.kubernetes.state.volumes import Volumes
 from gpufleet.formats.backends.base import PoolSection
 from gpufleet.model.job import COLLECTIVES, ISOLATED, ONE_LEAF, Job, Request, TaskGroup
+from gpufleet.model.rules import RuleKind
 from gpufleet.model.units import GPU
 from gpufleet.translate.kubernetes.gpus import is_accelerator, is_whole_gpu
 from gpufleet.translate.kubernetes.nodes import GpuPool, NodeInfo
@@ -85,8 +86,10 @@ class JobSpecBuilder:
         )
         job = with_saves(job, pods)
         rentable = first.accelerators and all(self._gets_whole_gpus(pod) for pod in samples if pod.uses_devices)
+        rentable = rentable and not _must_join_a_host(samples)
         clouds = (cloud for cloud in self._clouds if rentable and all(self._may_rent(cloud, pod) for pod in samples))
-        return JobSpec(job, tuple(pools for _, _, pools in groups), frozenset(clouds))
+        rules = tuple(pod.rules for pod in samples)
+        return JobSpec(job, tuple(pools for _, _, pools in groups), frozenset(clouds), rules * any(rules))
 
     def task_groups(self, pods: Sequence[Pod]) -> list[tuple[TaskGroup, list[Pod]]]:
         """The job's task groups, each with its pods. `ValueError` says that a volume is not ready."""
@@ -96,7 +99,7 @@ class JobSpecBuilder:
         """Each with its pods, and the pools that it may use."""
         demands, groups = self._needs.demands(pods), []
         for group, members in task_groups(
-            pods, lambda pod: (json.dumps(self._volumes.selectors_of(pod)), demands.get(pod))
+            pods, lambda pod: (json.dumps(self._volumes.selectors_of(pod)), demands.get(pod), pod.rules)
         ):
             group, pools = self._in_this_cluster(group, members[0]), self._match(members[0])[0]
             if demand := demands.get(members[0]):
@@ -163,6 +166,17 @@ def _allows(host: NodeInfo, pod: Pod, selectors: Selectors) -> bool:
             amount <= host.allocatable_of(name) or name in ("cpu", "memory") or is_accelerator(name)
             for name, amount in pod.requests.items()
         )
+    )
+
+
+def _must_join_a_host(pods: Sequence[Pod]) -> bool:
+    """Whether one must share a node with a pod of another job, so that a new node would not help."""
+    rules = [pod.rules for pod in pods if pod.rules]
+    own = {tag.name for each in rules for tag in each.tags}
+    return any(
+        rule.kind is RuleKind.AFFINITY and rule.key == "kubernetes.io/hostname" and rule.tag not in own
+        for each in rules
+        for rule in each.required
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gpufleet.backends.base import JobReport, JobSpec, Phase
 from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder, unplaced_spec
+from gpufleet.backends.kubernetes.rules.pods import PodRules
 from gpufleet.backends.kubernetes.saves import last_save
 from gpufleet.backends.kubernetes.state.manifest import template_of
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
@@ -21,12 +22,15 @@ STOPPED = "it was stopped, and its controller has yet to make its pods again"
 
 
 def report_of(
-    workload: Workload, nodes: NodeCache, specs: JobSpecBuilder, owners: Mapping[str, Object]
+    workload: Workload, nodes: NodeCache, specs: JobSpecBuilder, rules: PodRules, owners: Mapping[str, Object]
 ) -> JobReport | None:
-    """It also sets the workload's `hold_reason` and `restartable`. `owners` are the cluster's Jobs, by uid."""
+    """It also sets the workload's `hold_reason` and `restartable`, and tells `rules` which tags the scheduler counts.
+
+    `owners` are the cluster's Jobs, by uid.
+    """
     if workload.phase is None:
         return None
-    pods = template_of(workload.job) if workload.job else workload.pods
+    pods = rules.template_of(workload.job) if workload.job else workload.pods
     holders = [*workload.bound, *workload.terminating]
     if not workload.managed:
         tasks = tuple(task for pod in holders for task in nodes.tasks_of(pod))
@@ -48,6 +52,9 @@ def report_of(
     else:
         group_of = _group_numbers(specs.task_groups(pods)) if len(spec.job.request.groups) > 1 else {}
     tasks = tuple(task._replace(group=group_of.get(pod.uid, 0)) for pod in holders for task in nodes.tasks_of(pod))
+    for pod in (pod for pod in holders if pod.rules):
+        booked = spec.rules_of(group_of.get(pod.uid, 0))
+        rules.hosts.set_in_ledger(pod.uid, booked.tags if booked else ())
     if workload.job:
         spec = with_job_settings(spec, workload.job, workload.team)
     else:
@@ -63,6 +70,7 @@ def report_of(
     starting = phase is Phase.STARTING
     note = workload.hold_reason or claims_to_come
     note = note or ("its Job has yet to make all its pods" if starting and workload.missing else "")
+    note = note or ("its volumes are not ready" if workload.awaits_volumes else "")
     ready = starting and bool(workload.unbound) and not workload.terminating and not (workload.job and workload.missing)
     exact = any(pod.chooses_devices for pod in holders) or any(task.devices for task in tasks)
     return JobReport(

@@ -13,6 +13,7 @@ from gpufleet.backends.base import Backend, NodeReport, Report
 from gpufleet.backends.errors import RefusedError, UnreachableError
 from gpufleet.controller.clusters.shadow import ShadowBackend
 from gpufleet.model.errors import InputError
+from gpufleet.model.rules import Hosts
 from gpufleet.model.slurm import SlurmSite
 
 log = logging.getLogger("gpufleet.live")
@@ -65,6 +66,10 @@ class BackendWorker:
     @property
     def slurm(self) -> SlurmSite | None:
         return self.report.slurm if self.report else None
+
+    @property
+    def hosts(self) -> Hosts:
+        return self.report.hosts if self.report else {}
 
     def send(self, operations: Iterable[Operation], notices: Mapping[str, Call | None]) -> None:
         """Notices are calls that may be lost, by job. Each replaces the job's earlier one, and None withdraws that."""

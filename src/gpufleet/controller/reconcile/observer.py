@@ -42,7 +42,8 @@ class ClusterObserver:
             self._resend_to(worker.name)
         if worker.report and worker.report is not before:
             self._compare(worker.name, before, worker.report)
-        return flipped or ((before.nodes, before.slurm) if before else ((), None)) != (worker.nodes, worker.slurm)
+        known = (before.nodes, before.slurm, before.hosts) if before else ((), None, {})
+        return flipped or known != (worker.nodes, worker.slurm, worker.hosts)
 
     def _check_identity(self, worker: BackendWorker, identity: str) -> str:
         """In another cluster, the jobs of the one that had this name would look gone."""

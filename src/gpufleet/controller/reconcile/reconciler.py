@@ -106,6 +106,9 @@ class JobReconciler:
             record.delivered = True
             state.store.save(record)
             state.store.add_event(state.now, record, "sent", f"sent to {record.cluster} as {record.name}")
+            if report.spec.rules and record.run and record.run.state is RunState.PLANNED:
+                # Its rules are known only now that it is in the cluster.
+                self._jobs.fail_start(record, f"it is placed again, by the rules of {record.cluster}", never_ran=True)
         if report.phase.ended:
             cancelled = record.cancelled_by and report.phase is not Phase.SUCCEEDED
             phase, why = (Phase.CANCELLED, f"by {record.cancelled_by}") if cancelled else (report.phase, report.note)
@@ -194,6 +197,8 @@ class JobReconciler:
             run.tasks = _still_used(run.tasks, report.tasks)
             state.store.save(record)
             state.events.adopt(record)
+        elif state.workers[record.cluster].backend.resizes_jobs and report.phase is Phase.RUNNING and not run.eviction:
+            self._follow_resize(record, run, report)
         run.seen_at = state.now
         if record.held:  # now it is known what has become of it
             record.held = False
@@ -216,6 +221,16 @@ class JobReconciler:
             self._evictor.advance(record, run.eviction)
         elif run.rental and state.now < run.rental.paid_until < math.inf and run.rental.paid_until != run.sent_deadline:
             self._jobs.extend(record, run, run.rental.paid_until)
+
+    def _follow_resize(self, record: JobRecord, run: Run, report: JobReport) -> None:
+        """The same tasks may have other amounts, or be in other groups because a rule now tells them apart."""
+        was, now = record.job.request, report.spec.job.request
+        if was.groups != now.groups and was.workers == now.workers and _by_node(run.tasks) == _by_node(report.tasks):
+            reported = list(report.tasks)
+            alike = (reported.pop([each[:2] for each in reported].index(task[:2])) for task in run.tasks)
+            run.tasks = tuple(each._replace(devices=task.devices) for task, each in zip(run.tasks, alike, strict=True))
+            self._use_spec(record, record.cluster)
+            self._state.events.adopt(record)
 
     def _starting(self, record: JobRecord, run: Run, report: JobReport) -> None:
         """A job that has run is starting again when one of its workers has been replaced."""
@@ -286,6 +301,10 @@ class JobReconciler:
 
 def _size(request: Request) -> Request:
     return request.on_any_node()._replace(clusters=())
+
+
+def _by_node(tasks: Sequence[PlacedTask]) -> list[tuple[str, int]]:
+    return sorted(task[:2] for task in tasks)
 
 
 def _totals(tasks: Sequence[PlacedTask], amount: str) -> Counter[str]:

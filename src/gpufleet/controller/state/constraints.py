@@ -36,7 +36,8 @@ class PlacementConstraints:
                 others = (frozenset(self._nodes.fleet.node_names) if nodes is None else nodes) - record.avoids
                 if any(cluster in places for cluster, _ in others):
                     nodes = others
-            groups.append(group._replace(nodes=nodes))
+            rules = specs[record.cluster].rules_of(index) if record.cluster else None
+            groups.append(group._replace(nodes=nodes, rules=rules))
         may_be_stopped = record.managed and not (record.run and now < record.protected_until)
         return replace(
             job,

@@ -12,7 +12,15 @@ from gpufleet.formats.routes.stored import StoredWiring
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.allocation import Allocation, TaskAllocation, Tasks
-from gpufleet.model.events import CloudChanged, Event, FleetChange, NodeChanged, OverheadChanged, fleet_changes
+from gpufleet.model.events import (
+    CloudChanged,
+    Event,
+    FleetChange,
+    HostsChanged,
+    NodeChanged,
+    OverheadChanged,
+    fleet_changes,
+)
 from gpufleet.model.fleet import Cluster
 from gpufleet.model.job import Job, NodeName
 from gpufleet.model.units import GPU
@@ -63,6 +71,12 @@ class NodeIndex:
                     yield OverheadChanged(node.number, *overhead)
                 if node.up == bool(why):
                     yield NodeChanged(node.number, up=not why)
+        if (
+            worker.hosts
+            and (cluster := self._ledger.clusters.get(worker.name))
+            and cluster.occupancy.hosts is not worker.hosts
+        ):
+            yield HostsChanged(worker.name, worker.hosts)
         for cloud in clouds:
             if (cloud in self._ledger.accounts.down) != bool(worker.error):
                 yield CloudChanged(cloud, up=not worker.error)

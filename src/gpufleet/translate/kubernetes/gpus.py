@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import lru_cache
 
 from gpufleet.translate.kubernetes.devices.hami import HAMI, KAI_FRACTION, KAI_MEMORY, PLUGINS, VOLCANO_VGPU, Plugin
 from gpufleet.translate.kubernetes.devices.mig import is_mig, slices_per_card
@@ -34,6 +35,13 @@ _PERCENTAGES = (
 def is_accelerator(resource: str) -> bool:
     """Whether it counts GPUs, time-sliced replicas, partitions or Volcano's shares, which gpufleet places."""
     return _has_fixed_size(resource) or resource == VOLCANO_VGPU.count
+
+
+@lru_cache(maxsize=1024)
+def is_counted_apart(resource: str) -> bool:
+    """Whether it has a count of its own, as GPUs, CPUs, memory and pods do. A rule limits any other resource."""
+    is_gpu = is_accelerator(resource) or other_gpu_requests({resource: Fraction(1)}, {})
+    return bool(is_gpu) or resource in ("cpu", "memory", "pods")
 
 
 def is_whole_gpu(resource: str) -> bool:

@@ -22,7 +22,7 @@ from gpufleet.translate.kubernetes.devices.mig import MIG, is_mig, mig_devices
 from gpufleet.translate.kubernetes.devices.model import Device
 from gpufleet.translate.kubernetes.gpus import TYPE_LABELS, gpu_type_of, is_accelerator, parts_per_gpu
 from gpufleet.translate.kubernetes.objects import MILLI, Object, annotations_of, parse_quantity
-from gpufleet.translate.kubernetes.pods import HOST_PORT, PodRequest
+from gpufleet.translate.kubernetes.pods import PodRequest
 from gpufleet.translate.kubernetes.selectors import Labels, has_all, meets_a_term, tolerates
 
 REPLICAS = "nvidia.com/gpu.replicas"
@@ -141,7 +141,7 @@ class NodeInfo:
         if resource in SHARE_RESOURCES and self.plugins:
             return UNLIMITED
         unlimited = resource in ("cpu", "memory", "pods")
-        return self.allocatable.get(resource, MILLI if resource.startswith(HOST_PORT) else UNLIMITED * unlimited)
+        return self.allocatable.get(resource, UNLIMITED * unlimited)
 
     def allows(self, pod: PodRequest) -> bool:
         """By its labels and taints."""

@@ -14,9 +14,6 @@ from gpufleet.translate.amounts import gpu_amount
 from gpufleet.translate.kubernetes.gpus import TYPE_LABELS, count_gpus, gpu_type_of, is_accelerator
 from gpufleet.translate.kubernetes.objects import MILLI, Object, annotations_of, parse_quantity, whole_number
 
-HOST_PORT = "host port "
-"""The prefix under which a host port is counted as a resource."""
-
 OWN_DEADLINE = "gpufleet/own-deadline"
 """An annotation of a rented pod: the `activeDeadlineSeconds` that it had before gpufleet set its own, or 0."""
 
@@ -50,23 +47,34 @@ class PodRequest:
         sidecars: Counter[str] = Counter()
         starting: Counter[str] = Counter()
         for container in spec.get("initContainers") or ():
-            starting |= sidecars + _requests(container)
+            starting |= sidecars + self._held_by(container)
             if container.get("restartPolicy") == "Always":
-                sidecars += _requests(container)
-        total = starting | sum(map(_requests, spec.get("containers") or ()), sidecars)
+                sidecars += self._held_by(container)
+        total = starting | sum(map(self._held_by, spec.get("containers") or ()), sidecars)
         for name, amount in _amounts((spec.get("resources") or {}).get("requests")).items():
             total[name] = amount  # only CPU, memory and huge pages can be set for the whole pod
         return {name: Fraction(amount) for name, amount in (total + _amounts(spec.get("overhead"))).items()}
 
+    def _held_by(self, container: Object) -> Counter[str]:
+        """While it is being resized, the most of what it asks for, was granted and has."""
+        status = self.raw.get("status") or {}
+        every = (*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ()))
+        own = next((each for each in every if each["name"] == container.get("name") and each.get("resources")), None)
+        if own is None:
+            return _requests(container)
+        held = _amounts(own["resources"].get("requests")) | _amounts(own.get("allocatedResources"))
+        conditions = status.get("conditions") or ()
+        is_refused = any(
+            each["type"] == "PodResizePending" and each.get("reason") == "Infeasible" for each in conditions
+        )
+        asked = _requests(container)
+        # Only these two can be resized, and a status need not show the others.
+        return held | (asked - Counter({name: asked[name] for name in ("cpu", "memory")}) if is_refused else asked)
+
     @cached_property
     def requests(self) -> dict[str, int]:
-        """All that it takes from its node, in thousandths: `resources`, host ports, and one of the node's pods."""
-        requests = {name: math.ceil(amount * MILLI) for name, amount in self.resources.items()}
-        for container in (*(self.spec.get("containers") or ()), *(self.spec.get("initContainers") or ())):
-            for port in container.get("ports") or ():
-                if number := port.get("hostPort") or (self.spec.get("hostNetwork") and port.get("containerPort")):
-                    requests[f"{HOST_PORT}{number}/{port.get('protocol', 'TCP')}"] = MILLI
-        return requests | {"pods": MILLI}
+        """All that it takes from its node, in thousandths: `resources`, and one of the node's pods."""
+        return {name: math.ceil(amount * MILLI) for name, amount in self.resources.items()} | {"pods": MILLI}
 
     @cached_property
     def accelerators(self) -> dict[str, int]:

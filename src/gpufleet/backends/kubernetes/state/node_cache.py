@@ -15,7 +15,7 @@ from gpufleet.model.errors import InputError
 from gpufleet.model.units import GPU
 from gpufleet.translate.kubernetes.nodes import GpuPool, NodeInfo
 from gpufleet.translate.kubernetes.objects import MILLI, Object
-from gpufleet.translate.kubernetes.selectors import has_all, selects
+from gpufleet.translate.kubernetes.selectors import has_all
 
 log = logging.getLogger("gpufleet.live")
 
@@ -35,7 +35,7 @@ class NodeCache:
         self._clouds, self._levels, self._is_ours = clouds, levels, is_ours
         self._pods_on: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by node and uid, as is the next
         self._assumed: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # binds since the last poll
-        self._with_anti_affinity: dict[str, Pod] = {}
+        self._nominated: dict[str, Pod] = {}  # by uid
         self._leaves: dict[str, str] = {}
         self._reports: dict[str, list[NodeReport]] = {}
         self._dirty: set[str] = set()
@@ -84,16 +84,20 @@ class NodeCache:
         return changed
 
     def update_pod(self, pod: Pod, gone: bool) -> None:
-        if not pod.node:
-            return
-        self.devices.update_pod(pod, gone)
+        if earlier := self._nominated.pop(pod.uid, None):  # unlike a bind, a nomination can change
+            self._set_pod(earlier, gone=True)
+        if pod.is_nominated and not gone:
+            self._nominated[pod.uid] = pod
+        elif pod.node and not pod.is_nominated:
+            self.devices.update_pod(pod, gone)
+        if pod.node:
+            self._set_pod(pod, gone)
+
+    def _set_pod(self, pod: Pod, gone: bool) -> None:
         present = self._pods_on[pod.node]
         before = present.pop(pod.uid, None)
-        self._with_anti_affinity.pop(pod.uid, None)
         if holds := not gone and not pod.finished:
             present[pod.uid] = pod
-            if pod.anti_affinity:
-                self._with_anti_affinity[pod.uid] = pod
         if not present:
             del self._pods_on[pod.node]
         if (before and before.requests) != (pod.requests if holds else None):
@@ -141,12 +145,7 @@ class NodeCache:
             return f"node {host.name} does not meet the constraints of pod {pod.name}"
         if resource := self._lacking(pod, host):
             return f"node {host.name} has no more {resource} free"
-        if why := self.devices.refusal(pod, host):
-            return why
-        conflict = next(
-            (each for each in self._with_anti_affinity.values() if self._is_ruled_out_by(each, pod, host)), None
-        )
-        return f"the anti-affinity of a pod in {conflict.namespace} rules out node {host.name}" if conflict else ""
+        return self.devices.refusal(pod, host)
 
     def _lacking(self, pod: Pod, host: NodeInfo) -> str:
         others = {**self._pods_on.get(host.name, {}), **self._assumed.get(host.name, {}), pod.uid: pod}.values()
@@ -219,15 +218,4 @@ class NodeCache:
             self._leaves.get(host.name, ""),
             sum(pod.cpus for pod in others),
             sum(pod.memory for pod in others),
-        )
-
-    def _is_ruled_out_by(self, other: Pod, pod: Pod, host: NodeInfo) -> bool:
-        """A selector of namespaces is taken to select all, since their labels are not read."""
-        theirs = self.hosts[other.node].labels if other.node in self.hosts else {}
-        return any(
-            term["topologyKey"] in theirs
-            and theirs[term["topologyKey"]] == host.labels.get(term["topologyKey"])
-            and ("namespaceSelector" in term or pod.namespace in (term.get("namespaces") or [other.namespace]))
-            and selects(term.get("labelSelector"), pod.labels)
-            for term in other.anti_affinity
         )

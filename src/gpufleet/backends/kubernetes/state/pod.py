@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from gpufleet.formats.objects import parse_timestamp
+from gpufleet.model.rules import TaskRules
 from gpufleet.translate.kubernetes.devices.mig import is_mig
 from gpufleet.translate.kubernetes.gpus import other_gpu_requests, why_not_understood
 from gpufleet.translate.kubernetes.objects import Object
@@ -33,6 +34,14 @@ class Pod(PodRequest):
         self.uid: str = metadata.get("uid", "")
         self.terminating = "deletionTimestamp" in metadata
         self.controller: Object = controller_of(raw)
+        self.rules: TaskRules | None = None  # `PodRules` sets them
+        self.is_nominated = False
+
+    def hold_nominated_node(self) -> None:
+        """For another scheduler's pod. If it waits for its victims to leave a node, it counts as being there."""
+        if not self.node and not self.terminating:
+            self.node = (self.raw.get("status") or {}).get("nominatedNodeName", "")
+            self.is_nominated = bool(self.node)
 
     @property
     def path(self) -> str:
@@ -74,15 +83,15 @@ class Pod(PodRequest):
         return parse_timestamp(self.metadata["creationTimestamp"]) if self.uid else 0.0
 
     @cached_property
-    def claims(self) -> list[str]:
-        """The names of its volume claims."""
-        return [
-            volume["persistentVolumeClaim"]["claimName"]
-            if "ephemeral" not in volume
-            else f"{self.name}-{volume['name']}"
-            for volume in self.spec.get("volumes") or ()
-            if "persistentVolumeClaim" in volume or "ephemeral" in volume
-        ]
+    def claims(self) -> dict[str, bool]:
+        """The names of its volume claims, and whether each is an ephemeral volume's."""
+        claims = {}
+        for volume in self.spec.get("volumes") or ():
+            if "ephemeral" in volume:
+                claims[f"{self.name}-{volume['name']}"] = True
+            elif "persistentVolumeClaim" in volume:
+                claims[volume["persistentVolumeClaim"]["claimName"]] = False
+        return claims
 
     @cached_property
     def resource_claims(self) -> list[tuple[Object, str]]:
@@ -107,24 +116,15 @@ class Pod(PodRequest):
     def uses_devices(self) -> bool:
         return bool(self.accelerators or self.resource_claims)
 
-    @property
-    def anti_affinity(self) -> list[Object]:
-        """Its required anti-affinity, which also keeps later pods away from it."""
-        return list(self.required_affinity("podAntiAffinity") or ())
-
     @cached_property
     def blocker(self) -> str:
         """Why it cannot be bound anywhere for now."""
         spec = self.spec
         if gates := spec.get("schedulingGates"):
             return f"it has the scheduling gates {', '.join(gate['name'] for gate in gates)}"
-        spreads = (each.get("whenUnsatisfiable") for each in spec.get("topologySpreadConstraints") or ())
         if self.wants_a_share and (why := why_not_understood(self.resources, self.annotations)):
             return why
         unsupported = {
-            "required pod affinity": self.required_affinity("podAffinity"),
-            "required pod anti-affinity": self.anti_affinity,
-            "topology spread with DoNotSchedule": "DoNotSchedule" in spreads,
             "several kinds of GPU in one pod": len(self.accelerators) > 1,
         }
         return next((f"gpufleet does not implement {what}" for what, has in unsupported.items() if has), "")

@@ -35,6 +35,7 @@ class Workload:
     hold_reason: str = ""
     waits_for_pods: bool = False  # of its gang, so that more nodes would not help
     expects_replacements: bool = False  # its controller is expected to recreate its pods
+    awaits_volumes: bool = False  # it has been placed, and its claims are being bound
     unbound: list[Pod] = field(default_factory=list)
     bound: list[Pod] = field(default_factory=list)
     terminating: list[Pod] = field(default_factory=list)  # bound, and being deleted
@@ -91,7 +92,8 @@ class Workload:
         if self.terminating:
             return Phase.STOPPING
         if self.unbound:
-            return Phase.STARTING if self.awaits_autoscaler else Phase.HELD if self.hold_reason else Phase.WAITING
+            has_begun = self.awaits_autoscaler or self.awaits_volumes
+            return Phase.STARTING if has_begun else Phase.HELD if self.hold_reason else Phase.WAITING
         if self.expects_replacements and self.disrupted:
             return Phase.HELD
         if self.finished:

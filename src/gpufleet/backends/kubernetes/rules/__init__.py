@@ -1,0 +1,1 @@
+"""What other pods and volumes mean for where a pod may go."""
