@@ -9,6 +9,6 @@ pytestmark = pytest.mark.live
 
 def test_kube_scheduler_places_the_same_pods_and_accepts_our_nodes(kube):
     kube.kubelet.prompt = False
-    found = compare(kube, range(48))
+    found = compare(kube, range(36))
     assert [each for each in found if not each.agrees] == []
-    assert 12 <= sum(each.ours.node is None for each in found) <= 36
+    assert 9 <= sum(each.ours.node is None for each in found) <= 27

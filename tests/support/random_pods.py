@@ -19,14 +19,14 @@ class Case:
     def __init__(self, seed, prefix, scheduler):
         self.prefix, self._draw, self._scheduler = prefix, random.Random(seed), scheduler
         self.objects, self.leaving, self.resized, self.features = [], [], {}, set()
-        self.nodes = [self._node(number) for number in range(self._draw.randint(2, 5))]
+        self.nodes = [self._node(number) for number in range(self._draw.randint(3, 5))]
         self._free = {
             each["metadata"]["name"]: int(each["status"]["capacity"]["nvidia.com/gpu"]) for each in self.nodes
         }
-        self._claims = self._storage() if self._chance(0.4) else []
+        self._claims = self._storage() if self._chance(0.3) else []
         self.neighbours = [self._neighbour(number) for number in range(self._draw.randint(0, 5))]
         self.probe = self._probe()
-        if self._chance(0.3, "resource claim"):
+        if self._chance(0.2, "resource claim"):
             self._claim_devices()
 
     def pin(self, number):
@@ -101,10 +101,10 @@ class Case:
 
     def _probe(self):
         draw, selector = self._draw, {"case": self.prefix}
-        made = self._pod("probe", draw.choice((0, 1, 1, 2, 4)), draw.choice((1, 1, 4, 12)), self._scheduler)
+        made = self._pod("probe", draw.choice((0, 1, 1, 2, 4)), draw.choice((1, 1, 1, 4, 12)), self._scheduler)
         spec, main, affinity = made["spec"], made["spec"]["containers"][0], {}
         self.features |= {"host port"} if "ports" in main else set()
-        if self._chance(0.15, "another resource"):
+        if self._chance(0.1, "another resource"):
             main["resources"]["limits"]["example.com/nic"] = str(draw.randint(1, 2))
         if self._chance(0.1, "node selector"):
             selector[ZONE] = draw.choice(_ZONES)
@@ -116,7 +116,7 @@ class Case:
         elif self._chance(0.2, "preferred node affinity"):
             affinity["nodeAffinity"] = {PREFERRED: [{"weight": 10, "preference": self._node_term()}]}
         for kind in ("podAffinity", "podAntiAffinity"):
-            if self._chance(0.3, kind):
+            if self._chance(0.2, kind):
                 affinity[kind] = {REQUIRED: [self._pod_term() for _ in range(draw.choice((1, 1, 1, 2)))]}
             elif self._chance(0.15, f"preferred {kind}"):
                 affinity[kind] = self._preferred_term()

@@ -95,7 +95,7 @@ class KubernetesBackend(Backend):
         if self.setup.shadow:
             self._nodes.devices.ended.clear()
         nodes = self._nodes.reports(self.setup.label_keys())
-        return Report(nodes, dict(self._reports), self._identity, self._rules.hosts.report())
+        return Report(nodes, dict(self._reports), self._identity, hosts=self._rules.hosts.report())
 
     def _refresh(self) -> list[Workload]:
         """Bring the reports up to date, and return the jobs that have changed."""

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from fractions import Fraction
 from functools import cached_property
@@ -12,7 +11,8 @@ from typing import Any, TypeVar
 from gpufleet.model.job import TaskGroup
 from gpufleet.translate.amounts import gpu_amount
 from gpufleet.translate.kubernetes.gpus import TYPE_LABELS, count_gpus, gpu_type_of, is_accelerator
-from gpufleet.translate.kubernetes.objects import MILLI, Object, annotations_of, parse_quantity, whole_number
+from gpufleet.translate.kubernetes.objects import MILLI, Object, annotations_of, whole_number
+from gpufleet.translate.kubernetes.resources import resources_of
 
 OWN_DEADLINE = "gpufleet/own-deadline"
 """An annotation of a rented pod: the `activeDeadlineSeconds` that it had before gpufleet set its own, or 0."""
@@ -43,38 +43,13 @@ class PodRequest:
     @cached_property
     def resources(self) -> dict[str, Fraction]:
         """All that the pod holds of each resource, as kube-scheduler counts it. Zeros are left out."""
-        spec = self.spec
-        sidecars: Counter[str] = Counter()
-        starting: Counter[str] = Counter()
-        for container in spec.get("initContainers") or ():
-            starting |= sidecars + self._held_by(container)
-            if container.get("restartPolicy") == "Always":
-                sidecars += self._held_by(container)
-        total = starting | sum(map(self._held_by, spec.get("containers") or ()), sidecars)
-        for name, amount in _amounts((spec.get("resources") or {}).get("requests")).items():
-            total[name] = amount  # only CPU, memory and huge pages can be set for the whole pod
-        return {name: Fraction(amount) for name, amount in (total + _amounts(spec.get("overhead"))).items()}
-
-    def _held_by(self, container: Object) -> Counter[str]:
-        """While it is being resized, the most of what it asks for, was granted and has."""
-        status = self.raw.get("status") or {}
-        every = (*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ()))
-        own = next((each for each in every if each["name"] == container.get("name") and each.get("resources")), None)
-        if own is None:
-            return _requests(container)
-        held = _amounts(own["resources"].get("requests")) | _amounts(own.get("allocatedResources"))
-        conditions = status.get("conditions") or ()
-        is_refused = any(
-            each["type"] == "PodResizePending" and each.get("reason") == "Infeasible" for each in conditions
-        )
-        asked = _requests(container)
-        # Only these two can be resized, and a status need not show the others.
-        return held | (asked - Counter({name: asked[name] for name in ("cpu", "memory")}) if is_refused else asked)
+        return dict(resources_of(self.raw))
 
     @cached_property
     def requests(self) -> dict[str, int]:
         """All that it takes from its node, in thousandths: `resources`, and one of the node's pods."""
-        return {name: math.ceil(amount * MILLI) for name, amount in self.resources.items()} | {"pods": MILLI}
+        amounts = self.resources.items()  # whole numbers multiply several times as fast as fractions
+        return {name: -(-each.numerator * MILLI // each.denominator) for name, each in amounts} | {"pods": MILLI}
 
     @cached_property
     def accelerators(self) -> dict[str, int]:
@@ -163,14 +138,3 @@ def task_groups(
     for pod in sorted(pods, key=lambda pod: pod.order):
         alike.setdefault((pod.task, pod.constraints, also_by(pod)), []).append(pod)
     return [(members[0].task._replace(count=len(members)), members) for members in alike.values()]
-
-
-def _requests(container: Object) -> Counter[str]:
-    """A limit with no request is the request. The API server fills that in for pods, but not for templates."""
-    resources = container.get("resources") or {}
-    return _amounts((resources.get("limits") or {}) | (resources.get("requests") or {}))
-
-
-def _amounts(quantities: Object | None) -> Counter[str]:
-    amounts: dict[str, Any] = {name: parse_quantity(value) for name, value in (quantities or {}).items()}
-    return Counter(amounts)

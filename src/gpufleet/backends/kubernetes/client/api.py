@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 from gpufleet.backends.errors import RefusedError, UnreachableError
+from gpufleet.backends.kubernetes.client import exchange
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.model.errors import InputError
 from gpufleet.translate.kubernetes.objects import Object
@@ -33,6 +34,8 @@ _CONNECTIONS = 48
 _LONGEST_PAUSE = 60  # seconds, whatever Retry-After says
 _PATCH, _MERGE_PATCH = "application/strategic-merge-patch+json", "application/merge-patch+json"
 _ACCOUNT_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+
+_Response = TypeVar("_Response", bound=exchange.Answer | urllib3.BaseHTTPResponse)
 
 
 class StatusError(RefusedError):
@@ -54,7 +57,7 @@ class Api:
         self._configuration, self._leading = _configuration_of(settings), leading
         self._pools = client.rest.RESTClientObject(self._configuration).pool_manager
         self._pool = self._pools.connection_from_url(host := self._configuration.host)
-        self._prefix = urlsplit(host).path.rstrip("/")
+        self._host, self._prefix = urlsplit(host).netloc, urlsplit(host).path.rstrip("/")
         self._credentials_lock, self._auth_headers, self._auth_valid_until = threading.Lock(), dict[str, str](), 0.0
         self._paused_until = 0.0
 
@@ -90,13 +93,20 @@ class Api:
             return self._auth_headers
 
     def _call(self, method: str, path: str, body: Object | None, timeout: float, query: Object) -> Object:
+        if method == "POST" and not any(query.values()):  # as binds and Events are
+            data = self._until_answered(method, timeout, lambda: self._post(path, body, timeout)).data
+        else:
+            data = self._open(method, path, body, timeout, query).data
         with _as_unreachable():
-            answer: Object = json.loads(self._open(method, path, body, timeout, query).data)
+            answer: Object = json.loads(data)
         return answer
 
     def _open(
         self, method: str, path: str, body: Object | None, timeout: float, query: Object, preload: bool = True
     ) -> urllib3.BaseHTTPResponse:
+        return self._until_answered(method, timeout, lambda: self._send(method, path, body, timeout, query, preload))
+
+    def _until_answered(self, method: str, timeout: float, send: Callable[[], _Response]) -> _Response:
         """An overloaded server answers with Retry-After. No request is sent until then, and this one is repeated."""
         give_up_at = time.monotonic() + timeout
         while self._paused_until < give_up_at:
@@ -105,14 +115,33 @@ class Api:
             if method != "GET" and not self._leading():
                 raise UnreachableError("this replica does not lead")
             with _as_unreachable():
-                response = self._send(method, path, body, timeout, query, preload)
+                response = send()
                 if response.status < 300:
                     return response
-                error, seconds = _error_of(response.status, response.data), response.headers.get("Retry-After", "")
+                error, seconds = _error_of(response.status, response.data), response.headers.get("retry-after", "")
             if not (isinstance(error, UnreachableError) and seconds.isdecimal()):
                 raise error
             self._paused_until = time.monotonic() + min(max(int(seconds), 1), _LONGEST_PAUSE)
         raise UnreachableError("the API server is overloaded, and has asked for a pause")
+
+    def _post(self, path: str, body: Object | None, timeout: float) -> exchange.Answer | urllib3.BaseHTTPResponse:
+        """The pool opens connections, with their TLS and proxies. It has no public way to lend one."""
+        connection: Any = self._pool._get_conn()
+        if connection.sock is None:
+            self._pool._put_conn(connection)
+            return self._send("POST", path, body, timeout, {}, preload=True)
+        is_reusable = False
+        try:
+            headers = {"Host": self._host, "User-Agent": "gpufleet", "Content-Type": "application/json"}
+            connection.sock.settimeout(timeout)
+            data = json.dumps(body).encode()
+            answer = exchange.post(connection.sock, self._prefix + path, headers | self._credentials(), data)
+            is_reusable = not answer.is_last
+            return answer
+        finally:
+            if not is_reusable:
+                connection.close()
+            self._pool._put_conn(connection)
 
     def _send(
         self, method: str, path: str, body: Object | None, timeout: float, query: Object, preload: bool

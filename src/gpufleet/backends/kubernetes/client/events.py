@@ -14,7 +14,7 @@ from gpufleet.translate.kubernetes.objects import Object
 log = logging.getLogger("gpufleet.live")
 
 _MOST_KEPT, _MOST_DEFERRED = 50_000, 5_000
-_PAUSE = 0.25  # seconds without a bind
+_PAUSE = 0.03  # seconds without a bind, so that they use the time that a poll takes
 _LONGEST_NOTE = 1000  # bytes
 _WRITERS = 16
 

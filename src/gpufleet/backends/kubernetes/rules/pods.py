@@ -56,8 +56,8 @@ class PodRules:
     def template_of(self, job: Object) -> list[Pod]:
         """The pods that a Job will create. Those of a submitted one have their rules."""
         pods, known = template_of(job), self._pods.get(job["metadata"]["uid"])
-        for pod in pods if known else ():
-            pod.rules = known and known.rules
+        for pod in pods:
+            pod.rules = known.rules if known else None
         return pods
 
     def refusal(self, pod: Pod, host: NodeInfo, any_order: bool = False) -> str:
