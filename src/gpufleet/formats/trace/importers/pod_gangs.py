@@ -30,19 +30,19 @@ def gangs_as_run(pods: Sequence[Candidate]) -> list[Gang | None]:
     alike = defaultdict(list)
     for each in sorted(pods, key=lambda each: (each.created, each.pod.order)):
         if each.gang:
-            alike[each.pod.namespace, each.gang.kind, each.gang.name].append(each)
+            alike[f"{each.pod.namespace}/{each.gang.kind}/{each.gang.name}"].append(each)
     members = {each.pod for candidates in alike.values() for each in _members(candidates)}
     return [each.gang if each.pod in members else None for each in pods]
 
 
 def _members(pods: list[Candidate]) -> Iterator[Candidate]:
-    gang, taken = pods[0].gang, Counter[object]()
+    gang, taken = pods[0].gang, Counter[str]()
     assert gang
     if gang.kind != NAMED_GROUP and (len(pods) == 1 or (gang.may_be_sweep and not _ran_together(pods))):
         return
     for each in pods:
         assert each.gang
-        taken[role := (each.gang.role, controller_of(each.pod.raw).get("uid"))] += 1
+        taken[role := f"{each.gang.role} {controller_of(each.pod.raw).get('uid')}"] += 1
         if each.gang.kind == RAY_CLUSTER.name.lower() and each.gang.size is None:  # later ones are the autoscaler's
             if each.created <= pods[0].created + _CREATED_TOGETHER:
                 yield each
@@ -52,6 +52,6 @@ def _members(pods: list[Candidate]) -> Iterator[Candidate]:
 
 def _ran_together(pods: list[Candidate]) -> bool:
     """Whether the first pods of all a Job's indexes had nodes at one time. If not, it is a sweep or a work queue."""
-    firsts = {each.pod.annotations[COMPLETION_INDEX]: each for each in reversed(pods)}.values()
+    firsts = {str(each.pod.annotations.get(COMPLETION_INDEX)): each for each in reversed(pods)}.values()
     last_start = max(math.inf if each.start is None else each.start for each in firsts)
     return len(firsts) > 1 and all(last_start < (math.inf if each.end is None else each.end) for each in firsts)
