@@ -1,7 +1,7 @@
 """One request and its answer on a connection that is open already.
 
-Every pod needs a bind and an Event. The general client spends three times as long on each as this does, most of it
-in parsing headers, and that was half of all the time that a pod took.
+Every pod needs a bind and an Event, which are the largest part of what it costs. The general client takes nearly
+twice as much CPU for each as this does, chiefly to parse headers.
 """
 
 import re
