@@ -27,6 +27,14 @@ def test_a_looser_limit_helps_one_user_at_the_cost_of_another():
     assert found["total"]["jobs"] == 4
 
 
+def test_a_gain_that_is_smaller_than_the_gap_to_reality_is_unproven():
+    def verdict(recorded):
+        jobs = [job("a1", 0, 3600, 8, recorded_delay=0), job("a2", 60, 3600, 8, recorded_delay=recorded)]
+        return what_if(trace_of(jobs), site_of(3, **RULES), {"qos.normal.MaxTRESPU": ""})["total"]["verdict"]
+
+    assert (verdict(3540), verdict(9000)) == ("gains", "unproven")
+
+
 def test_rejecting_jobs_is_a_loss_and_no_gain(capsys):
     trace_of(JOBS), site_of(3, **RULES)
     line = "what-if trace.csv --fleet site.yaml --change partition.main.MaxTime=30"

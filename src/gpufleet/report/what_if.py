@@ -3,12 +3,22 @@
 from collections.abc import Iterator
 from typing import Any
 
+from gpufleet.report.reality import UNPROVEN, what_happened
 from gpufleet.report.wording import label, span
 
 Found = dict[str, Any]
 
 _TITLES = {"by_account": "Account", "by_user": "User", "by_qos": "QOS", "by_partition": "Partition"}
+_DOUBTS = {
+    "unclear": ", which is within the spread of the repeats",
+    UNPROVEN: ", which is unproven: the replay's gap to reality is larger",
+}
 _AT_EACH_END = 10  # rows of a long table
+
+
+def reality(found: Found) -> list[str]:
+    """What really happened, and how close the replay of the present rules comes."""
+    return what_happened([found])[:2]
 
 
 def verdict(found: Found) -> str:
@@ -17,7 +27,7 @@ def verdict(found: Found) -> str:
     if total["change"] is None:
         return f"No job runs both before and after the change.{rejected}"
     before, after = span(total["mean_delay_before"]), span(total["mean_delay_after"])
-    noise = ", which is within the spread of the repeats" if total["verdict"] == "unclear" else ""
+    noise = _DOUBTS.get(total["verdict"], "")
     return f"Under {label(found)}, the mean delay goes from {before} to {after}{noise}.{rejected}"
 
 
@@ -35,15 +45,13 @@ def tables(found: Found) -> Iterator[list[list[str]]]:
         yield [header, *rows]
 
 
-def method(found: Found) -> list[str]:
+def method(found: Found) -> str:
     if found["repeats"] == 1:
-        lines = ["One pair of replays. Queues are chaotic, so it takes --repeats to tell a gain from chance."]
-    else:
-        lines = [
-            f"Medians of {found['repeats']} pairs of jittered replays, with {found['confidence']:.0%} intervals. "
-            "Users are taken to submit the same jobs under the new rules."
-        ]
-    return lines
+        return "One pair of replays. Queues are chaotic, so it takes --repeats to tell a gain from chance."
+    return (
+        f"Medians of {found['repeats']} pairs of jittered replays, with {found['confidence']:.0%} intervals. "
+        "Users are taken to submit the same jobs under the new rules."
+    )
 
 
 def _cells(row: Found) -> list[str]:

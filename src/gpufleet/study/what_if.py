@@ -15,6 +15,7 @@ from gpufleet.formats.trace import Trace
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.fleet import Fleet
 from gpufleet.replay.driver import Progress
+from gpufleet.report.reality import UNPROVEN, gap_of
 from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace
 from gpufleet.study.repeats import interval, interval_rank, repetitions
 from gpufleet.study.runner.replays import ReplayCase, replayed, run_of, runner_for
@@ -60,6 +61,10 @@ def what_if(
     with runner_for(jobs, len(cases), workers, dask) as runner:
         *runs, (as_is, _) = (run for _, run in sorted(replayed(runner, _outcome, jobs, cases, progress)))
     pairs = [_paired(old, new) for (_, old), (_, new) in zip(runs[::2], runs[1::2], strict=True)]
+    (total,) = _effects(pairs, _ALL)
+    is_by_delay = total["verdict"] in ("gains", "loses") and not (total["newly_rejected"] or total["newly_admitted"])
+    if is_by_delay and abs(total["change"]) < gap_of([as_is]):
+        total["verdict"] = UNPROVEN
     same = ["The rules are the same after the change as before."] if after == before else []
     return {
         "version": VERSION,
@@ -69,7 +74,7 @@ def what_if(
         "repeats": repeats,
         "confidence": interval_rank(repeats)[1],
         "recorded": as_is["recorded"],
-        "total": _effects(pairs, _ALL)[0],
+        "total": total,
         **{f"by_{group}": _effects(pairs, pl.col(column)) for group, column in GROUPS.items()},
         "warnings": list(dict.fromkeys([*same, *as_is["warnings"], *runs[1][0]["warnings"]])),
     }
