@@ -1,7 +1,9 @@
 """Every policy keeps a site's partitions and limits, in Slurm's order of precedence."""
 
 from dataclasses import replace
+from random import Random
 
+import polars as pl
 import pytest
 
 from gpufleet import simulate
@@ -178,3 +180,34 @@ def test_an_arrays_throttle_is_found_and_follows_the_replay(policy):
 )
 def test_tasks_that_waited_for_another_reason_have_no_throttle(eligible, delays):
     assert list(starts(array_of(eligible, delays), site_of()).values()) == eligible
+
+
+@pytest.mark.parametrize("policy", ["slurm", "auto", "tiresias", "defrags"])
+def test_no_limit_is_passed_while_jobs_are_stopped_moved_and_lose_their_nodes(policy):
+    draw, users = Random(policy), {"ann": "lab", "bob": "lab", "cy": "club"}
+    fleet = site_of(
+        5,
+        partitions={"a": {"Nodes": "n[0-3]"}, "b": {"Nodes": "n[3-4]"}},
+        qos={"normal": {"MaxTRESPerUser": "gres/gpu=12"}},
+        associations=[{"Account": "lab", "GrpTRES": "gres/gpu=18"}],
+    )
+    jobs = []
+    for number in range(120):
+        user, gpus, duration = draw.choice(list(users)), draw.choice([1, 2, 4, 8, 12]), draw.choice([100, 900, 9000])
+        who = {"user": user, "team": users[user], "partition": draw.choice("ab"), "priority": draw.choice([0, 0, 1])}
+        jobs.append(job(f"j{number}", number * 400, duration, gpus, **who))
+    run = simulate(trace_of(jobs), fleet, policy, checkpointable="all", node_mtbf=50_000)
+    assert run.summary["jobs"]["finished"] == len(jobs)
+    assert run.summary["restarts"] > 0
+    held = run.allocations.join(run.jobs.select("job_id", "user", "team", "partition"), "job_id")
+    assert dict(held.group_by("partition").agg(pl.col("node").unique().sort().str.join()).rows()) == {
+        "a": "n0n1n2n3",
+        "b": "n3n4",
+    }
+
+    def peak(**who):
+        rows = held.filter(**who).select("start_time", "end_time", "gpus").rows()
+        return max(sum(gpus for start, end, gpus in rows if start <= time < end) for time, _, _ in rows)
+
+    assert [peak(user=user) for user in users] == [12, 12, 12]
+    assert 12 < peak(team="lab") <= 18

@@ -16,6 +16,7 @@ from gpufleet.scheduler.scheduler import Scheduler
 
 from support.build import command, trace_of
 from support.slurm_site import NESTED, job, site_of, starts
+from support.world import Start, World
 
 EVERY_SECOND = {"bf_interval": 1}
 
@@ -124,6 +125,15 @@ def test_backfill_starts_on_its_tick_a_job_that_ends_before_the_reservation():
         assert starts(jobs, site_of(settings=off))["short"] >= 3600
     for unreserved in ({"bf_window": 30}, {"bf_min_age_reserve": 600}):
         assert starts(jobs, site_of(settings=unreserved))["long"] <= 30
+
+
+def test_backfill_runs_in_a_live_pass_that_comes_after_its_tick():
+    world = World([8, 8], "slurm")
+    world.running(a=(8, "n0"), time_limit=7200)
+    world.submit("wide", 16, time_limit=600)
+    world.submit("short", 8, time_limit=600)
+    assert world.step(after=1) == []
+    assert world.step(after=29.01) == [Start("short", on="n1")]
 
 
 def test_every_waiting_job_has_a_reservation_and_not_only_the_first():

@@ -78,6 +78,8 @@ class Preemption(Feature):
         stage = self._stage
         if not stage.has_rights(entry) or not self._is_worth_a_search(entry):
             return False
+        if (site := self.state.ledger.sites.of(entry.job)) and site.over_limit(entry.job, self.state.now):
+            return False  # as in Slurm, no job is stopped to lift one of a site's limits
         harm, find_room = partial(stage.harm_by_right, entry), partial(self._find_room, entry)
         return self._carry_out(entry, plan_under_limit(self.state, entry, harm, find_room))
 

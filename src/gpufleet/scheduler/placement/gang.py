@@ -128,7 +128,7 @@ def _place_copies(
 ) -> Offer | None:
     """One task after another, each seeing those before it. The score is their sum."""
     total, tasks, rules = 0.0, list[TaskAllocation](), group.spec.rules
-    if group.spec.spread:
+    if group.spec.spread and not rules:
         nodes = place.narrow(cluster, nodes, task, group.count)
     with ledger.trial():
         for _ in range(group.count):

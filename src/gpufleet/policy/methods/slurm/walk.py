@@ -29,6 +29,7 @@ class MainAndBackfill(TimedTraversal):
         super().attach(state)
         self._site_of = SiteFinder(state)
         self._reserved: ReservedNodes | None = None
+        self._owed: dict[WaitQueue, tuple[float, float]] = {}  # when its next backfill and its next full walk are due
 
     def reserved_against(self, entry: Entry) -> ReservedNodes | None:
         return self._reserved
@@ -41,10 +42,12 @@ class MainAndBackfill(TimedTraversal):
             return outcome
 
         now, settings = self.state.now, self._site_of(queue.heads[0][-1].job).site.settings
-        next_backfill = _tick(now, settings.bf_interval) if settings.backfill else math.inf
-        next_full_walk = _tick(now, settings.sched_interval)
+        # A live pass comes a little after the time that it was asked for.
+        owed_backfill, owed_full_walk = self._owed.pop(queue, (math.inf, math.inf))
+        next_backfill = min(owed_backfill, _tick(now, settings.bf_interval if settings.backfill else -1))
+        next_full_walk = min(owed_full_walk, _tick(now, settings.sched_interval))
         depth: int | None = settings.default_queue_depth + 1
-        if next_full_walk == now or next_full_walk == next_backfill == math.inf:
+        if next_full_walk <= now or next_full_walk == next_backfill == math.inf:
             depth = None
         elif settings.sched_interval < 0:
             depth = 0
@@ -52,12 +55,13 @@ class MainAndBackfill(TimedTraversal):
         jobs = list(islice(queue.in_order(queue.classes), depth))
         blockers = self._schedule_in_order(jobs, settings, try_away_from)
         fitting = self._classes_with_room(queue, blockers, try_away_from)
-        if fitting and next_backfill == now:
+        if fitting and next_backfill <= now:
             cycle = BackfillCycle(self.state, settings, self._site_of)
             has_more = cycle.run(list(queue.in_order(queue.classes)), fitting, try_away_from)
             next_backfill = now + settings.bf_interval if has_more else math.inf
         if fitting:
-            self.walk_again_at[queue] = min(next_backfill, next_full_walk if len(jobs) == depth else math.inf)
+            self._owed[queue] = next_backfill, next_full_walk if len(jobs) == depth else math.inf
+            self.walk_again_at[queue] = min(self._owed[queue])
         return None
 
     def _schedule_in_order(self, jobs: list[Entry], settings: SlurmSettings, try_start: TryStart) -> dict[str, Entry]:
