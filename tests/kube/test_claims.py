@@ -230,3 +230,26 @@ def test_a_pod_whose_claims_cannot_be_met_says_why(kube, serve):
     told(kube, "lost", "ResourceClaim late")
     kube.create(claim("late"), resource_slice("a", 4, generation=2))
     assert placed(kube, "lost", "p1").keys() == {"lost", "p1"}
+
+
+def test_a_gang_goes_where_each_pod_has_a_nic_and_priority_takes_one(kube, serve):
+    kube.create(node("a"), node("b"), device_class(NICS), *(resource_slice(name, 2, NICS) for name in "ab"))
+    kube.create(claim_template("nic", request(driver=NICS)), *gang("g", 3, 1, **claiming("nic")))
+    kube.create(pod("low", 1, **claiming("nic")))
+    serve()
+    assert sorted(placed(kube, "g-0", "g-1", "g-2", "low").values()) == ["a", "a", "b", "b"]
+    kube.create(pod("late", 1, **claiming("nic")))
+    told(kube, "late", f"run out of devices of the class {NICS}")
+    kube.create({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "up"}, "value": 9})
+    kube.create(pod("urgent", 1, priorityClassName="up", **claiming("nic")))
+    assert placed(kube, "urgent").keys() == {"g-0", "g-1", "g-2", "urgent"}
+
+
+def test_pods_that_each_need_a_nodes_one_large_card_do_not_back_off_for_one_another(kube, serve):
+    names = [f"n{index}" for index in range(8)]
+    kube.create(*gpu_nodes(**dict.fromkeys(names, 8)), claim_template("large", request(1, f"{OWN}.index == 7")))
+    kube.create(*(pod(name, 0, **claiming("large")) for name in names))
+    until(lambda: len(kube.items(CLAIMS)) == len(names))
+    serve()
+    placed(kube, *names)
+    assert sorted(given(kube).values()) == [[f"{name}/dev-7"] for name in names]

@@ -84,7 +84,7 @@ def test_every_mig_slice_of_two_cards_is_used_and_they_count_as_two_gpus(kube, s
     client = serve()
     placed(kube, "small-0", "small-1")
     kube.create(pod("third", 0, resources={small: 1}))
-    told(kube, "third", "the devices that it needs are in use")
+    told(kube, "third", f"run out of {small}")
     kube.create(*(pod(f"large-{i}", 0, resources={large: 1}) for i in range(2)))
     placed(kube, "large-0", "large-1")
     until(lambda: held(client) == {"n": pytest.approx(2, abs=0.01)})

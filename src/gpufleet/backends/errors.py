@@ -29,3 +29,7 @@ class RefusedError(Exception):
     def __init__(self, message: str, node: str = "") -> None:
         super().__init__(message)
         self.node = node
+
+
+class TakenError(RefusedError):
+    """Another job has just taken what a start needs. The next report allows for that, so it need not back off."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gpufleet.backends.base import Launch, PlacedTask
-from gpufleet.backends.errors import RefusedError
+from gpufleet.backends.errors import RefusedError, TakenError
 from gpufleet.backends.kubernetes.client.api import Api
 from gpufleet.backends.kubernetes.deadlines import remove_extra_retries, set_deadline
 from gpufleet.backends.kubernetes.device_writer import DeviceWriter
@@ -162,6 +162,8 @@ class Binder:
                 refusal = "" if host else f"{refusal}, and no other node has room for it"
             if refusal or not host:
                 self._unassume(binds)
+                if host and len(launch.tasks) == 1 and self._nodes.devices.is_taken(pod, host):
+                    raise TakenError(refusal)
                 raise RefusedError(refusal, pool)
             self._nodes.assume(pod, host, task)
             self._rules.assume(pod, host)

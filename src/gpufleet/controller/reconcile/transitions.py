@@ -3,7 +3,7 @@
 import math
 
 from gpufleet.backends.base import Backend, JobReport, Launch, Phase
-from gpufleet.backends.errors import RefusedError
+from gpufleet.backends.errors import RefusedError, TakenError
 from gpufleet.controller.clusters import routes
 from gpufleet.controller.clusters.worker import Failure
 from gpufleet.controller.reconcile.route_hooks import RouteHooks
@@ -84,7 +84,8 @@ class JobTransitions:
             if record.run is run and isinstance(failure, RefusedError):
                 if failure.node:
                     record.avoids.add((record.cluster, failure.node))
-                self.fail_start(record, str(failure), never_ran=first)
+                taken = isinstance(failure, TakenError)
+                self.fail_start(record, str(failure), never_ran=first or taken, back_off=not taken)
             elif failure:
                 run.change(LOSE_START)
             elif first:

@@ -39,8 +39,8 @@ def is_accelerator(resource: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def is_counted_apart(resource: str) -> bool:
-    """Whether it has a count of its own, as GPUs, CPUs, memory and pods do. A rule limits any other resource."""
-    is_gpu = is_accelerator(resource) or other_gpu_requests({resource: Fraction(1)}, {})
+    """Whether it has a count of its own, as GPUs, CPUs, memory and pods do. A rule limits any other, or MIG slices."""
+    is_gpu = (is_accelerator(resource) and not is_mig(resource)) or other_gpu_requests({resource: Fraction(1)}, {})
     return bool(is_gpu) or resource in ("cpu", "memory", "pods")
 
 

@@ -30,13 +30,13 @@ class PodRules:
         self._terms, self._labels = TermIndex(), LabelIndex({})
         self._namespaces: dict[str, Labels] = {}
         self._taints: dict[str, list[Object]] = {}
-        self._reader = RuleReader({}, self._terms, volumes)
+        self._reader = RuleReader({}, self._terms, volumes, nodes.devices.limits)
         self.hosts = HostTags()
 
     def update(self, changes: Mapping[str, list[Change]], pods: list[tuple[Pod, bool]]) -> set[str]:
         """After the node cache. Returns the uids of other pods, whose rules or whose choice of volumes have changed."""
         self.hosts.forget_assumed()
-        new_nodes = self._update_nodes(changes["nodes"], bool(changes["resourceslices"]))
+        new_nodes = self._update_nodes(changes["nodes"], bool(changes["resourceslices"] or changes["deviceclasses"]))
         new_volumes = self._volumes.update(changes, self._labels)
         if new_nodes or new_volumes:
             self.hosts.describe(self._reader.machines, self._volumes.now)
@@ -47,8 +47,10 @@ class PodRules:
             fresh = {uid: self._pods[uid] for uid in self._own_terms} | given
         came_or_went = TermIndex({term for uid, pod in fresh.items() for term in self._update_pod(uid, pod)})
         changed = set[str]()
-        for uid, pod in self._pods.items() if new_nodes or new_volumes or came_or_went else ():
+        new_claims = self._nodes.devices.limits and (changes["resourceclaims"] or changes["resourceclaimtemplates"])
+        for uid, pod in self._pods.items() if new_nodes or new_volumes or new_claims or came_or_went else ():
             is_stale = new_nodes or (new_volumes and pod.claims) or any(came_or_went.selecting(pod))
+            is_stale = is_stale or bool(new_claims and pod.resource_claims)
             if is_stale and uid not in fresh and (self._read(uid) or (pod.claims and not pod.node)):
                 changed.add(uid)
         return changed | {uid for uid in fresh if self._read(uid) and uid not in given}
@@ -130,7 +132,7 @@ class PodRules:
             return False
         self._taints = {name: self._taints[name] for name in nodes.hosts}
         machines = {name: machine for name in sorted(nodes.hosts) if (machine := self._machine(name))}
-        self._reader = RuleReader(machines, self._terms, self._volumes)
+        self._reader = RuleReader(machines, self._terms, self._volumes, nodes.devices.limits)
         self._labels = LabelIndex({name: machine.labels for name, machine in machines.items()})
         return True
 
@@ -138,6 +140,7 @@ class PodRules:
         if not (host := self._nodes.hosts.get(name)):
             return None
         limits = {resource: amount for resource, amount in host.allocatable.items() if not is_counted_apart(resource)}
+        limits |= self._nodes.devices.limits.of_node(name)
         pools = tuple(pool.name for pool in host.pools) if name in self._nodes.owned else ()
         return Machine(host.labels, self._taints[name], limits, pools)
 

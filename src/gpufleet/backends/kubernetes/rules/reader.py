@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpufleet.backends.kubernetes.rules.terms import TermIndex
 from gpufleet.backends.kubernetes.rules.volumes import Volumes
+from gpufleet.backends.kubernetes.state.devices.limits import DeviceLimits
 from gpufleet.backends.kubernetes.state.pod import Pod
 from gpufleet.model.rules import Rule, RuleKind, Tag, TaskRules
 from gpufleet.translate.kubernetes.affinity import Term, host_ports
@@ -30,8 +31,10 @@ class Machine(NamedTuple):
 class RuleReader:
     """For one state of the nodes."""
 
-    def __init__(self, machines: Mapping[str, Machine], terms: TermIndex, volumes: Volumes) -> None:
-        self.machines, self._terms, self._volumes = machines, terms, volumes
+    def __init__(
+        self, machines: Mapping[str, Machine], terms: TermIndex, volumes: Volumes, devices: DeviceLimits
+    ) -> None:
+        self.machines, self._terms, self._volumes, self._devices = machines, terms, volumes, devices
         self._owned = [name for name, machine in machines.items() if machine.pools]
         self._any_avoided = any(
             t["effect"] == PREFER_NO_SCHEDULE for name in self._owned for t in machines[name].taints
@@ -85,6 +88,8 @@ class RuleReader:
         for name, amount in pod.requests.items():
             if not is_counted_apart(name):
                 yield Tag(name, amount), Rule(RuleKind.LIMIT, name)
+        for tag in self._devices.tags_of(pod) if pod.resource_claims else ():
+            yield tag, Rule(RuleKind.LIMIT, tag.name)
         if pod.claims:
             yield from self._volumes.now.uses_of(pod)
 

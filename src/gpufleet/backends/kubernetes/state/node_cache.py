@@ -54,10 +54,10 @@ class NodeCache:
             return changed
 
     def take_device_changes(self) -> set[str]:
-        """After all updates: the nodes where the use of devices has changed. A blank name stands for any."""
+        """After all updates: the nodes where the use of anything has changed. A blank name stands for any."""
         with self.devices.lock:
             self.devices.forget_assumed()
-            nodes, self.devices.changed = self.devices.changed, set()
+            nodes, self.devices.changed = self.devices.changed | self._dirty, set()
             if nodes:
                 self.needs.invalidate(nodes)
             self._dirty |= nodes & self.hosts.keys()

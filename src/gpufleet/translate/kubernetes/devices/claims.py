@@ -39,6 +39,10 @@ def claim_of(spec: Object, classes: Classes) -> Claim:
     return Claim([[_request(*each, classes) for each in named.items()] for named in _alternatives(spec)], constraints)
 
 
+def in_class(device_class: Object, device: Device) -> bool:
+    return _selects_all(device_class.get("selectors") or (), device)
+
+
 def allocation_of(claim: Object, grants: Sequence[Grant], classes: Classes, node: str) -> Object:
     """The `status.allocation` that gives a claim these devices. The classes' configuration comes before its own."""
     requests = {name: request for named in _alternatives(claim["spec"]) for name, request in named.items()}
@@ -87,8 +91,6 @@ def _check_fields(part: Object) -> None:
 
 
 def _request(name: str, request: Object, classes: Classes) -> DeviceRequest:
-    from gpufleet.translate.kubernetes.devices.cel import selects
-
     if (device_class := classes.get(request["deviceClassName"])) is None:
         raise ValueError(f"there is no DeviceClass {request['deviceClassName']}")
     if (mode := request.get("allocationMode") or "ExactCount") not in ("ExactCount", "All"):
@@ -100,7 +102,7 @@ def _request(name: str, request: Object, classes: Classes) -> DeviceRequest:
 
     def accepts(device: Device) -> bool:
         return (
-            all(selects(selector["cel"]["expression"], device) for selector in selectors)
+            _selects_all(selectors, device)
             and all(tolerates(request.get("tolerations") or (), taint) for taint in device.taints)
             and all(key in device.capacity and amount <= device.capacity_of(key) for key, amount in wanted.items())
             and not (device.shareable and len(_consumed(wanted, device)) < len(device.capacity))
@@ -108,6 +110,12 @@ def _request(name: str, request: Object, classes: Classes) -> DeviceRequest:
 
     count = None if mode == "All" else request.get("count", 1)
     return DeviceRequest(name, accepts, count, partial(_consumed, wanted), bool(request.get("adminAccess")))
+
+
+def _selects_all(selectors: Sequence[Object], device: Device) -> bool:
+    from gpufleet.translate.kubernetes.devices.cel import selects
+
+    return all("cel" in selector and selects(selector["cel"]["expression"], device) for selector in selectors)
 
 
 def _consumed(wanted: Amounts, device: Device) -> Amounts:

@@ -13,6 +13,7 @@ from gpufleet.backends.kubernetes.state.devices.claims import (
     consumers_of,
     reaches,
 )
+from gpufleet.backends.kubernetes.state.devices.limits import DeviceLimits
 from gpufleet.backends.kubernetes.state.pod import Pod
 from gpufleet.translate.kubernetes.devices.claims import allocation_of, grants_in
 from gpufleet.translate.kubernetes.devices.hami import Plugin, container_shares, granted_shares, share_claim
@@ -39,6 +40,10 @@ class DevicePlan:
     plugin: Plugin | None = None
 
 
+class _TakenError(ValueError):
+    pass
+
+
 def plugin_for(pod: Pod, host: NodeInfo) -> Plugin | None:
     """The device plugin on this node that must be told which cards the pod has."""
     return plugin if host.plugins and (plugin := sharing_plugin(pod.resources)) in host.plugins else None
@@ -58,6 +63,7 @@ class DeviceCache:
     def __init__(self, hosts: Mapping[str, NodeInfo]) -> None:
         self.lock, self.hosts = threading.RLock(), hosts
         self.claims, self.slices, self.usage = ClaimCache(), SliceCache(), Usage()
+        self.limits = DeviceLimits(self.claims)
         self.changed: set[str] = set()  # nodes where something changed, or a blank name if it may be anywhere
         self.ended: list[Pod] = []  # pods with claims that have just left their nodes
         self._grants: dict[str, list[Grant]] = {}  # by the uid of a claim or a pod
@@ -67,6 +73,8 @@ class DeviceCache:
     def update(self, changes: Mapping[str, Collection[Change]], slices_changed: bool) -> None:
         """From the changes of each kind. The slices must be up to date."""
         self.claims.update(changes)
+        if slices_changed or changes["deviceclasses"]:
+            self.limits.update(self.slices.devices.values())
         if changes["resourceclaims"] or changes["resourceclaimtemplates"]:
             self.changed.add(CLAIMS)
         every = (Change(raw, False) for raw in self.claims.claims.values()) if slices_changed else ()
@@ -115,6 +123,20 @@ class DeviceCache:
     def shares_on(self, node: str) -> Counter[str]:
         return sum(map(self.shares_of, self._pods_on.get(node, {}).values()), Counter())
 
+    def is_at_a_limit(self, pod: Pod, node: str) -> bool:
+        """Whether the pass itself knows that the node has too few devices left for this pod."""
+        return bool(self.limits) and self.limits.are_exceeded(node, [pod, *self._pods_on.get(node, {}).values()])
+
+    def is_taken(self, pod: Pod, host: NodeInfo) -> bool:
+        """Whether the node refuses the pod because of what other pods have been given."""
+        with self.lock:
+            try:
+                if pod.chooses_devices:
+                    self._plan(pod, host, ())
+            except ValueError as error:
+                return isinstance(error, _TakenError)
+        return False
+
     def devices_of(self, host: NodeInfo) -> list[Device]:
         """Its own, and those that it reaches over a network."""
         others = self.slices.by_node.get("", ())
@@ -144,7 +166,7 @@ class DeviceCache:
         if pod.wants_a_share and not plugin_for(pod, host):
             raise ValueError(f"node {host.name} has no device plugin that shares its GPUs")
         if not self.allows(pod, host):
-            raise ValueError(f"a claim of pod {pod.name} has devices that node {host.name} does not reach")
+            raise _TakenError(f"a claim of pod {pod.name} has devices that node {host.name} does not reach")
         claims = self.claims.existing(pod)
         if any(len({pod.uid, *(each["uid"] for each in consumers_of(claim))}) > _MOST_CONSUMERS for claim in claims):
             raise ValueError(f"a claim of pod {pod.name} is shared by as many pods as it may be")
@@ -152,7 +174,7 @@ class DeviceCache:
         devices = sorted(self.devices_of(host), key=lambda device: device.card not in cards)
         found = find_devices([own_claim(pod, host), *map(self.claims.parsed, new)], devices, self.usage)
         if found is None:
-            raise ValueError(f"node {host.name} has no free devices for pod {pod.name}")
+            raise _TakenError(f"node {host.name} has no free devices for pod {pod.name}")
         grants = dict(zip([pod.uid, *(claim["metadata"]["uid"] for claim in new)], found, strict=True))
         plan = DevicePlan([], grants, plugin_for(pod, host))
         for claim in claims:

@@ -1,8 +1,8 @@
 """Tells the scheduler how many GPUs a pod's devices are, and on which nodes to look for them.
 
-The ledger knows shares of cards, but not selectors, sizes of slice or devices that are no GPUs. So a node is left out
-while the ledger would find room on it and the exact search does not. A node that is full in the ledger too stays in,
-since the job may wait for it, or preempt there.
+The pass knows shares of cards and counts of other devices, but not selectors, constraints or capacities. So a node is
+left out while the pass would find room on it and the exact search does not. A node that is full for the pass too stays
+in, since the job may wait for it, or preempt there.
 """
 
 import json
@@ -167,7 +167,9 @@ class DeviceNeeds:
         assert option
         pool = next(pool for pool in host.pools if pool.name == option.pool)
         is_full = (
-            not _ledger_has_room(pool, booked, option.gpus) if option.gpus else not self._has_room(demand.pod, host)
+            (option.gpus and not _ledger_has_room(pool, booked, option.gpus))
+            or not self._has_room(demand.pod, host)
+            or self._devices.is_at_a_limit(demand.pod, host.name)
         )
         return option._replace(copies=0) if is_full else None
 
