@@ -1,5 +1,6 @@
 """slurm.conf and what sacctmgr prints, to a fleet file and back."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -97,6 +98,17 @@ def test_the_files_may_come_in_any_order_and_as_a_spreadsheet_saves_them(site):
         rows = [",".join(f'"{cell}"' for cell in line.split("|")) for line in Path(name).read_text().splitlines()]
         Path(name).write_bytes("\r\n".join(rows).encode("utf-16"))
     assert import_fleet(["assoc.psv", "qos.psv", "slurm.conf"])["text"] == site["text"]
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t", "| "])
+def test_the_tree_of_accounts_is_kept_with_any_delimiter(delimiter):
+    assert imported(assoc=ASSOC.replace("|", delimiter))["text"] == imported()["text"]
+
+
+def test_it_says_so_if_the_accounts_have_no_parents():
+    assert imported()["sources"][2]["notes"] == []
+    (note,) = imported(assoc=re.sub(r"\| +", "|", ASSOC))["sources"][2]["notes"]
+    assert "all are under root" in note
 
 
 def test_it_replaces_only_its_own_unedited_file(site, capsys):

@@ -62,7 +62,7 @@ def read_associations(path: Path, content: bytes, cluster: str) -> Accounting:
     rows, lines = _of_cluster(path, list(_rows(table, "account")), cluster), content.split(b"\n")
     found, left_out = dict[tuple[str, str, str], Association](), defaultdict[str, list[str]](list)
     has_parents = any(plain(name) in ("parentname", "parname", "parent") for name in table.cells.columns)
-    above: list[str] = []  # the account at each depth, down to the last row's
+    above, is_tree = list[tuple[int, str]](), False  # the last account and those above it, with their indentation
     for record, line, fail in rows:
         try:
             each = records.ASSOCIATION.read(record)
@@ -71,9 +71,11 @@ def read_associations(path: Path, content: bytes, cluster: str) -> Accounting:
         if each.user:
             each = replace(each, parent=ROOT)
         elif not has_parents:
-            indented = re.search(rb"(?:^|\|)( *)%s\|" % re.escape(each.account.encode()), lines[line - 1])
-            above[len(indented[1]) if indented and each.account != ROOT else 0 :] = [each.account]
-            each = replace(each, parent=above[-2] if len(above) > 1 else ROOT)
+            depth = _indentation(each.account, lines[line - 1])
+            above = [(indent, account) for indent, account in above if indent < depth]
+            each = replace(each, parent=above[-1][1] if above and each.account != ROOT else ROOT)
+            is_tree = is_tree or bool(above)
+            above.append((depth, each.account))
         if found.setdefault(each.key, each) != each:
             fail("another row has this account, user and partition. Remove one.")
         for setting in unmodelled.in_association(record):
@@ -81,10 +83,17 @@ def read_associations(path: Path, content: bytes, cluster: str) -> Accounting:
     if looping := next((each for each in found.values() if not reaches_root(each, found)), None):
         raise InputError(f"{path}: the parents of account '{looping.account:.60}' do not lead to root. Mend them.")
     accounts = {each.account for each in found.values()} - {ROOT}
-    is_flat = not has_parents and len(accounts) > 1 and not re.search(rb"(?m)(^|\|) +\w", content)
+    is_flat = not (has_parents or is_tree) and len(accounts) > 1
     note = "No account's parent is given, so all are under root. If yours nest, export `sacctmgr -P show assoc tree`."
     own = tuple(_own_part(each, found) for each in found.values())
     return Accounting((), own, (note,) * is_flat, _listed(left_out, "association"))
+
+
+def _indentation(cell: str, line: bytes) -> int:
+    """The table's reader trims cells, so this looks at the line."""
+    return max(
+        map(len, re.findall(rb'(?:^|[|,;\t"])( *)%s *(?=[|,;\t"]|$)' % re.escape(cell.encode()), line)), default=0
+    )
 
 
 def _own_part(association: Association, known: dict[tuple[str, str, str], Association]) -> Association:
