@@ -7,10 +7,8 @@ accounts for it and has the last word on its limits.
 
 import math
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from gpufleet.backends.base import (
     NAME_PREFIX,
@@ -25,9 +23,7 @@ from gpufleet.backends.base import (
     Submission,
 )
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
-from gpufleet.backends.saves import SaveFiles
 from gpufleet.backends.slurm import changes, deadlines
-from gpufleet.backends.slurm.allocations import AllocationReader
 from gpufleet.backends.slurm.client.cluster import (
     Reservation,
     SlurmCluster,
@@ -37,24 +33,23 @@ from gpufleet.backends.slurm.client.cluster import (
     read_reservations,
 )
 from gpufleet.backends.slurm.client.commands import Commands
-from gpufleet.backends.slurm.client.job_details import JobDetail
 from gpufleet.backends.slurm.client.queue import QueueCache
 from gpufleet.backends.slurm.client.site import SiteReader
-from gpufleet.backends.slurm.client.squeue import SqueueRow, read_family, read_queue
+from gpufleet.backends.slurm.client.squeue import read_family, read_queue
 from gpufleet.backends.slurm.corrections import Corrections
 from gpufleet.backends.slurm.job_ids import JobIdStore, SlurmJobId
-from gpufleet.backends.slurm.jobs.comments import SAVE_FILE, AdminComment
+from gpufleet.backends.slurm.jobs.comments import AdminComment
 from gpufleet.backends.slurm.jobs.output import check_output_can_be_saved
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
-from gpufleet.backends.slurm.reports import FINAL_PHASES, JobDetails, Reporter, report_forgotten
-from gpufleet.backends.slurm.rules.site_rules import SiteRules
 from gpufleet.backends.slurm.submission import PreparedJob, prepare_job
+from gpufleet.backends.slurm.tracker import JobTracker
 from gpufleet.formats.backends.slurm import SlurmSection
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.translate.slurm.nodes import in_partitions
 
 _POLLS_PER_CONFIG_READ = 10  # for partitions and topology, which seldom change
 _ROUNDS = 3  # of corrections in a poll, since one can lead to another
+_ABOUT_TO_CHANGE = (Phase.STARTING, Phase.STOPPING)
 _NOT_PERMITTED = ("invalid account", "permission denied", "not permitted", "invalid qos", "accounting/qos policy")
 
 
@@ -68,36 +63,26 @@ class SlurmBackend(Backend):
         self.interval, self.start_timeout = self._settings.interval, self._settings.patience
         self._commands = Commands(self._settings)
         self._job_ids = JobIdStore(setup.folder)
-        self._allocations = AllocationReader(self._commands)
-        self._reporter = Reporter(SlurmCluster(), self._allocations, self._details_of, setup.shadow)
-        self._queue, self._rules = QueueCache(self._commands), SiteRules(self._commands)
-        self._corrections = Corrections(self._commands, self._queue, self._job_ids, self._rules, self._settings.lease)
+        self._queue, self._tracker = QueueCache(self._commands), JobTracker(self._commands, self._job_ids, setup.shadow)
+        self._corrections = Corrections(
+            self._commands, self._queue, self._job_ids, self._tracker.rules, self._settings.lease
+        )
         self._site, self._polls = SiteReader(self._commands), 0
         self._nodes: tuple[NodeReport, ...] = ()
-        self._parsed: dict[str, QueuedJob] = {}  # by id
-        self._jobs: dict[str, QueuedJob] = {}  # those of the last report, by name
-        self._reported: set[str] = set()  # those of them that are or were ours
-        self._forgotten_by_slurm: dict[str, JobReport] = {}
-        self._stop_notice = JobDetail(self._commands, "scontrol write batch_script {} -", deadlines.stop_notice_of)
-        self._memory_is_per_cpu = JobDetail(
-            self._commands, "scontrol show job {}", lambda text: " MinMemoryCPU=" in text
-        )
-        self._learned: dict[str, JobDetails] = {}  # from starts that were refused
-        self._save_files = SaveFiles()
 
     @property
     def _cluster(self) -> SlurmCluster:
-        return self._reporter.cluster
+        return self._tracker.reporter.cluster
 
     def poll(self) -> Report:
         usage, reservations = self._read_cluster()
         try:
-            queue = self._parse(self._queue.poll(usage))
+            queue = self._tracker.parse(self._queue.poll(usage))
             for _ in range(0 if self.setup.shadow else _ROUNDS):
                 ours = [job for job in queue if self._cluster.is_ours(job.partitions)]
-                if not self.setup.leading() or not self._corrections.run(ours, self._reporter):
+                if not self.setup.leading() or not self._corrections.run(ours, self._tracker.reporter):
                     break
-                queue = self._parse(self._queue.read_touched())
+                queue = self._tracker.parse(self._queue.read_touched())
         except RefusedError as refusal:
             raise UnreachableError(str(refusal)) from None
         return Report(self._nodes, self._report_jobs(queue, reservations), slurm=self._cluster.config.site)
@@ -139,18 +124,19 @@ class SlurmBackend(Backend):
             raise RefusedError("it is held in Slurm, or its last start has yet to be undone")
         if job.row.can_requeue and launch.deadline < math.inf and not job.name.startswith(NAME_PREFIX):
             launch = self._safe_rental(job, launch)
+        changes.save_earlier_output(self._commands, job)
         if not self._job_ids.get(job.name):
             self._job_ids.add(job.name, SlurmJobId(job.row.id, job.row.user))
         admin = changes.deferred(self._corrections.noted(job), self._corrections.until())
         admin = changes.pinned(job.row, admin._replace(eligible=admin.eligible or int(job.row.submitted)), launch)
-        self._jobs[job.name] = job._replace(admin=admin, row=job.row._replace(tasks_record="", eligible=""))
+        self._tracker.jobs[job.name] = job._replace(admin=admin, row=job.row._replace(tasks_record="", eligible=""))
         partition = self._cluster.partition(self._cluster.clouds[launch.cloud]) if launch.cloud else None
-        self._rules.verdicts.note_release(job, time.time())
+        self._tracker.rules.verdicts.note_release(job, time.time())
         try:
             changes.release(self._commands, job.row, admin, partition)
         except RefusedError as refusal:
             if not launch.cloud and any(words in str(refusal).lower() for words in _NOT_PERMITTED):
-                self._learn(job, refusal=f"its user may not choose its nodes ({refusal})")
+                self._tracker.learn(job, refusal=f"its user may not choose its nodes ({refusal})")
             raise
 
     def extend(self, job: str, deadline: float) -> None:
@@ -181,8 +167,8 @@ class SlurmBackend(Backend):
 
     def cancel(self, job: str) -> None:
         if slurm_id := self._job_ids.get(job):
-            ids = [] if job in self._forgotten_by_slurm else [slurm_id.id]  # the id may have been reused
-        elif job in self._jobs:
+            ids = [] if job in self._tracker.forgotten_by_slurm else [slurm_id.id]  # the id may have been reused
+        elif job in self._tracker.jobs:
             ids = [self._managed(job)[0].row.id]
         else:
             ids = [copy.row.id for copy in self._copies(job)]
@@ -197,7 +183,7 @@ class SlurmBackend(Backend):
 
     def forget(self, job: str) -> None:
         self._job_ids.remove(job)
-        self._forgotten_by_slurm.pop(job, None)
+        self._tracker.forgotten_by_slurm.pop(job, None)
 
     def _read_cluster(self) -> tuple[dict[str, str], list[Reservation]]:
         """Returns the nodes' usage, and the coming reservations."""
@@ -216,116 +202,36 @@ class SlurmBackend(Backend):
         self._polls += 1
         cluster = cluster_of(config, slurm_nodes, None if setup.name in pools else self._settings.partitions, pools)
         if cluster != self._cluster:
-            self._reporter = Reporter(cluster, self._allocations, self._details_of, setup.shadow)
+            self._tracker.use_cluster(cluster)
             self._nodes = _node_reports(cluster)
         return usage, reservations
 
-    def _parse(self, rows: Iterable[SqueueRow]) -> list[QueuedJob]:
-        """A job whose row has not changed stays the same object."""
-        names, known, parsed = (
-            {each.id: (each.user, name) for each, name in self._job_ids.names().items()},
-            self._parsed,
-            {},
-        )
-        for row in rows:
-            name = ours[1] if (ours := names.get(row.id)) and ours[0] == row.user else row.id
-            job = known.get(row.id)
-            parsed[row.id] = job if job and job.row is row and job.name == name else QueuedJob.of(row, name)
-        self._parsed = parsed
-        return list(parsed.values())
-
     def _report_jobs(self, queue: list[QueuedJob], reservations: list[Reservation]) -> dict[str, JobReport]:
-        jobs = {job.name: job for job in queue if job.admin or _holds_nodes(job) or self._is_or_was_ours(job)}
-        self._refresh_details(jobs)
-        reports = {name: self._reporter.report(job, self._is_managed(job)) for name, job in jobs.items()}
-        reports = self._rules.apply(jobs, reports, self._cluster, reservations, time.time())
-        owned, timed_out = self._cluster.owned_nodes, self._corrections.timed_out
-        for name, job in jobs.items():
-            report = reports[name]
-            if report.phase in (Phase.STARTING, Phase.STOPPING):
-                self._queue.touch(job.row.id)
-            if report.tasks and report.managed and report.spec.job.periodic:
-                reports[name] = report = replace(report, saved=self._last_save(job, report))
-            if job.row.id in timed_out:
-                reports[name] = replace(report, ended=timed_out.pop(job.row.id))
-            if not (report.managed or self._is_or_was_ours(job) or any(task.node in owned for task in report.tasks)):
-                del reports[name]
-        gone = self._jobs.keys() - jobs.keys()
-        self._reporter.forget(gone)
-        self._save_files.keep(jobs)
-        self._corrections.forget(gone)
-        self._allocations.keep({job.row.id for job in jobs.values() if job.row.nodes})
-        self._learned = {name: details for name, details in self._learned.items() if name in jobs}
-        self._jobs, self._reported = (
-            jobs,
-            {name for name, report in reports.items() if name in self._reported or report.managed},
-        )
-        for slurm_id, name in self._job_ids.names().items():
-            if name not in jobs:
-                if name not in self._forgotten_by_slurm:
-                    self._forgotten_by_slurm[name] = report_forgotten(self._commands, name, slurm_id)
-                reports[name] = self._forgotten_by_slurm[name]
+        reports, jobs = self._tracker.report(queue, reservations), self._tracker.jobs
+        self._queue.touch(*(jobs[name].row.id for name, report in reports.items() if report.phase in _ABOUT_TO_CHANGE))
+        for name, ended in self._corrections.end_poll(jobs).items():
+            reports[name] = replace(reports[name], ended=ended)
         return reports
-
-    def _last_save(self, job: QueuedJob, report: JobReport) -> float | None:
-        path = job.comment_options and job.comment_options.setting(SAVE_FILE)
-        return self._save_files.last_save(report.spec.job, path.replace("%j", job.row.id)) if path else None
-
-    def _refresh_details(self, jobs: dict[str, QueuedJob]) -> None:
-        read = self._memory_is_per_cpu.refresh(job.row for job in jobs.values() if self._may_get_more_cpus(job))
-        if self._cluster.clouds and not self.setup.shadow:
-            ours = (job.row for job in jobs.values() if job.admin and job.row.state not in FINAL_PHASES)
-            read |= self._stop_notice.refresh(row for row in ours if row.can_requeue)
-        self._reporter.forget(name for name, job in (jobs.items() if read else ()) if job.row.family in read)
-
-    def _details_of(self, job: QueuedJob) -> JobDetails:
-        return self._learned.get(job.name, JobDetails())._replace(
-            stop_notice=self._stop_notice.of(job.row), memory_is_per_cpu=self._memory_is_per_cpu.of(job.row)
-        )
-
-    def _learn(self, job: QueuedJob, **details: Any) -> None:
-        self._learned[job.name] = self._details_of(job)._replace(**details)
-        self._reporter.forget([job.name])
 
     def _safe_rental(self, job: QueuedJob, launch: Launch) -> Launch:
         """A job that would lose its output at a deadline gets none: it rents as one with --no-requeue does."""
-        if self._details_of(job).loses_output:
+        if self._tracker.details.of(job).loses_output:
             return replace(launch, deadline=math.inf)
         try:
             check_output_can_be_saved(self._commands, job.row)
         except RefusedError:
-            self._learn(job, loses_output=True)
+            self._tracker.learn(job, loses_output=True)
             raise
         return launch
-
-    def _may_get_more_cpus(self, job: QueuedJob) -> bool:
-        """Than squeue shows while it waits. It then matters whether its memory is for each CPU or for each node."""
-        row = job.row
-        partition = self._cluster.partition(job.partitions.partition(",")[0])
-        more = row.cpus_per_gpu or partition.cpus_per_gpu or row.exclusive or partition.exclusive
-        return bool(row.pending and row.memory and more) and self._is_managed(job)
-
-    def _is_or_was_ours(self, job: QueuedJob) -> bool:
-        """Whether gpufleet manages the job, or did until it was handed back."""
-        if (job.comment_options or job.is_left_to_slurm) and self._cluster.is_ours(job.partitions):
-            return True
-        return job.name in self._reported or bool(self._job_ids.get(job.name)) or self._is_managed(job)
-
-    def _is_managed(self, job: QueuedJob) -> bool:
-        if not self._cluster.is_ours(job.partitions):
-            return False
-        claimed = job.submit_tag and job.name == job.submit_tag.name
-        offered = job.comment_options and job.row.held and not job.is_left_to_slurm
-        return bool(self.setup.shadow or job.admin or claimed or offered)
 
     def _managed(self, name: str) -> tuple[QueuedJob, AdminComment]:
         """The job is about to be changed, so in a long queue it is read now, and again at the next poll."""
         self._must_lead()
-        if (job := self._jobs.get(name)) and self._queue.is_long:
+        if (job := self._tracker.jobs.get(name)) and self._queue.is_long:
             self._queue.touch(job.row.id)
             rows = read_family(self._commands, job.row.family)
             job = next((QueuedJob.of(row, name) for row in rows if row.id == job.row.id), None)
-        if not job or not job.admin or not self._is_managed(job):
+        if not job or not job.admin or not self._tracker.is_managed(job):
             raise RefusedError(f"Slurm has no job {name} that gpufleet has taken over")
         return job, job.admin
 
@@ -342,7 +248,7 @@ class SlurmBackend(Backend):
         return [job for job in queue if job.submit_tag and job.submit_tag.name == name and not _was_cancelled(job)]
 
     def _prepare(self, submission: Submission) -> PreparedJob:
-        reporter = self._reporter  # a poll may replace it meanwhile
+        reporter = self._tracker.reporter  # a poll may replace it meanwhile
         return prepare_job(submission, reporter.cluster, reporter.standing, self._settings.accounts)
 
 
@@ -353,10 +259,6 @@ def _node_reports(cluster: SlurmCluster) -> tuple[NodeReport, ...]:
         NodeReport(node, each.closed, cluster.config.leaves.get(node.name, ""))
         for each, node in zip(owned, in_partitions((each.node for each in owned), members), strict=True)
     )
-
-
-def _holds_nodes(job: QueuedJob) -> bool:
-    return not job.row.pending and job.row.state not in FINAL_PHASES
 
 
 def _was_cancelled(copy: QueuedJob) -> bool:

@@ -101,7 +101,7 @@ def requeue(commands: Commands, job: QueuedJob) -> None:
         commands.run("scontrol", "requeuehold", "Incomplete", row.id)
         return
     if not row.pending:
-        _save_output(commands, job)
+        save_earlier_output(commands, job)
     commands.run("scontrol", "requeue", "Incomplete", row.id)  # without that word, a finished job would run again
 
 
@@ -116,7 +116,7 @@ def unpin(commands: Commands, job: QueuedJob, partition: Partition, until: float
     held_by_us = job.is_held_by_us or deadlines.held_at_deadline(row, admin.pin, partition)
     defer(commands, [(row, admin)])
     if int(row.restarts) != admin.pin.run:
-        _save_output(commands, job)
+        save_earlier_output(commands, job)
     if row.partition != admin.pin.partition:
         commands.update([row.id], Partition=admin.pin.partition)
     deadlines.restore_limit(commands, row, admin.pin)
@@ -155,6 +155,6 @@ def return_to_slurm(commands: Commands, job: QueuedJob, partition: Partition, fo
         commands.update([record], AdminComment=comment)
 
 
-def _save_output(commands: Commands, job: QueuedJob) -> None:
+def save_earlier_output(commands: Commands, job: QueuedJob) -> None:
     if not job.name.startswith(NAME_PREFIX):  # a submitted job appends
         save_output(commands, job.row)

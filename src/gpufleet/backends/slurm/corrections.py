@@ -4,7 +4,7 @@ import logging
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from gpufleet.backends.errors import RefusedError
@@ -32,7 +32,7 @@ class Corrections:
     def __init__(self, commands: Commands, queue: QueueCache, job_ids: JobIdStore, rules: SiteRules, lease: float):
         self.reasons: dict[str, str] = {}  # why each job waits, for its AdminComment
         self.unwritten: dict[str, None] = {}  # the jobs whose reasons are new
-        self.timed_out: dict[str, float] = {}  # by id, the end times of the jobs that this poll has requeued
+        self._timed_out: dict[str, float] = {}
         self._commands, self._queue, self._job_ids, self._rules, self._lease = commands, queue, job_ids, rules, lease
         self._deferred = 0  # records
         self._refusals: set[str] = set()  # of the last round, so that each is logged once
@@ -65,10 +65,13 @@ class Corrections:
         eligible = max(job.admin.eligible, self._rules.eligible(job.name))
         return job._replace(admin=job.admin._replace(eligible=eligible, why=self.reasons.get(job.name, job.admin.why)))
 
-    def forget(self, jobs: Iterable[str]) -> None:
-        for name in jobs:
-            self.reasons.pop(name, None)
+    def end_poll(self, jobs: Mapping[str, QueuedJob]) -> dict[str, float]:
+        """Forget all other jobs. Returns the end times of those that this poll has requeued after a timeout."""
+        for name in self.reasons.keys() - jobs.keys():
+            del self.reasons[name]
             self.unwritten.pop(name, None)
+        timed_out, self._timed_out = self._timed_out, {}
+        return {name: ended for name, ended in timed_out.items() if name in jobs}
 
     def _find(self, ours: Sequence[QueuedJob], reporter: Reporter) -> Iterator[tuple[Sequence[QueuedJob], Correction]]:
         now, commands = time.time(), self._commands
@@ -131,7 +134,7 @@ class Corrections:
         if deadlines.needs_correction(row, pin, partition):
             return partial(deadlines.enforce, commands, row, pin, partition)
         if deadlines.timed_out_early(row, pin):
-            self.timed_out[row.id] = float(row.ended)
+            self._timed_out[job.name] = float(row.ended)
             return partial(changes.requeue_timed_out, commands, row.id)
         return None
 

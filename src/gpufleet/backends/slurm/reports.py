@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 from gpufleet.backends.base import JobReport, JobSpec, Phase, PlacedTask
 from gpufleet.backends.errors import RefusedError, UnreachableError
@@ -14,9 +13,10 @@ from gpufleet.backends.slurm.allocations import AllocationReader
 from gpufleet.backends.slurm.client.cluster import SlurmCluster
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.squeue import SqueueRow
-from gpufleet.backends.slurm.deadlines import TRIGGER_NOTICE, own_limit
+from gpufleet.backends.slurm.deadlines import own_limit
 from gpufleet.backends.slurm.job_ids import SlurmJobId
 from gpufleet.backends.slurm.jobs.comments import CommentOptions
+from gpufleet.backends.slurm.jobs.details import JobDetails
 from gpufleet.backends.slurm.jobs.job_specs import ResolvedRequest, job_spec, resolve_request
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
 from gpufleet.backends.slurm.jobs.resources import ResourceOptions, resources_of
@@ -34,15 +34,6 @@ FINAL_PHASES = {
 }
 _ORDINARY_REASONS = ("None", "BeginTime")
 _HOLDS = {"JobHeldUser": "its user holds it in Slurm", "JobHeldAdmin": "an administrator holds it in Slurm"}
-
-
-class JobDetails(NamedTuple):
-    """What squeue does not show of a job. `refusal` is why Slurm would not let it be pinned."""
-
-    stop_notice: int = TRIGGER_NOTICE
-    memory_is_per_cpu: bool = False
-    loses_output: bool = False  # if it were requeued
-    refusal: str = ""
 
 
 class Reporter:

@@ -18,6 +18,7 @@ _CHECK_FOLDER = 'for f; do case $f in *%* | *"(null)"*) exit 1; esac; [ -w "${f%
 # A file that is too large to copy quickly, or for which there is no room, is renamed.
 _SAVE = """run=$1; shift; for f; do
     [ -f "$f" ] && [ -s "$f" ] || continue
+    [ "$(stat -Lc '%s %y' -- "$f")" != "$(stat -c '%s %y' -- "$f.$run" 2>/dev/null)" ] || continue
     timeout 10 cp -p -- "$f" "$f.$run" || mv -f -- "$f" "$f.$run" || exit
 done"""
 
@@ -35,7 +36,7 @@ def check_output_can_be_saved(commands: Commands, row: SqueueRow) -> None:
 
 
 def save_output(commands: Commands, row: SqueueRow) -> None:
-    """FILE is copied to FILE.run1, and so on: before a requeue, in case the service dies, and again after it."""
+    """FILE is copied to FILE.run1, and so on: before a requeue, in case the service dies, and again if it has grown."""
     run = int(row.restarts) + (not row.pending)
     if run and (files := _files_at_risk(commands, row)):
         try:
