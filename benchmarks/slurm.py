@@ -3,21 +3,27 @@
 import json
 import logging
 import os
+import random
 import shutil
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import gpufleet
 from benchmarks.output import table, target
+from gpufleet.backends.slurm import SlurmBackend
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.squeue import read_queue
+from gpufleet.backends.slurm.jobs.comments import AdminComment
 from gpufleet.formats.backends.slurm import SlurmSection
 
-JOBS, TASKS = 50_000, 10
+JOBS, TASKS = 50_000, 50
 WINDOW = 250.0  # seconds, in which a queue of that length is listed twice
 PROBES = 5
+SETTLED = 3  # polls
 
 
 def _cpu(slurm):
@@ -27,21 +33,29 @@ def _cpu(slurm):
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK"), sum(os.times()[:4])
 
 
-def _share_of_a_core(slurm, work, seconds=None):
-    before, began = _cpu(slurm), time.monotonic()
+def _cpu_for(slurm, work):
+    before = _cpu(slurm)
     work()
-    seconds = seconds or time.monotonic() - began
-    return [100 * (after - earlier) / seconds for after, earlier in zip(_cpu(slurm), before, strict=True)]
+    return [after - earlier for after, earlier in zip(_cpu(slurm), before, strict=True)]
 
 
-def _fill_queue(slurm):
-    """Arrays are much quicker to submit. Changing their tasks gives each a record of its own, as a plain job has."""
+def _fill_queue(slurm, commands):
+    """Jobs that wait for a busy node, with leases as a service that has been running would have left them.
+
+    Arrays are much quicker to submit. Changing their tasks gives each a record of its own, as a plain job has.
+    """
     slurm.sbatch("--gpus=8", "--nodelist=gpu1", script="sleep 36000")
-    options = f"--array=1-{TASKS}", "--gpus=8", "--nodelist=gpu1", "--time=60"
-    arrays = [slurm.sbatch(*options) for _ in range(JOBS // TASKS)]
-    commands = Commands(SlurmSection(conf=slurm.conf, timeout=600))
-    commands.update([f"{array}_[1-{TASKS - 1}]" for array in arrays], Name="waiting")
-    return commands
+    draw = random.Random(0)
+    leases = [JOBS * min(draw.random(), draw.random()) for _ in range(JOBS // TASKS)]  # what is left of a uniform one
+
+    def submit(lease):
+        array = slurm.sbatch(f"--array=1-{TASKS}", "--gpus=8", "--nodelist=gpu1", "--time=60")
+        admin = AdminComment(until=int(time.time() + lease + 60))
+        tasks = [f"{array}_[1-{TASKS - 1}]", f"{array}_{TASKS}"]
+        commands.update(tasks, AdminComment=admin, StartTime=f"uts{admin.until}")
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(submit, leases))
 
 
 def polling(data, pool):
@@ -54,38 +68,45 @@ def polling(data, pool):
 
     conf, waits = f"MaxJobCount={2 * JOBS}\nJobSubmitPlugins=lua\nMessageTimeout=60", []
 
+    polls, poll = [], SlurmBackend.poll
+
+    def counted(backend):
+        polls.append(time.monotonic())
+        return poll(backend)
+
     def probe():
         end = time.monotonic() + WINDOW
         for left in range(PROBES, 0, -1):
             job = slurm.sbatch("--gpus=1", "--nodelist=gpu2", "--time=5", script="sleep 10")
             time.sleep(max(end - time.monotonic(), 0) / left)
+            until(lambda job=job: slurm.field(job, "State") != "PENDING", "a job that fits to start", 600)
             started, submitted = (slurm.time(job, field) for field in ("StartTime", "SubmitTime"))
             waits.append(started - submitted if "ranks=" in slurm.field(job, "admin_comment") else float("inf"))
 
     logging.getLogger("gpufleet").setLevel(logging.WARNING)
     with Slurm(conf=conf, default_timings=True, files=[LUA]) as slurm, TemporaryDirectory() as scratch:
-        commands, fleet = _fill_queue(slurm), Path(scratch, "fleet.yaml")
+        commands, fleet = Commands(SlurmSection(conf=slurm.conf, timeout=600)), Path(scratch, "fleet.yaml")
         backend = {"kind": "slurm", "conf": str(slurm.conf), "timeout": 300}
         fleet.write_text(json.dumps({"clusters": [{"name": "hpc", "backend": backend}]}))
-        alone = _share_of_a_core(slurm, lambda: time.sleep(60))
-        listing = _share_of_a_core(slurm, lambda: read_queue(commands), seconds=SlurmSection().interval)
-        began = time.monotonic()
-
-        def all_deferred():
-            time.sleep(20)
-            begins = commands.run("squeue", "--noheader", "--states=pending", "--Format=EligibleTime").split()
-            return all(begin.isdigit() and int(begin) > time.time() for begin in begins)
-
-        with gpufleet.serve(fleet, state=Path(scratch, "state"), port=0):
-            until(all_deferred, "the queue to be taken over", 3600)
-            print(f"{JOBS:,} jobs were taken over in {time.monotonic() - began:.0f} s.")
-            time.sleep(30)
-            served = _share_of_a_core(slurm, probe)
+        _fill_queue(slurm, commands)
+        listing = _cpu_for(slurm, lambda: read_queue(commands))
+        print(f"The queue is full, and the load is {os.getloadavg()[0]:.0f}.", flush=True)
+        with (
+            patch.object(SlurmBackend, "poll", counted),
+            gpufleet.serve(fleet, state=Path(scratch, "state"), port=0),
+        ):
+            until(lambda: len(polls) > SETTLED, "the service to settle", 1800)
+            began = time.monotonic()
+            served = _cpu_for(slurm, probe)
+            seconds, count = time.monotonic() - began, sum(each > began for each in polls)
     rows = [
-        ("Slurm alone", alone[0], None),
-        ("Listing the queue at every poll", *listing),
-        ("The whole service", *served),
+        ("Listing the queue once", *(1000 * each for each in listing)),
+        (
+            f"Each of {count} polls in {seconds:.0f} s, all told",
+            *(1000 * each / count for each in served),
+        ),
     ]
-    table(f"Percent of a core, with {JOBS:,} jobs waiting", ["", "slurmctld", "The client"], rows)
-    target("slurmctld's percent of a core, with the service", served[0], "<=", 10)
+    table(f"Milliseconds of CPU, with {JOBS:,} jobs waiting", ["", "slurmctld", "gpufleet and its commands"], rows)
+    print(f"Jobs that fit waited {', '.join(f'{wait:.0f}' for wait in waits)} s. The load is {os.getloadavg()[0]:.0f}.")
+    target("slurmctld's percent of a core", 100 * served[0] / count / SlurmSection().interval, "<=", 10)
     target("the longest wait of a job that fits, in seconds", max(waits), "<=", 20)

@@ -1,12 +1,15 @@
 """A site with rules, as its users see it. Slurm and gpufleet have their default timings, and jobs use plain sbatch."""
 
+import shlex
 import time
 
 import pytest
 
 import gpufleet
 from gpufleet.backends.slurm import hand_back
+from gpufleet.formats.trace.importers.sacct import EXPORT
 
+from support.build import write
 from support.live_site import SCHEDULERS, Site
 from support.serving import saved
 from support.slurm import ALICE, BOB, until
@@ -109,6 +112,11 @@ def test_a_high_qos_goes_first_and_every_hold_stands(site):
     site.run("scontrol", "release", barred)
     site.starts_in_time(barred, time.time())
 
+    sacct = "env", *shlex.split(EXPORT), "-j", normal  # its wait is on record, though its begin time was moved
+    write("jobs.psv", until(lambda: "CANCELLED" in (text := site.run(*sacct)) and text, "sacct"))
+    wait = site.time(normal, "StartTime") - site.time(normal, "SubmitTime")
+    assert gpufleet.read_trace("jobs.psv").jobs["recorded_delay"].to_list() == [pytest.approx(wait, abs=1)]
+
 
 def test_an_afterok_job_follows_its_parent_and_waits_only_from_then(site):
     parent = site.sbatch("--gpus=1", script="sleep 4", user=ALICE)
@@ -120,9 +128,10 @@ def test_an_afterok_job_follows_its_parent_and_waits_only_from_then(site):
         reaches(client, f"hpc/{child}", "running")
         site.run("scancel", child)
         reaches(client, f"hpc/{child}", "cancelled")
-        row = gpufleet.read_trace(client.export("history")[0]).jobs.sort("submit_time").row(-1, named=True)
-        assert row["job_id"] == f"hpc/{child}"
-        assert row["recorded_delay"] <= started - ended + 1
+        trace, fleet = client.export("history")
+        (job,) = gpufleet.read_trace(trace).jobs.filter(job_id=f"hpc/{child}").to_dicts()
+        assert (job["qos"], job["partition"], job["recorded_delay"] <= started - ended + 1) == ("normal", "gpu", True)
+        assert gpufleet.simulate(trace, fleet, "slurm").summary["jobs"]["finished"] >= 2
 
 
 def test_a_failing_prolog_drains_one_node(site):

@@ -52,6 +52,8 @@ def _row(job: Job, view: JobView, duration: float | None) -> dict[str, object]:
         "cluster": view.cluster,
         "user": job.user,
         "team": job.team,
+        "partition": job.partition,
+        "qos": job.qos,
         "name": job.name,
         "priority": job.priority,
         "time_limit": job.time_limit or None,

@@ -68,7 +68,7 @@ class QueuedJob(NamedTuple):
         admin, row = self.admin, self.row
         recorded = admin.eligible if admin else 0
         requeued = row.restarts != "0" and (not admin or admin.pin)  # the begin time is then Slurm's own delay
-        if self.is_deferred or requeued or not row.pending:
+        if self.is_deferred or requeued or (admin and not row.pending):
             return recorded
-        begin = int(row.eligible) if row.eligible.isdigit() else 0  # its user has set this
-        return begin if begin > now else min(recorded, int(now))
+        begin = int(row.eligible) if row.eligible.isdigit() else 0  # which gpufleet has not set
+        return begin if begin > now or not row.pending else min(recorded, int(now))
