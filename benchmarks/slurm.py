@@ -66,7 +66,7 @@ def polling(data, pool):
     from support.live_site import LUA
     from support.slurm import Slurm, until
 
-    conf, waits = f"MaxJobCount={2 * JOBS}\nJobSubmitPlugins=lua\nMessageTimeout=60", []
+    conf, waits = f"MaxJobCount={2 * JOBS}\nJobSubmitPlugins=lua\nMessageTimeout=100", []
 
     polls, poll = [], SlurmBackend.poll
 

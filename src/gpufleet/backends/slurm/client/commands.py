@@ -19,7 +19,8 @@ from gpufleet.model.errors import InputError
 
 _NO_ANSWER = re.compile(
     r"unable to contact slurm|socket timed out|zero bytes were transmitted|connection (refused|reset|failure)"
-    r"|authentication (error|credential)|munge|standby mode|temporarily un|receive failure|configuration source",
+    r"|authentication (error|credential)|munge|standby mode|temporarily un|receive failure|configuration source"
+    r"|unexpected message",
     re.IGNORECASE,
 )
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
