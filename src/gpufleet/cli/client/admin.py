@@ -74,6 +74,7 @@ def _token_row(token: dict[str, Any]) -> list[str]:
     from gpufleet.cli.client.wording import clock
 
     role = ("administrator" if token["admin"] else "user") + ", read only" * token["read_only"]
+    role = f"saves of job {token['job']}" if token.get("job") else role
     ends = clock(token["expires"]) if token["expires"] else "never"
     ends = "revoked" if token["revoked"] else "held" if token["held"] else ends
     teams = "any" if token["admin"] else ", ".join(token["teams"]) or "none"
