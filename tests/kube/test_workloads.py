@@ -35,6 +35,35 @@ def test_an_indexed_job_that_could_never_fit_whole_runs_pod_by_pod(kube, serve, 
     assert not [each for each in client.jobs(everyone=True, ended=99) if each["gpus"] != 8]
 
 
+APART = [{"labelSelector": {"matchLabels": {"job-name": "j"}}, "topologyKey": "kubernetes.io/hostname"}]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": APART}}},
+        {"resources": {"rdma/hca": 2}},
+    ],
+)
+def test_a_job_that_its_own_rules_never_let_fit_whole_is_a_sweep(kube, serve, rule):
+    kube.create(*(node(name, resources={"rdma/hca": "3"}) for name in "ab"))
+    kube.create(job("j", 1, pods=3, **rule))
+    client = serve()
+    count_placed(kube, 2)
+    kube.create(job("pair", 1, pods=2, nodeSelector={"kubernetes.io/hostname": "a"}))
+    reaches(client, "k/default/job/pair", "running")
+
+
+def test_a_job_with_more_claims_than_there_are_devices_is_a_sweep(kube, serve):
+    kube.apply_case("dra")
+    spec = kube.call("GET", "/apis/batch/v1/namespaces/default/jobs/infer")["spec"]["template"]["spec"]
+    kube.kubectl("delete", "job", "infer")
+    until(lambda: not kube.pods())
+    serve()
+    kube.create(job("j", pods=3, **spec))
+    count_placed(kube, 2)
+
+
 def test_a_job_becomes_a_gang_once_the_nodes_for_it_exist(kube, serve):
     kube.create(node("a"), pod("busy", 8, nodeName="a"), job("late", 8, pods=2))
     client = serve()

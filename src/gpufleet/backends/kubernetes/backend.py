@@ -20,7 +20,7 @@ from gpufleet.backends.kubernetes.client.informer import Change, Informer
 from gpufleet.backends.kubernetes.deadlines import remove_extra_retries, set_deadline
 from gpufleet.backends.kubernetes.device_writer import DeviceWriter
 from gpufleet.backends.kubernetes.disruption import check_budgets, check_retries
-from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder
+from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder, unplaced_spec
 from gpufleet.backends.kubernetes.reports import STOPPED, blocker_of, report_of, with_job_settings
 from gpufleet.backends.kubernetes.rules.pods import PodRules
 from gpufleet.backends.kubernetes.rules.volume_binder import VolumeBinder
@@ -318,9 +318,10 @@ class KubernetesBackend(Backend):
     def _could_fit(self, pod: Pod, size: int, team: str) -> bool:
         try:
             one_pod = self._specs.build("", [pod])
-        except ValueError:  # it waits either way
-            return True
-        return could_fit(size, one_pod, team, self._nodes.reports(self.setup.label_keys()), self._fleet)
+        except ValueError:  # its volumes or claims are not ready, so any node may come to suit it
+            one_pod = unplaced_spec("", [pod])
+        nodes = self._nodes.reports(self.setup.label_keys())
+        return could_fit(size, one_pod, team, nodes, self._rules.hosts.report(), self._fleet)
 
     def _report(self, workload: Workload, earlier: JobReport | None) -> JobReport | None:
         workload.awaits_volumes = self._volume_binder.is_waiting(workload.unbound)
