@@ -63,12 +63,15 @@ PrivateData=cloud
 
 # As in a real cloud, a node has no slurmd until Slurm's power saving asks for it. slurmctld runs this with TERM
 # blocked, and a slurmd that inherited that would outlive its suspension and keep the node from booting again.
+# Slurm 26.05 kills what is left in this script's process group, so it waits until slurmd is up.
 _RESUME = """\
 #!/bin/sh
 export SLURM_CONF={folder}/slurm.conf PATH={path}
 for node in $(scontrol show hostnames "$1"); do
   echo "resume $node" >>{folder}/power.log
+  rm -f {folder}/run/slurmd-$node.pid
   setsid env --default-signal slurmd -D -b -N "$node" -f $SLURM_CONF </dev/null >>{folder}/slurmd-$node.log 2>&1 &
+  until [ -s {folder}/run/slurmd-$node.pid ] || ! kill -0 $!; do sleep 0.1; done
 done
 """
 
