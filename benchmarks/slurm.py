@@ -20,8 +20,8 @@ from gpufleet.backends.slurm.client.squeue import read_queue
 from gpufleet.backends.slurm.jobs.comments import AdminComment
 from gpufleet.formats.backends.slurm import SlurmSection
 
-JOBS, TASKS = 50_000, 50
-WINDOW = 250.0  # seconds, in which a queue of that length is listed twice
+JOBS, TASKS = int(os.environ.get("GPUFLEET_SLURM_JOBS", "50000")), 50
+WINDOW = max(JOBS / 200, 100)  # seconds, in which a queue of that length is listed at least twice
 PROBES = 5
 SETTLED = 3  # polls
 
