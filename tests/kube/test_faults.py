@@ -1,5 +1,6 @@
 """The service is killed, replaced and cut off. `GPUFLEET_FULL_FAULT_RUN=1` makes the first test full size."""
 
+import itertools
 import os
 import random
 import shutil
@@ -13,7 +14,8 @@ import pytest
 from gpufleet import ServiceError
 from gpufleet.backends.kubernetes.lease import RENEWAL_DEADLINE
 
-from support.kubernetes import ApiError, gang, job, node, pod
+from support.devices import CLAIMS, claim_template, claiming, device_class, devices_of, request, resource_slice
+from support.kubernetes import ApiError, gang, job, node, own_path, pod
 from support.needs import control_plane
 from support.serving import Process, backend_of, saved, until
 from support.watching import placed, pods_of, reaches, told
@@ -21,10 +23,46 @@ from support.watching import placed, pods_of, reaches, told
 pytestmark = pytest.mark.live
 
 JOBS, KILLS = (2000, 50) if os.environ.get("GPUFLEET_FULL_FAULT_RUN") else (120, 4)
+ZONE, SIZE = "topology.kubernetes.io/zone", {"storage": "1Gi"}
+VOLUME_CLAIMS = "/api/v1/persistentvolumeclaims"
+NAMESPACED_CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
+DISK = {"storageClassName": "disks", "accessModes": ["ReadWriteOnce"]}
 
 
 def job_of(each):
     return each["metadata"]["labels"]["job"]
+
+
+def version_of(thing):
+    """Versions come from one counter in etcd, so they order the changes of all objects."""
+    return int(thing["metadata"]["resourceVersion"])
+
+
+def needs_of(number, gpus):
+    """Of each twelve jobs, four claim their GPUs, and two mount a new volume in each pod: one of those claims too."""
+    options = {"gpus": 0, **claiming(f"gpus-{gpus}")} if number % 12 in (0, 1, 6, 7) else {"gpus": gpus}
+    scratch = {
+        "name": "data",
+        "ephemeral": {"volumeClaimTemplate": {"spec": {**DISK, "resources": {"requests": SIZE}}}},
+    }
+    return options | ({"volumes": [scratch]} if number % 12 in (0, 3) else {})
+
+
+def create_fleet(kube):
+    """Six of sixteen nodes have their GPUs in DRA. Each of two zones has half the nodes, and a volume for every pod."""
+    for number in range(16):
+        kube.create(node(f"n{number}", 0 if number < 6 else 8, labels={ZONE: f"z{number % 2}"}))
+    kube.create(device_class(), *(resource_slice(f"n{number}", 8) for number in range(6)))
+    kube.create(*(claim_template(f"gpus-{gpus}", request(gpus)) for gpus in (1, 2, 4, 8)))
+    waiting = {"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"}
+    kube.create({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "disks"}, **waiting})
+    for zone, number in itertools.product(("z0", "z1"), range(JOBS // 3)):
+        terms = [{"matchExpressions": [{"key": ZONE, "operator": "In", "values": [zone]}]}]
+        spec = {**DISK, "capacity": SIZE, "local": {"path": "/disk"}}
+        spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": terms}}
+        kube.create(
+            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": f"{zone}-{number}"}, "spec": spec}
+        )
 
 
 class Workload(threading.Thread):
@@ -37,6 +75,7 @@ class Workload(threading.Thread):
             f"j{number}": (draw.choice([1, 1, 1, 2, 4]), draw.choice([1, 2, 4, 8])) for number in range(JOBS)
         }
         self.ids, self.finished, self.over = {}, set(), threading.Event()
+        self.uses, self.faults = defaultdict(list), []  # for each device, the versions at which pods took and left it
         self._ending = threading.Thread(target=self._end_jobs, daemon=True)
 
     def run(self):
@@ -44,10 +83,10 @@ class Workload(threading.Thread):
         for number, (name, (pods, gpus)) in enumerate(self.shapes.items()):
             until(lambda number=number: number < self.allowed, 600)
             if number % 2:
-                manifest = saved(job(name, gpus, pods, labels={"job": name}), "job.yaml")
+                manifest = saved(job(name, pods=pods, labels={"job": name}, **needs_of(number, gpus)), "job.yaml")
                 self.ids[name] = self._insist(self.client.submit, manifest, key=name)["job"]["id"]
             else:
-                for each in gang(name, pods, gpus, labels={"job": name}):
+                for each in gang(name, pods, labels={"job": name}, **needs_of(number, gpus)):
                     self._insist(self.kube.create, each)
                 self.ids[name] = f"k/default/gang/{name}"
 
@@ -59,8 +98,24 @@ class Workload(threading.Thread):
             for name, pods in running.items():
                 if len(pods) == self.shapes[name][0] and name not in self.finished:
                     for each in pods:
-                        self._insist(self.kube.finish, each)
+                        self._insist(self._finish, each)
                     self.finished.add(name)
+
+    def _finish(self, each):
+        uid, host, devices = each["metadata"]["uid"], each["spec"]["nodeName"], []
+        if self.kube.call("GET", own_path(each))["status"]["phase"] == "Succeeded":  # the answer was lost
+            return
+        for made in each["status"].get("resourceClaimStatuses", ()):
+            claim = self.kube.call("GET", f"{NAMESPACED_CLAIMS}/{made['resourceClaimName']}")
+            devices, consumers = devices_of(claim), [one["uid"] for one in claim["status"].get("reservedFor", ())]
+            if (
+                consumers != [uid]
+                or [one.partition("/")[0] for one in devices] != [host] * self.shapes[job_of(each)][1]
+            ):
+                self.faults.append((each["metadata"]["name"], host, claim["status"]))
+        ended = self.kube.call("PATCH", f"{own_path(each)}/status", {"status": {"phase": "Succeeded"}})
+        for device in devices:
+            self.uses[device].append((version_of(self.kube.kubelet.bound[uid][0]), version_of(ended)))
 
     def _insist(self, call, *arguments, **options):
         while not self.over.is_set():
@@ -76,7 +131,7 @@ class Workload(threading.Thread):
 # The service is another process, so this can only be the test's own connection, reset as the API server stops.
 @pytest.mark.filterwarnings("ignore:Exception ignored in. <ssl.SSLSocket:pytest.PytestUnraisableExceptionWarning")
 def test_no_job_is_lost_or_started_twice_when_the_service_is_killed_and_the_api_server_restarted(kube):
-    kube.create(*(node(f"n{number}") for number in range(16)))
+    create_fleet(kube)
     draw, fleet = random.Random(8), saved({"clusters": [{"name": "k", "backend": backend_of(kube)}]})
     with Process(f"--fleet={fleet}", "--rate-limit=1000") as service:
         work = Workload(kube, service.client, draw)
@@ -104,6 +159,15 @@ def test_no_job_is_lost_or_started_twice_when_the_service_is_killed_and_the_api_
     sizes = {name: pods for name, (pods, _) in work.shapes.items()}
     assert Counter(job_of(each) for each, _ in kube.kubelet.bound.values()) == sizes
     assert Counter(map(job_of, kube.pods().values())) == sizes
+    assert work.uses
+    assert not work.faults
+    for device, uses in work.uses.items():
+        assert all(left < taken for (_, left), (taken, _) in itertools.pairwise(sorted(uses))), device
+    until(lambda: not any(map(devices_of, kube.items(CLAIMS))))
+    volume_of = {each["metadata"]["name"]: each["spec"].get("volumeName") for each in kube.items(VOLUME_CLAIMS)}
+    mounts = [(volume_of[f"{name}-data"], each) for name, each in kube.pods().items() if "volumes" in each["spec"]]
+    assert len({volume for volume, _ in mounts}) == len(mounts) > 0
+    assert all(volume.startswith(f"z{int(each['spec']['nodeName'][1:]) % 2}") for volume, each in mounts)
     assert "Traceback" not in service.log.read_text()
     assert {(each["phase"], each["restarts"]) for each in ended} == {("succeeded", 0)}
 
