@@ -176,7 +176,7 @@ def test_mig_slices_and_replicas_are_parts_of_cards(kube, serve):
     placed(kube, "large0", "large1")
     kube.create(pod("large2", 0, resources={large: 1}), pod("hungry", 0, cpus=3, resources={small: 1}))
     kube.create(pod("whole0"), pod("whole1"), pod("quarter", nodeSelector={PRODUCT: "A100-SHARED"}))
-    told(kube, "large2", "too few GPUs")
+    told(kube, "large2", f"run out of {large}")
     told(kube, "hungry", "lack the CPUs")
     told(kube, "whole1", "too few GPUs")
     until(lambda: held(client) == {"mig": 1, "mig:mig": 0.856, "sliced": 0.25})
