@@ -70,6 +70,7 @@ export SLURM_CONF={folder}/slurm.conf PATH={path}
 for node in $(scontrol show hostnames "$1"); do
   echo "resume $node" >>{folder}/power.log
   rm -f {folder}/run/slurmd-$node.pid
+  sleep 2  # times are in whole seconds, and its boot must come after the request for it
   setsid env --default-signal slurmd -D -b -N "$node" -f $SLURM_CONF </dev/null >>{folder}/slurmd-$node.log 2>&1 &
   until [ -s {folder}/run/slurmd-$node.pid ] || ! kill -0 $!; do sleep 0.1; done
 done
