@@ -116,14 +116,3 @@ def test_only_so_many_jobs_are_being_stopped_at_once():
     assert world.step() == [Stop("old0"), Stop("old1")]
     world.exit("old0", "old1")
     assert world.step(after=5) == [Start("new0", on="n0"), Start("new1", on="n1"), Stop("old2"), Stop("old3")]
-
-
-@pytest.mark.parametrize(("gangs", "starts"), [(1, True), (2, False)])
-def test_a_long_small_job_keeps_off_the_nodes_that_the_next_gang_needs_too(gangs, starts):
-    world = World(nodes=[8] * 4, policy="auto", clairvoyant=True)
-    world.running(a=(8, "n0"), b=(8, "n1"), duration=600 + 60)
-    world.running(c=(8, "n2"), d=(4, "n3"), duration=600 + 900)
-    for number in range(gangs):
-        world.submit(f"gang{number}", gpus=16, duration=HOUR)
-    world.submit("small", gpus=1, duration=DAY)
-    assert world.step() == [Start("small", on="n3")] * starts

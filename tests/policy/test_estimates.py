@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -67,3 +69,15 @@ def test_quantiles_and_means_describe_one_distribution(draw, ran):
     assert quantiles == sorted(quantiles)
     mean = sum(min(value, HOUR) for value in quantiles) / len(quantiles)
     assert forecast.mean_remaining(ran, HOUR) == pytest.approx(mean, rel=0.02)
+
+
+def test_the_first_jobs_of_a_batch_speak_for_the_rest_of_it_more_than_for_another():
+    estimator = taught((50_000, {}))
+    earlier, batch = ([replace(job(f"{time}-{n}"), submit_time=time) for n in range(4)] for time in (HOUR, DAY))
+    for each in (*earlier, *batch):
+        estimator.forecast(each)
+    for each in batch[:3]:
+        estimator.learn(each, 100)
+    for each in (estimator, estimator.copy()):
+        assert each.forecast(batch[3]).remaining(0) < 128
+        assert each.forecast(earlier[3]).remaining(0) > 30_000

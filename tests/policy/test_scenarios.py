@@ -72,8 +72,8 @@ def test_scenario_4_a_gang_starts_under_an_endless_stream_of_small_jobs(policy, 
     if policy == "greedy":
         assert delay > 3 * DAY  # so the stream can starve it
     else:
-        # auto weighs the gang against the jobs that it would hold up, and within about a day the gang prevails.
-        assert delay < (30 * HOUR if policy == "auto" else HOUR)
+        # auto's reservation is firm only after a wait that grows with the drain, which here takes an hour.
+        assert delay < (10 * HOUR if policy == "auto" else HOUR)
 
 
 @pytest.mark.parametrize("policy", ["easy", "auto"])

@@ -1,7 +1,7 @@
 """Learns distributions of durations online, from jobs that have finished and from those still running.
 
-A job belongs to ever narrower families: all jobs, its user's, its user's of this size, and so on. Each
-family counts how many jobs reached each stretch of time and how many ended in it. A narrow family's
+A job belongs to ever narrower families: all jobs, its user's, its user's of this size, and so on down
+to its batch, the jobs like it that were submitted in the same few minutes. Each family counts how many jobs reached each stretch of time and how many ended in it. A narrow family's
 chances lean on the next wider one's until it has evidence of its own, so a new user, or a trace
 with no users, still gets a forecast. Counting survivors matters: the longest jobs finish last, and an
 estimator that waits for them thinks that they do not exist.
@@ -19,7 +19,7 @@ from annotated_types import Gt
 from gpufleet.estimate.base import Estimator, Forecast
 from gpufleet.estimate.hazard import EDGES, STRETCHES, Hazards, stretch_of
 from gpufleet.model.job import Job
-from gpufleet.model.units import DAY
+from gpufleet.model.units import DAY, MINUTE
 
 # Before any job has been seen: a tail as heavy as GPU jobs have, which thins out after half a day.
 _PRIOR = [0.05 if edge < 32 else 0.17 if edge < DAY / 2 else 0.5 for edge in EDGES[:-1]]
@@ -27,6 +27,7 @@ _FIRST_LOOK = stretch_of(256)  # most jobs end sooner, and are counted then in o
 _DIGITS = re.compile(r"\d+")
 _EVERYONE_REMEMBERS, _WIDE_FAMILIES_REMEMBER = 2000, 200
 _FEW_FAMILIES = 4000
+_BATCH_WINDOW = 10 * MINUTE
 
 
 @dataclass(slots=True, eq=False)
@@ -40,6 +41,7 @@ class _Family:
     chances: list[float] = field(default_factory=list)
     leaning_on: list[float] | None = None  # the wider family's chances when these were worked out
     stale_at: int = 0  # the value of `counted` at which there is enough news to work them out again
+    members: int = 0  # of a batch, which is forgotten with the last of them
     kept: float = field(init=False)
 
     def __post_init__(self) -> None:
@@ -60,6 +62,7 @@ class _Family:
 @dataclass(slots=True)
 class _Watched:
     families: list[_Family]  # widest first
+    batch: tuple[_Family, float]  # the key of the last of them
     stretch: int = 0  # the first that it has not been counted in
     zero: float = 0.0
     next_look: float = math.inf
@@ -67,7 +70,10 @@ class _Watched:
 
 @dataclass
 class Learned(Estimator):
-    """A wider family counts as `trust` jobs of a narrower one. The narrowest remembers about `memory` jobs."""
+    """A wider family counts as `trust` jobs of a narrower one. The narrowest remembers about `memory` jobs.
+
+    The jobs of a batch are most alike, so against them it counts for half of that.
+    """
 
     trust: Annotated[float, Gt(0)] = 3.0
     memory: Annotated[float, Gt(1)] = 15.0
@@ -76,14 +82,17 @@ class Learned(Estimator):
         self.informed = False
         self._everyone = _Family(_EVERYONE_REMEMBERS)
         self._families: dict[tuple[_Family, Hashable], _Family] = {}
+        self._batches: dict[tuple[_Family, float], _Family] = {}
         self._jobs: dict[str, _Watched] = {}
         self._looks: list[tuple[float, str, int]] = []  # when a running job reaches a stretch
 
     def forecast(self, job: Job) -> Forecast:
         chances = _PRIOR
         for family in (self._jobs.get(job.id) or self._watched(job)).families:
+            if not family.counted:  # nor then has any narrower one
+                break
             if family.leaning_on is not chances or family.counted >= family.stale_at:
-                family.lean_on(chances, self.trust)
+                family.lean_on(chances, self.trust / 2 if family.members else self.trust)
                 if family is self._everyone:  # every other family must now be recomputed, which is costly
                     family.stale_at += max(0, len(self._families) - _FEW_FAMILIES)
             chances = family.chances
@@ -103,7 +112,10 @@ class Learned(Estimator):
             self._look_again(job.id, watched)
 
     def drop(self, job: Job) -> None:
-        self._jobs.pop(job.id, None)
+        if watched := self._jobs.pop(job.id, None):
+            watched.families[-1].members -= 1
+            if not watched.families[-1].members:
+                del self._batches[watched.batch]
 
     def advance(self, now: float) -> None:
         looks = self._looks
@@ -118,6 +130,7 @@ class Learned(Estimator):
         copies = {family: family.copy() for family in (self._everyone, *self._families.values())}
         other.informed, other._everyone = self.informed, copies[self._everyone]
         other._families = {(copies[wider], trait): copies[family] for (wider, trait), family in self._families.items()}
+        other._batches = {(copies[wider], window): each.copy() for (wider, window), each in self._batches.items()}
         return other
 
     def _look_again(self, job: str, watched: _Watched) -> None:
@@ -137,7 +150,10 @@ class Learned(Estimator):
             ):
                 key = families[-1], trait
                 families.append(self._families.get(key) or self._families.setdefault(key, _Family(memory)))
-            watched = self._jobs[job.id] = _Watched(families)
+            window = families[-1], job.submit_time // _BATCH_WINDOW
+            batch = self._batches.get(window) or self._batches.setdefault(window, _Family(self.memory))
+            batch.members += 1
+            watched = self._jobs[job.id] = _Watched([*families, batch], window)
         return watched
 
     def _count_survival(self, watched: _Watched, until: int) -> list[_Family]:

@@ -9,6 +9,7 @@ from gpufleet.estimate.base import Estimator
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.ledger.nodes import ClusterState, NodeSet
 from gpufleet.model.allocation import Allocation
+from gpufleet.model.reason import Reason
 from gpufleet.scheduler.jobs.demand import Demand
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
@@ -42,6 +43,9 @@ class Placer(Protocol):
     def fit(self, entry: Entry, cluster: ClusterState, nodes: NodeSet) -> Allocation | None:
         """Where the job would start now, among these nodes."""
 
+    def limit_reached(self, entry: Entry) -> Reason | None:
+        """Why the job may not start, however much room there is."""
+
 
 class SchedulerView:
     placer: Placer
@@ -74,7 +78,7 @@ class SchedulerView:
             return work / attempt.speed + max(0.0, attempt.working_from - self.now)
         return work + self.restart_cost if entry.attempts else work
 
-    def notes(self, entry: Entry) -> dict[str, float]:
+    def notes(self, entry: Entry) -> dict[str | float, float]:
         """A cache of costly estimates about a job, emptied when the job starts, stops or grows a quarter older."""
         if self.now >= entry.notes_until:
             entry.notes, entry.notes_until = {}, self.now + max(30.0, (self.now - entry.since) / 4)

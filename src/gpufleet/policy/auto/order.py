@@ -6,8 +6,8 @@ from typing import Annotated
 
 from annotated_types import Ge, Gt, Interval
 
-from gpufleet.model.units import GPU, HOUR
-from gpufleet.policy.auto.ageing import urgency
+from gpufleet.model.units import DAY, GPU, HOUR
+from gpufleet.policy.auto.weights import LARGE_JOB_WEIGHT, size_weight, urgency
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.stages import Order
 
@@ -21,16 +21,17 @@ class ExpectedWork(Order):
 
     A job that can be stopped is judged by its best chance of finishing soon (its Gittins index), since it
     can be given up on. One that cannot is judged by its mean, cut at `horizon` seconds because a heavy
-    tail makes the whole mean all noise.
+    tail makes the whole mean all noise. If it is a large job, its wait then counts `large` times.
     """
 
     uses_estimates = True
 
-    size: Annotated[float, Interval(ge=0, le=4)] = 0.35
+    size: Annotated[float, Interval(ge=0, le=4)] = 0.6
     early: Annotated[float, Ge(1)] = 3 * HOUR
-    ceiling: Annotated[float, Ge(1)] = 8.0
-    late: Annotated[float, Ge(1)] = 30 * HOUR
-    horizon: Annotated[float, Gt(0)] = 10 * HOUR
+    ceiling: Annotated[float, Ge(1)] = 4.0
+    late: Annotated[float, Ge(1)] = 20 * HOUR
+    horizon: Annotated[float, Gt(0)] = DAY
+    large: Annotated[float, Gt(0)] = LARGE_JOB_WEIGHT
 
     def rank(self, entry: Entry) -> float:
         if not entry.allocation.tasks:
@@ -52,9 +53,7 @@ class ExpectedWork(Order):
         if job.checkpointable:
             time = forecast.time_per_finish(ran, state.restart_cost)
         else:
-            time = forecast.mean_remaining(ran, self.horizon)
-            if time > self.horizon / 2:  # the median may lie beyond the cut
-                time = max(time, forecast.remaining(ran))
+            time = forecast.mean_remaining(ran, self.horizon) / size_weight(entry, self.large)
         gpus = max(entry.shape.gpus / GPU, _SMALLEST_GPUS)
         waited = max(0.0, state.now - job.submit_time - ran)
         return float((1 + time) * gpus**self.size / urgency(waited, self.early, self.ceiling, self.late))

@@ -19,7 +19,7 @@ from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.placement.stages import ChooseCluster, NodeChoice
 from gpufleet.scheduler.view import SchedulerView
 
-_ORDINARY_STAY = 0.1  # of the horizon; shorter jobs leave the nodes that are taken anyway to longer ones
+_ORDINARY_STAY = 0.05  # of the horizon; shorter jobs leave the nodes that are taken anyway to longer ones
 _SIZE_ALONE = 0.5  # the pressure on the largest cluster before any job has been seen
 _GPU_NODE = 1000.0  # for a task without GPUs, so that it takes a GPU node's cores only if no other node has room
 
@@ -35,7 +35,7 @@ class LeastWaste(ScoredPlace):
     uses_estimates = True
 
     tight: Annotated[float, Ge(0)] = 3.0
-    time: Annotated[float, Ge(0)] = 8.0
+    time: Annotated[float, Ge(0)] = 10.0
     horizon: Annotated[float, Gt(0)] = DAY
     look: Annotated[int, Ge(1)] = 10
 

@@ -46,7 +46,7 @@ class Entry:
     )
 
     key: Key
-    notes: dict[str, float]
+    notes: dict[str | float, float]
 
     def __init__(self, job: Job, request_class: "RequestClass", serial: int) -> None:
         self.job = job

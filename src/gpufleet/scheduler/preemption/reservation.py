@@ -28,8 +28,8 @@ class ExpectedEnds:
         return left
 
 
-def roughly_ends_in(state: SchedulerView, task: TaskAllocation) -> float:
-    """Like `ExpectedEnds` at the median, but from an estimate that is renewed only in steps, which is far cheaper."""
+def roughly_ends_in(state: SchedulerView, task: TaskAllocation, quantile: float = 0.5) -> float:
+    """Like `ExpectedEnds`, but from an estimate that is renewed only in steps, which is far cheaper."""
     entry = state.entries[task.job]
     if entry.state is STOPPING:
         return 0.0
@@ -37,8 +37,8 @@ def roughly_ends_in(state: SchedulerView, task: TaskAllocation) -> float:
     notes = (
         entry.notes if now < entry.notes_until else state.notes(entry)
     )  # the call is a fifth of a reservation's cost
-    if (end := notes.get("end", -1.0)) <= now:
-        end = notes["end"] = now + state.time_left(entry)
+    if (end := notes.get(quantile, -1.0)) <= now:
+        end = notes[quantile] = now + state.time_left(entry, quantile)
     return end - now
 
 
@@ -72,14 +72,10 @@ class Reservation:
         )
 
 
-def earliest_fit(
-    entry: Entry, ends_in: Price, among: NodesByCluster, beside: Reservation | None = None
-) -> Reservation | None:
-    """`among` these nodes, but for those of `beside`. None if the job cannot fit there until a node comes back."""
+def earliest_fit(entry: Entry, ends_in: Price, among: NodesByCluster) -> Reservation | None:
+    """`among` these nodes. None if the job cannot fit there until a node comes back."""
     best = None
     for cluster, nodes in among.items():
-        if beside and beside.cluster is cluster:
-            nodes &= ~nodes_of(beside.sets)
         for domain in entry.shape.network_domains(cluster, nodes):
             if sets := cheapest_victim_sets(entry.shape, cluster, domain, ends_in, max):
                 wait = max(each.cost for each in sets)

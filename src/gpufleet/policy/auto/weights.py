@@ -1,4 +1,17 @@
-"""How much more a job matters for having waited."""
+"""How much a second of a job's wait counts: more if it is large, and more the longer it has waited."""
+
+from gpufleet.model.job import LARGE_JOB_GPUS
+from gpufleet.scheduler.jobs.queue import Entry
+
+LARGE_JOB_WEIGHT = 10.0
+
+
+def size_weight(entry: Entry, large: float) -> float:
+    """Large jobs are few, so the mean delay alone would put them last.
+
+    The weight stops growing there, or one job of the whole fleet would be worth draining it for days.
+    """
+    return large if entry.shape.whole_gpus >= LARGE_JOB_GPUS else 1.0
 
 
 def urgency(waited: float, early: float, ceiling: float, late: float) -> float:
