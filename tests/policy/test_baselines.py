@@ -55,7 +55,7 @@ def test_tiresias_demotes_a_job_when_its_service_passes_the_threshold():
 def test_a_preset_that_stops_jobs_warns_when_none_is_checkpointable():
     run = simulate(trace_of([("long", 0, 1000, 8), ("short", 100, 50, 8)]), fleet_of([8]), "srtf")
     assert run.summary["restarts"] == 0
-    assert "none is checkpointable" in run.summary["warnings"][0]
+    assert any("none is checkpointable" in warning for warning in run.summary["warnings"])
 
 
 def test_easy_without_time_limits_goes_by_each_users_history():

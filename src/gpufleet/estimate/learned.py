@@ -1,10 +1,10 @@
 """Learns distributions of durations online, from jobs that have finished and from those still running.
 
-A job belongs to ever narrower families: all jobs, its user's, its user's of this size, and so on down
-to its batch, the jobs like it that were submitted in the same few minutes. Each family counts how many jobs reached each stretch of time and how many ended in it. A narrow family's
-chances lean on the next wider one's until it has evidence of its own, so a new user, or a trace
-with no users, still gets a forecast. Counting survivors matters: the longest jobs finish last, and an
-estimator that waits for them thinks that they do not exist.
+A job belongs to ever narrower families: all jobs, its user's, its user's of this size, and so on down to its batch,
+the jobs like it that were submitted in the same few minutes. Each family counts how many jobs reached each stretch
+of time and how many ended in it. A narrow family's chances lean on the next wider one's until it has evidence of
+its own, so a new user, or a trace with no users, still gets a forecast. Counting survivors matters: the longest
+jobs finish last, and an estimator that waits for them thinks that they do not exist.
 """
 
 import math

@@ -15,6 +15,7 @@ from gpufleet.policy.auto.weights import LARGE_JOB_WEIGHT, size_weight, urgency
 from gpufleet.scheduler.features.bursting import Bursting
 from gpufleet.scheduler.features.preemption import MakeRoom
 from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
+from gpufleet.scheduler.placement.victim_sets import nodes_of
 from gpufleet.scheduler.plugin import ReservedNodes
 from gpufleet.scheduler.preemption.reservation import Reservation, earliest_fit, roughly_ends_in
 from gpufleet.scheduler.preemption.shortlist import SEARCH_INTERVAL, has_many_nodes, shortlist
@@ -22,9 +23,9 @@ from gpufleet.scheduler.stages import ReservationStage
 from gpufleet.scheduler.view import SchedulerView
 
 _END_QUANTILE = 0.85  # a gang waits for the last of many jobs, which ends later than their medians say
-_BACKFILL_QUANTILE = 0.9
-_FIRM_AFTER = HOUR
+_DRAIN_AFTER = HOUR
 _SHORT_DRAIN = 10 * MINUTE
+_OVERDUE = 8.0  # times the delay that a firm reservation would cause
 
 
 @dataclass
@@ -37,10 +38,11 @@ class WeighedReservations(ReservationStage):
     A job that will very likely end in time is never kept waiting.
 
     A gang is a job of `gang` GPUs or more and twice the other's size. It is not protected from jobs that
-    could be stopped for it later. After `patience` seconds of waiting, any job is protected from all.
+    could be stopped for it later.
 
-    A job that needs over half a cluster never starts by chance. After an hour, or later if its nodes are slow to
-    drain, its reservation is firm: jobs that came after it get those nodes only if they should end in time.
+    Small delays could add up for ever, so two kinds of reservation are firm against all later jobs. One is for a job
+    of over half a cluster, which never starts by chance: after an hour, or later if its nodes are slow to drain.
+    The other is for any job that has waited `patience` seconds, and eight times the delay that it would cause.
     """
 
     uses_estimates = True
@@ -52,29 +54,41 @@ class WeighedReservations(ReservationStage):
 
     def attach(self, state: SchedulerView) -> None:
         super().attach(state)
-        self._overdue: Entry | None = None
+        self._looked_for_overdue = False  # in this walk
+        self._overdue: dict[WaitQueue, Entry] = {}
+        self._last_held: dict[Entry, Reservation] = {}  # on a large fleet, where a search sees only some nodes
         self._reservations: dict[Entry, Reservation | None] = {}
         self._stand_until = -math.inf
         self._waiting_for: dict[ClusterState, int] = {}
 
     def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
-        self._reservations = {}
+        self._reservations, self._last_held, self._overdue = {}, {}, {}
 
     def before_queue(self, queue: WaitQueue) -> None:
         """Reservations are worked out anew for each walk, but on a large fleet they stand for a while."""
-        self._overdue, now = None, self.state.now
+        self._looked_for_overdue, now = False, self.state.now
         self._waiting_for.clear()
         if now >= self._stand_until:
             self._reservations, self._stand_until = {}, now + SEARCH_INTERVAL
         elif self._reservations:
             self._reservations = {gang: held for gang, held in self._reservations.items() if has_many_nodes(gang)}
 
-    def on_blocked(self, entry: Entry) -> None:
-        if self._overdue is None and self.state.now - entry.since >= self.patience and self._cannot_rent(entry):
-            self._overdue = entry
+    def on_start(self, entry: Entry) -> None:
+        self._last_held.pop(entry, None)
+        if self._overdue:
+            self._overdue = {queue: other for queue, other in self._overdue.items() if other is not entry}
+
+    on_nominate = on_update = on_end = on_start
 
     def reserved_against(self, entry: Entry) -> ReservedNodes | None:
-        if (firm := self._firm_beside(entry)) and not self._backfills(entry, firm):
+        overdue = self._overdue_in(entry.request_class.queue)
+        if overdue is entry:
+            return None
+        if overdue and overdue.serial < entry.serial and self._may_reserve(overdue, entry):
+            firm = self._reservation(overdue)
+        else:
+            firm = self._draining_beside(entry)
+        if firm and not self._backfills(entry, firm):
             return _closed_to(entry, firm)
         held = self._weighed_beside(entry)
         if held is None or not (delay := self._delay_to_gang(held, entry)):
@@ -86,13 +100,15 @@ class WeighedReservations(ReservationStage):
         return reserved if self.state.placer.offer(entry, reserved.nodes) else None
 
     def _backfills(self, entry: Entry, held: Reservation) -> bool:
-        return self.state.time_left(entry, _BACKFILL_QUANTILE) <= held.wait
+        """Less certainty will do beside a reservation that is itself a distant guess."""
+        return self.state.time_left(entry, 0.9 if held.wait <= self.horizon else 0.75) <= held.wait
 
-    def _firm_beside(self, entry: Entry) -> Reservation | None:
+    def _draining_beside(self, entry: Entry) -> Reservation | None:
+        """For a job of over half a cluster."""
         for _, _, _, gang in entry.request_class.queue.heads:
             waited, gpus = self.state.now - gang.since, gang.shape.whole_gpus
             if (
-                waited >= _FIRM_AFTER
+                waited >= _DRAIN_AFTER
                 and gpus > entry.shape.whole_gpus
                 and gang.serial < entry.serial
                 and all(2 * gpus > cluster.gpus for cluster in gang.shape.options)
@@ -104,8 +120,24 @@ class WeighedReservations(ReservationStage):
                 return held
         return None
 
+    def _overdue_in(self, queue: WaitQueue) -> Entry | None:
+        """A job that has waited far longer than the others would for it. That stands once they begin to queue."""
+        if queue not in self._overdue and not self._looked_for_overdue:
+            self._looked_for_overdue = True
+            if found := next((head for _, _, _, head in queue.heads if self._is_overdue(head)), None):
+                self._overdue[queue] = found
+        return self._overdue.get(queue)
+
+    def _is_overdue(self, entry: Entry) -> bool:
+        if self.state.now - entry.since < self.patience or not entry.shape.options or not self._must_wait(entry):
+            return False
+        own, turn = entry.request_class, self._turn(entry)
+        others = max(self._waiting(own.queue, cluster) for cluster in entry.shape.options) - len(own.keys)
+        worth = (self.state.now - entry.since) / _OVERDUE / max(1, others)
+        return worth >= turn and (held := self._reservation(entry)) is not None and worth >= held.wait + turn
+
     def _weighed_beside(self, entry: Entry) -> Reservation | None:
-        gang = self._gang_beside(entry) or self._overdue
+        gang = self._gang_beside(entry)
         if gang is None:
             return None
         room = self.state.find(MakeRoom)
@@ -116,7 +148,12 @@ class WeighedReservations(ReservationStage):
     def _reservation(self, gang: Entry) -> Reservation | None:
         if gang not in self._reservations:
             ends_in = partial(roughly_ends_in, self.state, quantile=_END_QUANTILE)
-            self._reservations[gang] = earliest_fit(gang, ends_in, shortlist(gang))
+            among = shortlist(gang)
+            if last := self._last_held.get(gang):  # or nodes that have half drained would be given up
+                among = among | {last.cluster: among.get(last.cluster, 0) | nodes_of(last.sets)}
+            held = self._reservations[gang] = earliest_fit(gang, ends_in, among)
+            if held and has_many_nodes(gang):
+                self._last_held[gang] = held
         return self._reservations[gang]
 
     def _gang_beside(self, entry: Entry) -> Entry | None:
@@ -132,14 +169,13 @@ class WeighedReservations(ReservationStage):
         return (
             gang.job.priority >= against.job.priority
             and (not standing or standing(gang) <= standing(against))
-            and not self.state.placer.limit_reached(gang)
-            and self._cannot_rent(gang)
+            and self._must_wait(gang)
         )
 
-    def _cannot_rent(self, entry: Entry) -> bool:
-        """GPUs held idle for a job that could rent would only send others to the cloud in its place."""
+    def _must_wait(self, entry: Entry) -> bool:
+        """For nodes. GPUs held idle for a job that could rent would only send others to the cloud in its place."""
         bursting = self.state.find(Bursting)
-        return not bursting or not bursting.may_rent(entry)
+        return not (bursting and bursting.may_rent(entry)) and not self.state.placer.limit_reached(entry)
 
     def _delay_to_gang(self, held: Reservation, entry: Entry) -> float:
         forecast, ran = self.state.estimator.forecast(entry.job), entry.ran(self.state.now)
@@ -149,12 +185,16 @@ class WeighedReservations(ReservationStage):
         return len(held.entry.request_class.keys) * weight * outstays
 
     def _delay_to_queue(self, held: Reservation, entry: Entry) -> float:
-        state, gang = self.state, held.entry
+        weight = size_weight(entry, self.large) * self._urgency(entry)
+        return self._waiting(entry.request_class.queue, held.cluster) * weight * (held.wait + self._turn(held.entry))
+
+    def _turn(self, gang: Entry) -> float:
+        """How long it is expected to run, up to an hour."""
+        state = self.state
         notes = state.notes(gang)
         if "turn" not in notes:
             notes["turn"] = state.estimator.forecast(gang.job).mean_remaining(gang.ran(state.now), HOUR)
-        weight = size_weight(entry, self.large) * self._urgency(entry)
-        return self._waiting(entry.request_class.queue, held.cluster) * weight * (held.wait + notes["turn"])
+        return notes["turn"]
 
     def _waiting(self, queue: WaitQueue, cluster: ClusterState) -> int:
         """How many jobs could use GPUs of this cluster."""
