@@ -159,3 +159,11 @@ def test_gpus_that_come_free_at_once_are_divided_by_weight(policy, weights, gpus
     run = simulate(trace_of(jobs), fleet_of([8] * (gpus // 8), teams), policy, settings={"share": "recent-use"})
     first = run.jobs.filter(start_time=1000)["team"].to_list()
     assert [first.count(team.name) for team in teams] == shares
+
+
+@pytest.mark.parametrize("small", [1, 2])
+def test_a_job_that_was_stopped_to_spare_a_larger_one_does_not_stop_that_in_turn(small):
+    jobs = [("small", 0, 90_000, small, {"team": "b"}), ("large", 10, 90_000, 8, {"team": "b"})]
+    trace = trace_of([*jobs, ("owed", 5000, 3000, small, {"team": "a"})])
+    run = simulate(trace, fleet_of([8, small], [Queue("a", quota=8 * GPU)]), checkpointable="all")
+    assert column(run, "restarts") == {"small": 1, "large": 0, "owed": 0}

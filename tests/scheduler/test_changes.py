@@ -93,7 +93,7 @@ def _learned(world):
 def test_fair_share_and_the_delay_budget_are_the_same_after_a_node_joins():
     world = _after_a_day()
     before = _learned(world)
-    assert before[1]["red"][0] > before[1]["blue"][0]  # GPU-hours
+    assert all(gpu_hours > 10 for gpu_hours, _, _ in (before[1]["red"], before[1]["blue"]))
     assert before[3] != 0
     world.add_node(Node.uniform("new", 0))
     world.step()

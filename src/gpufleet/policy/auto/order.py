@@ -26,7 +26,7 @@ class ExpectedWork(Order):
 
     uses_estimates = True
 
-    size: Annotated[float, Interval(ge=0, le=4)] = 0.6
+    size: Annotated[float, Interval(ge=0, le=4)] = 0.5
     early: Annotated[float, Ge(1)] = 3 * HOUR
     ceiling: Annotated[float, Ge(1)] = 4.0
     late: Annotated[float, Ge(1)] = 20 * HOUR

@@ -188,7 +188,11 @@ class _Search:
         if claim is not Cause.OUTRANKED:
             return _STOP * self._stage.harm_by_right(self._entry, victim)
         mine, theirs = self._entry.key[1], self._rank(victim)
-        outranked = theirs > self._stage.margin * mine and victim.attempts <= self._stage.stop_until
+        margin, own = self._stage.margin, self._entry.shape.gpus
+        if self._entry.attempts and victim.shape.gpus > own > 0:
+            # Or a small job that was stopped to spare a large one would stop that in turn, for being smaller.
+            margin *= math.sqrt(victim.shape.gpus / own)
+        outranked = theirs > margin * mine and victim.attempts <= self._stage.stop_until
         if not outranked or not self._rested(victim):
             return math.inf
         return (_STOP + mine / theirs + self._harm_of_loss(victim)) * (_LAST_RESORT if self._ceiling else 1.0)
