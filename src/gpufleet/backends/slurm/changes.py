@@ -13,10 +13,10 @@ from collections.abc import Iterable, Sequence
 
 from gpufleet.backends.base import NAME_PREFIX, Launch
 from gpufleet.backends.errors import RefusedError
-from gpufleet.backends.slurm import deadlines
 from gpufleet.backends.slurm.client.cluster import Partition
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.squeue import SqueueRow
+from gpufleet.backends.slurm.jobs import deadlines
 from gpufleet.backends.slurm.jobs.comments import LEFT_TO_SLURM, AdminComment, NodePin
 from gpufleet.backends.slurm.jobs.output import save_output
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob

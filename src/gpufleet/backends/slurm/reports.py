@@ -13,9 +13,9 @@ from gpufleet.backends.slurm.allocations import AllocationReader
 from gpufleet.backends.slurm.client.cluster import SlurmCluster
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.squeue import SqueueRow
-from gpufleet.backends.slurm.deadlines import own_limit
 from gpufleet.backends.slurm.job_ids import SlurmJobId
 from gpufleet.backends.slurm.jobs.comments import CommentOptions
+from gpufleet.backends.slurm.jobs.deadlines import own_limit
 from gpufleet.backends.slurm.jobs.details import JobDetails
 from gpufleet.backends.slurm.jobs.job_specs import ResolvedRequest, job_spec, resolve_request
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob

@@ -12,8 +12,8 @@ from gpufleet.backends.errors import ForbiddenError
 from gpufleet.backends.saves import INTERVAL, MAX_LOST_WORK
 from gpufleet.backends.slurm.client.cluster import SlurmCluster
 from gpufleet.backends.slurm.client.commands import SbatchCall, unix_user
-from gpufleet.backends.slurm.deadlines import stop_notice_of
 from gpufleet.backends.slurm.jobs.comments import SAVE_FILE, CommentOptions, SubmitTag
+from gpufleet.backends.slurm.jobs.deadlines import stop_notice_of
 from gpufleet.backends.slurm.jobs.job_specs import job_spec, partition_for, resolve_request
 from gpufleet.backends.slurm.jobs.script import read_script
 from gpufleet.backends.slurm.rules.standing import JobStanding

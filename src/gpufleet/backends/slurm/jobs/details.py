@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gpufleet.backends.slurm.client.cluster import SlurmCluster
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.job_details import JobDetail
-from gpufleet.backends.slurm.deadlines import TRIGGER_NOTICE, stop_notice_of
+from gpufleet.backends.slurm.jobs.deadlines import TRIGGER_NOTICE, stop_notice_of
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
 
 
