@@ -23,7 +23,7 @@ from gpufleet.backends.base import (
     Submission,
 )
 from gpufleet.backends.errors import ForbiddenError, RefusedError, UnreachableError
-from gpufleet.backends.slurm import changes, deadlines
+from gpufleet.backends.slurm import changes
 from gpufleet.backends.slurm.client.cluster import (
     Reservation,
     SlurmCluster,
@@ -38,6 +38,7 @@ from gpufleet.backends.slurm.client.site import SiteReader
 from gpufleet.backends.slurm.client.squeue import read_family, read_queue
 from gpufleet.backends.slurm.corrections import Corrections
 from gpufleet.backends.slurm.job_ids import JobIdStore, SlurmJobId
+from gpufleet.backends.slurm.jobs import deadlines
 from gpufleet.backends.slurm.jobs.comments import AdminComment
 from gpufleet.backends.slurm.jobs.output import check_output_can_be_saved
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from gpufleet.backends.errors import RefusedError
-from gpufleet.backends.slurm import changes, deadlines
+from gpufleet.backends.slurm import changes
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.queue import QueueCache
 from gpufleet.backends.slurm.job_ids import JobIdStore
+from gpufleet.backends.slurm.jobs import deadlines
 from gpufleet.backends.slurm.jobs.comments import NodePin
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
 from gpufleet.backends.slurm.reports import FINAL_PHASES, Reporter
