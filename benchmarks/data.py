@@ -39,9 +39,9 @@ PUBLISHED_PACKING = {
 
 VENUS_TARGETS = {
     ("home", "all"): {
-        "mean_delay": 950,
+        "mean_delay": 800,
         "p99_delay": 32_000,
-        "max_delay": 300_000,
+        "max_delay": 250_000,
         "large_job_mean_delay": 3300,
         "restarts": 23_859 / 4,
     },

@@ -110,17 +110,8 @@ def auto_on_venus(shared, routing, checkpointable):
     return gpufleet.compare(data.trace("venus"), data.fleet("venus"), ["auto"], **options).summary["policies"]["auto"]
 
 
-# Listed in every run, and strict, so that it cannot stay here once the target is met.
-MISSED = pytest.mark.xfail(reason="auto misses this target; see docs/results.md", raises=AssertionError, strict=True)
-
-
 @pytest.mark.parametrize(
-    ("routing", "checkpointable", "key"),
-    [
-        pytest.param(*case, key, marks=[MISSED] if (*case, key) == ("home", "none", "mean_delay") else [])
-        for case, targets in VENUS_TARGETS.items()
-        for key in targets
-    ],
+    ("routing", "checkpointable", "key"), [(*case, key) for case, targets in VENUS_TARGETS.items() for key in targets]
 )
 def test_auto_meets_its_targets_on_venus(shared, routing, checkpointable, key):
     assert auto_on_venus(shared, routing, checkpointable)[key] <= VENUS_TARGETS[routing, checkpointable][key]
