@@ -161,9 +161,10 @@ def test_gpus_that_come_free_at_once_are_divided_by_weight(policy, weights, gpus
     assert [first.count(team.name) for team in teams] == shares
 
 
-@pytest.mark.parametrize("small", [1, 2])
-def test_a_job_that_was_stopped_to_spare_a_larger_one_does_not_stop_that_in_turn(small):
+@pytest.mark.parametrize("arrives", [100, 5000])
+@pytest.mark.parametrize("small", [1, 2, 4])
+def test_a_job_that_was_stopped_to_spare_a_larger_one_does_not_stop_that_in_turn(small, arrives):
     jobs = [("small", 0, 90_000, small, {"team": "b"}), ("large", 10, 90_000, 8, {"team": "b"})]
-    trace = trace_of([*jobs, ("owed", 5000, 3000, small, {"team": "a"})])
+    trace = trace_of([*jobs, ("owed", arrives, 3000, small, {"team": "a"})])
     run = simulate(trace, fleet_of([8, small], [Queue("a", quota=8 * GPU)]), checkpointable="all")
     assert column(run, "restarts") == {"small": 1, "large": 0, "owed": 0}

@@ -72,6 +72,7 @@ class JobLifecycle:
     def preempt(self, entry: Entry, reason: Reason, to: Allocation | None) -> None:
         """Tell a running job to stop. If it is to move, the caller goes on to `nominate` it."""
         entry.state = states.PREEMPT[entry.state]
+        entry.stopped_for = reason.cause
         self._decisions.append(Move(entry.job.id, to, reason) if to else Preempt(entry.job.id, reason))
         if not to:
             self._revoke(entry)

@@ -20,7 +20,7 @@ from gpufleet.scheduler.jobs.queue import Entry, RequestClass
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import RUNNING
 from gpufleet.scheduler.preemption.reservation import earliest_fit, roughly_ends_in
-from gpufleet.scheduler.preemption.rights import RIGHTS, Tier, from_lowest_tiers, harm_by_right, tier_of
+from gpufleet.scheduler.preemption.rights import RIGHTS, Tier, from_lowest_tiers, harm_by_right, tier_of, was_spared
 from gpufleet.scheduler.preemption.shortlist import SEARCH_INTERVAL, has_many_nodes, shortlist
 from gpufleet.scheduler.preemption.victims import Eviction, find_victims, guaranteed_among
 from gpufleet.scheduler.stages import Order
@@ -193,7 +193,7 @@ class _Search:
             # Or a small job that was stopped to spare a large one would stop that in turn, for being smaller.
             margin *= math.sqrt(victim.shape.gpus / own)
         outranked = theirs > margin * mine and victim.attempts <= self._stage.stop_until
-        if not outranked or not self._rested(victim):
+        if not outranked or not self._rested(victim) or was_spared(victim, self._entry):
             return math.inf
         return (_STOP + mine / theirs + self._harm_of_loss(victim)) * (_LAST_RESORT if self._ceiling else 1.0)
 

@@ -43,6 +43,7 @@ class Entry:
         "shape",
         "since",
         "state",
+        "stopped_for",
     )
 
     key: Key
@@ -55,6 +56,7 @@ class Entry:
         self.serial = serial
         self.state = WAITING
         self.since = job.submit_time  # when it last began to wait or to run
+        self.stopped_for: Cause | None = None  # the last time that it was told to stop or move
         self.attempts = 0  # that have begun
         self.progress = 0.0  # seconds of work kept from the attempts that have ended
         self.attempt: Attempt | None = None

@@ -30,10 +30,9 @@ def harm_by_right(entry: Entry, victim: Entry) -> float:
     return victim.shape.gpus / GPU + _TIE * (1.5 - math.atan(below) / math.pi)
 
 
-def has_rights(state: SchedulerView, entry: Entry, least_priority: int) -> bool:
-    """Whether it might stop a job by right, if none has a priority below `least_priority`."""
-    quotas = state.ledger.quotas
-    return entry.job.priority > least_priority or quotas.is_owed(entry.job)
+def was_spared(victim: Entry, entry: Entry) -> bool:
+    """Whether the waiting job was stopped by right while this larger one was left running."""
+    return entry.stopped_for in RIGHTS and victim.shape.gpus > entry.shape.gpus and victim.since < entry.since
 
 
 def from_lowest_tiers(
