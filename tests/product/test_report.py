@@ -5,6 +5,8 @@ from pathlib import Path
 import gpufleet
 from gpufleet.model.cloud import Cloud
 from gpufleet.model.fleet import Queue
+from gpufleet.model.reason import Cause
+from gpufleet.report.charts import CAUSES
 from gpufleet.report.verdict import verdict
 
 from support.build import fleet_of, trace_of, write
@@ -72,6 +74,7 @@ def summary(policy, mean, worst=1000, clairvoyant=False, restarts=0):
         "clairvoyant": clairvoyant,
         "restarts": restarts,
         "restart_cost": 60,
+        "checkpointable": "all",
         "jobs": {"finished": 200},
         "cloud_gpu_hours": 0,
         "cloud_cost": 0,
@@ -87,6 +90,17 @@ def test_the_verdict_names_the_price_the_losses_and_what_knew_the_future():
         "Its worst delay is 2.0 h, where fifo has 16.7 min.",
         "srtf reaches 5 s, but is told every job's duration.",
     ]
+
+
+def test_the_price_of_periodic_jobs_restarts_names_the_lost_work():
+    price = verdict([summary("auto", 25, restarts=30) | {"checkpointable": "periodic"}])[1]
+    assert price.endswith("Each costs 60 s and the work since the job's last save, which the delay includes.")
+
+
+def test_every_cause_of_waiting_has_its_own_colour_in_the_chart():
+    causes = list(Cause)
+    assert set(CAUSES) == set(causes[causes.index(Cause.CAPACITY) : causes.index(Cause.OUTRANKED)])
+    assert len({colour for _, colour in CAUSES.values()}) == len(CAUSES)
 
 
 def test_a_fabric_adds_slowdown_and_the_load_on_links(visit):

@@ -25,6 +25,13 @@ CAUSES = {
     Cause.ARRAY_LIMIT: ("Array at its throttle", "#5ab4ac"),
     Cause.QOS_LIMIT: ("QOS at its limit", "#8c510a"),
     Cause.ASSOCIATION_LIMIT: ("Account or user at its limit", "#762a83"),
+    Cause.NEXT_SAVE: ("Waiting for a job to save", "#a6d96a"),
+    Cause.DRAINING: ("Waiting for jobs to stop", "#f4a582"),
+    Cause.AFFINITY: ("Must be near other pods", "#9e9ac8"),
+    Cause.ANTI_AFFINITY: ("Must keep from other pods", "#c51b7d"),
+    Cause.SPREAD: ("Must spread evenly", "#01665e"),
+    Cause.IN_USE: ("Port or volume in use", "#dfc27d"),
+    Cause.NODE_LIMIT: ("Node at a limit", "#b2182b"),
 }
 
 

@@ -80,9 +80,10 @@ def _restarts(summary: Summary) -> list[str]:
     if not summary["restarts"]:
         return []
     each = 100 * summary["restarts"] / summary["jobs"]["finished"]
+    lost = " and the work since the job's last save" if summary["checkpointable"] == "periodic" else ""
     return [
         f"The price is {summary['restarts']:,.0f} restarts, {each:.1f} for every 100 jobs. "
-        f"Each costs {summary['restart_cost']:g} s, which the delay includes."
+        f"Each costs {summary['restart_cost']:g} s{lost}, which the delay includes."
     ]
 
 
