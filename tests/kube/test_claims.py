@@ -253,3 +253,20 @@ def test_pods_that_each_need_a_nodes_one_large_card_do_not_back_off_for_one_anot
     serve()
     placed(kube, *names)
     assert sorted(given(kube).values()) == [[f"{name}/dev-7"] for name in names]
+
+
+def test_a_gang_is_divided_by_the_free_devices_that_its_selectors_accept(kube, serve):
+    for name, large in (("a", 2), ("b", 2), ("c", 1)):
+        kube.create(node(name, 0), resource_slice(name, [device(f"c{i}", large=i < large) for i in range(8)]))
+    kube.create(device_class(), claim_template("any"), claim_template("large", request(1, f"{OWN}.large")))
+    kube.create(pod("first", 0, nodeSelector={"kubernetes.io/hostname": "a"}, **claiming("any")))
+    serve()
+    placed(kube, "first")
+    assert given(kube) == {"first": ["a/c0"]}
+    kube.create(*gang("five", 5, 0, **claiming("large")))
+    told(kube, "five-0", "run out of devices that suit")
+    members = gang("four", 4, 0, **claiming("large"))
+    members[0]["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "1"  # another role, with the same claim
+    kube.create(*members)
+    placed(kube, *(f"four-{i}" for i in range(4)))
+    assert sorted(each for (each,) in given(kube).values()) == ["a/c0", "a/c1", "b/c0", "b/c1", "c/c0"]

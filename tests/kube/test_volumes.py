@@ -108,3 +108,15 @@ def test_a_volume_that_is_still_attached_counts_against_the_nodes_limit(kube, se
     told(kube, "reader", f"run out of attachments of {DRIVER}")
     kube.call("DELETE", "/apis/storage.k8s.io/v1/volumeattachments/old")
     placed(kube, "reader")
+
+
+def test_a_gang_is_divided_by_the_free_volumes_that_are_large_enough(kube, serve):
+    kube.create(storage_class("kubernetes.io/no-provisioner"))
+    for name in "abc":
+        small, large = (volume(f"{size}-{name}", "kubernetes.io/hostname", name) for size in ("small", "large"))
+        small["spec"]["capacity"]["storage"] = "1Mi"
+        kube.create(node(name), small, large)
+    scratch = [{"name": "data", "ephemeral": {"volumeClaimTemplate": {"spec": claim("")["spec"]}}}]
+    kube.create(*gang("train", 3, volumes=scratch))
+    serve()
+    assert sorted(placed(kube, "train-0", "train-1", "train-2").values()) == ["a", "b", "c"]

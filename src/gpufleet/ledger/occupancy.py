@@ -20,6 +20,8 @@ JobTags = dict[str, tuple[Tags, ...]]
 _Partition = tuple[str, frozenset[str] | None]
 """A topology key, and the only hosts that count."""
 
+_MOST_SETS = 1024  # that are remembered
+
 
 class Topology(NamedTuple):
     """The domains of one key."""
@@ -117,6 +119,8 @@ class Occupancy:
 
     def nodes_named(self, names: frozenset[str]) -> int:
         if names not in self._sets:
+            if len(self._sets) >= _MOST_SETS:
+                self._sets.clear()
             self._sets[names] = self._set_of(names)
         return self._sets[names]
 

@@ -40,6 +40,8 @@ def nodes_meeting(occupancy: Occupancy, rules: TaskRules, rule: Rule) -> NodeSet
         return counts.topology.nodes & ~counts.above(least + rule.max_skew - _carries(rules, rule.tag))
     if rule.kind is RuleKind.LIMIT:
         return ~sum([nodes & counts.above(-needed) for needed, nodes in _needs(occupancy, rules, rule) if needed])
+    if rule.kind is RuleKind.OWN_LIMIT:
+        return ~sum([occupancy.nodes_named(names) & counts.above(limit - 1) for limit, names in rule.limits])
     return ~counts.above(0)
 
 

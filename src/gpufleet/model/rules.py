@@ -20,6 +20,7 @@ class RuleKind(Enum):
     EXCLUSIVE = auto()  # none, because the tag is a thing that only one task can use, such as a port
     SPREAD = auto()  # with the task, at most `max_skew` more than the domain that has least
     LIMIT = auto()  # with the task, no more than the host's limit
+    OWN_LIMIT = auto()  # with the task, no more tasks than the rule's own `limits` allow
 
 
 class Tag(NamedTuple):
@@ -40,6 +41,7 @@ class Rule(NamedTuple):
     max_skew: int = 1
     min_domains: int = 1  # with fewer, the least that a domain has is taken to be 0
     hosts: frozenset[str] | None = None  # the only ones that a spread counts
+    limits: tuple[tuple[int, frozenset[str]], ...] = ()  # each with its nodes; any other node has none
 
 
 class TaskRules(NamedTuple):

@@ -1,18 +1,21 @@
 """Turns a job's pods into a `JobSpec`: its task groups, the nodes that each group may use, and its clouds."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from gpufleet.backends.base import JobSpec
 from gpufleet.backends.kubernetes.rented import expected_nodes
 from gpufleet.backends.kubernetes.rules.volumes import Volumes
 from gpufleet.backends.kubernetes.saves import with_saves
+from gpufleet.backends.kubernetes.state.devices.needs import Limits, Pools
 from gpufleet.backends.kubernetes.state.node_cache import NodeCache
 from gpufleet.backends.kubernetes.state.pod import Pod
 from gpufleet.formats.backends.base import PoolSection
 from gpufleet.model.job import COLLECTIVES, ISOLATED, ONE_LEAF, Job, Request, TaskGroup
-from gpufleet.model.rules import RuleKind
+from gpufleet.model.rules import Rule, RuleKind, Tag, TaskRules
 from gpufleet.model.units import GPU
 from gpufleet.translate.kubernetes.gpus import is_accelerator, is_whole_gpu
 from gpufleet.translate.kubernetes.nodes import GpuPool, NodeInfo
@@ -22,6 +25,13 @@ from gpufleet.translate.kubernetes.selectors import meets_a_term
 
 Selectors = list[list[Object]]
 """From a pod's volumes. A node must meet one term of each."""
+
+
+class _Group(NamedTuple):
+    tasks: TaskGroup
+    pods: list[Pod]
+    pools: Pools
+    rules: TaskRules | None
 
 
 def first_worker(pods: Sequence[Pod]) -> Pod:
@@ -66,10 +76,10 @@ class JobSpecBuilder:
 
     def build(self, name: str, pods: Sequence[Pod], waiting: bool = False) -> JobSpec:
         """`ValueError` says why the job cannot be placed. For one that is `waiting`, devices in use count too."""
-        first, groups = first_worker(pods), self._groups(pods, waiting)
-        samples = [members[0] for _, members, _ in groups]
+        first, groups = first_worker(pods), self._groups(pods, name if waiting else "")
+        samples = [group.pods[0] for group in groups]
         request = Request(
-            tuple(group for group, _, _ in groups),
+            tuple(group.tasks for group in groups),
             network=_choice(first, "network", ("", ONE_LEAF, ISOLATED)),
             collective=_choice(first, "collective", COLLECTIVES),
         )
@@ -88,23 +98,27 @@ class JobSpecBuilder:
         rentable = first.accelerators and all(self._gets_whole_gpus(pod) for pod in samples if pod.uses_devices)
         rentable = rentable and not _must_join_a_host(samples)
         clouds = (cloud for cloud in self._clouds if rentable and all(self._may_rent(cloud, pod) for pod in samples))
-        rules = tuple(pod.rules for pod in samples)
-        return JobSpec(job, tuple(pools for _, _, pools in groups), frozenset(clouds), rules * any(rules))
+        rules = tuple(group.rules for group in groups)
+        return JobSpec(job, tuple(group.pools for group in groups), frozenset(clouds), rules * any(rules))
 
     def task_groups(self, pods: Sequence[Pod]) -> list[tuple[TaskGroup, list[Pod]]]:
         """The job's task groups, each with its pods. `ValueError` says that a volume is not ready."""
-        return [(group, members) for group, members, _ in self._groups(pods, waiting=False)]
+        return [(group.tasks, group.pods) for group in self._groups(pods)]
 
-    def _groups(self, pods: Sequence[Pod], waiting: bool) -> list[tuple[TaskGroup, list[Pod], frozenset[str] | None]]:
-        """Each with its pods, and the pools that it may use."""
+    def _groups(self, pods: Sequence[Pod], waiting_job: str = "") -> list[_Group]:
         demands, groups = self._needs.demands(pods), []
+        waiting = Counter(demands[pod] for pod in pods if pod in demands) if waiting_job and demands else Counter()
         for group, members in task_groups(
             pods, lambda pod: (json.dumps(self._volumes.selectors_of(pod)), demands.get(pod), pod.rules)
         ):
             group, pools = self._in_this_cluster(group, members[0]), self._match(members[0])[0]
+            rules = members[0].rules
             if demand := demands.get(members[0]):
-                group, pools = self._needs.narrow(group, demand, pools, waiting)
-            groups.append((group, members, pools))
+                group, pools, limits = self._needs.narrow(group, demand, pools, waiting[demand])
+                if limits:
+                    which = f" (request {list(waiting).index(demand) + 1})" * (len(waiting) > 1)
+                    rules = _with_limits(rules or TaskRules(), f"devices that suit {waiting_job}{which}", limits)
+            groups.append(_Group(group, members, pools, rules))
         return groups
 
     def allows(self, pod: Pod, host: NodeInfo) -> bool:
@@ -167,6 +181,11 @@ def _allows(host: NodeInfo, pod: Pod, selectors: Selectors) -> bool:
             for name, amount in pod.requests.items()
         )
     )
+
+
+def _with_limits(rules: TaskRules, tag: str, limits: Limits) -> TaskRules:
+    rule = Rule(RuleKind.OWN_LIMIT, tag, limits=limits)
+    return rules._replace(tags=(*rules.tags, Tag(tag)), required=(*rules.required, rule))
 
 
 def _must_join_a_host(pods: Sequence[Pod]) -> bool:

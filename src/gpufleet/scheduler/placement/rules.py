@@ -21,6 +21,7 @@ _CAUSES = {
     RuleKind.SPREAD: Cause.SPREAD,
     RuleKind.EXCLUSIVE: Cause.IN_USE,
     RuleKind.LIMIT: Cause.NODE_LIMIT,
+    RuleKind.OWN_LIMIT: Cause.NODE_LIMIT,
 }
 
 
@@ -76,7 +77,7 @@ def unmet_rule(shape: JobShape, with_room: bool) -> Reason | None:
 
 
 def reason_for(rule: Rule) -> Reason:
-    about_a_thing = rule.kind is RuleKind.EXCLUSIVE or rule.kind is RuleKind.LIMIT
+    about_a_thing = rule.kind in (RuleKind.EXCLUSIVE, RuleKind.LIMIT, RuleKind.OWN_LIMIT)
     return Reason(_CAUSES[rule.kind], other=rule.tag if about_a_thing else rule.key)
 
 

@@ -68,6 +68,17 @@ def suits(volume: Object, claim: Object) -> bool:
     )
 
 
+def wants_of(claim: Object) -> str:
+    """In words, all that `suits` looks at."""
+    return ", ".join([claim["spec"]["resources"]["requests"]["storage"], *_other_wants(claim)])
+
+
+def asks_at_least(claim: Object, other: Object) -> bool:
+    """Whether the two differ only in size, and any volume that suits the first suits the other."""
+    alike = class_of(claim) == class_of(other) and _other_wants(claim) == _other_wants(other)
+    return alike and size_of(claim) >= size_of(other)
+
+
 def node_terms(volume: Object) -> Terms:
     required = (volume["spec"].get("nodeAffinity") or {}).get("required")
     return required["nodeSelectorTerms"] if required else ANY_NODE
@@ -106,6 +117,13 @@ def provisioning_selectors(claim: Object, storage_class: Object, capacities: lis
 def nodes_named(names: Iterable[str]) -> Object:
     """A term."""
     return {"matchFields": [{"key": "metadata.name", "operator": "In", "values": sorted(names)}]}
+
+
+def _other_wants(claim: Object) -> list[str]:
+    spec = claim["spec"]
+    labels = (" ".join([key, how, *values]) for key, how, values in requirements_of(spec.get("selector") or {}))
+    kinds = (spec.get("volumeMode"), spec.get("volumeAttributesClassName"))
+    return [*sorted(spec.get("accessModes") or ()), *filter(None, kinds), *sorted(labels)]
 
 
 def _holds(volume: Object, claim: Object) -> bool:

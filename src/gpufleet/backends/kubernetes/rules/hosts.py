@@ -13,6 +13,7 @@ class HostTags:
     def __init__(self) -> None:
         self.occupancy = Occupancy({})  # each host is one node of it
         self.bits: dict[str, int] = {}
+        self.is_needed = False  # by the scheduler
         self._hosts: dict[str, Host] = {}  # without any pod
         self._reported: Hosts = {}
         self._node_of: dict[str, str] = {}  # by uid
@@ -20,7 +21,6 @@ class HostTags:
         self._in_ledger: dict[str, Tags] = {}  # by uid
         self._assumed: dict[str, tuple[str, Tags]] = {}  # binds since the last poll
         self._dirty: set[str] = set()
-        self._is_needed = False
 
     def describe(self, machines: Mapping[str, Machine], volumes: VolumeState) -> None:
         before, self._hosts = self._hosts, {}
@@ -36,7 +36,6 @@ class HostTags:
 
     def place(self, uid: str, node: str, tags: Tags) -> None:
         """A pod that has rules is on this node, or on none yet."""
-        self._is_needed = True
         self._take_off(uid)
         if node:
             self._node_of[uid], self._on_node[node][uid] = node, tags
@@ -67,8 +66,8 @@ class HostTags:
             self.unassume(uid)
 
     def report(self) -> Hosts:
-        """Empty until some pod has had rules. It is the same object for as long as nothing changes."""
-        if self._is_needed:
+        """Empty until it `is_needed`. It is the same object for as long as nothing changes."""
+        if self.is_needed:
             now = {name: self._with_pods(name) for name in self._dirty}
             if changed := {name: host for name, host in now.items() if host != self._reported.get(name)}:
                 self._reported = {name: host for name, host in {**self._reported, **changed}.items() if host}

@@ -97,6 +97,7 @@ class PodRules:
             self.hosts.remove(uid)
             return False
         before, pod.rules = pod.rules, self._reader.rules_of(pod, self._own_terms.get(uid, ()))
+        self.hosts.is_needed |= bool(pod.rules) or pod.chooses_devices  # its job may get limits for the devices
         if pod.rules:
             self.hosts.place(uid, pod.node, self._reader.counted_tags(pod, pod.rules))
         else:

@@ -105,17 +105,22 @@ class VolumeState:
                 yield Tag(name := f"volume claim {key}"), Rule(RuleKind.EXCLUSIVE, name, WHOLE_CLUSTER)
             if (name := _attachments(self._driver_of(claim))) in self._limited:
                 yield Tag(name, shared=f"attached {key}"), Rule(RuleKind.LIMIT, name)
-            if not storage.is_bound(claim) and self._is_static(class_of(claim)) and not self.is_under_way(claim):
+            if self._needs_a_free_volume(claim):
                 yield Tag(name := _free_volumes(class_of(claim)), shared=f"unbound {key}"), Rule(RuleKind.LIMIT, name)
+                for name, other in self._choosy_claims.items():
+                    if storage.asks_at_least(claim, other):
+                        yield Tag(name, shared=f"{name}: {key}"), Rule(RuleKind.LIMIT, name)
 
     def limits_of(self, node: str) -> tuple[dict[str, int], dict[str, str]]:
         """By tag. Nodes that reach the same free volumes share their limit, through the labels that come with it."""
         drivers = (self.objects["csinodes"].get(node, {}).get("spec") or {}).get("drivers") or ()
         counts = {each["name"]: (each.get("allocatable") or {}).get("count") for each in drivers}
         limits, labels = {_attachments(name): count for name, count in counts.items() if count is not None}, {}
-        for name in filter(self._is_static, self.objects["storageclasses"]):
-            free = [volume["metadata"]["name"] for volume in self._available.get((name, node), ())]
-            limits[_free_volumes(name)], labels[_free_volumes(name)] = len(free), str(hash(tuple(free)))
+        static = filter(self._is_static, self.objects["storageclasses"])
+        free = {_free_volumes(name): self._available.get((name, node), []) for name in static}
+        free |= {name: list(self._volumes_for(claim, node)) for name, claim in self._choosy_claims.items()}
+        for name, volumes in free.items():
+            limits[name], labels[name] = len(volumes), str(hash(tuple(each["metadata"]["name"] for each in volumes)))
         return limits, labels
 
     @cached_property
@@ -193,6 +198,21 @@ class VolumeState:
 
     def _is_static(self, name: str) -> bool:
         return self.objects["storageclasses"].get(name, {}).get("provisioner") == storage.NO_PROVISIONER
+
+    def _needs_a_free_volume(self, claim: Object) -> bool:
+        return not storage.is_bound(claim) and self._is_static(class_of(claim)) and not self.is_under_way(claim)
+
+    @cached_property
+    def _choosy_claims(self) -> Mapping[str, Object]:
+        """One of each sort that some free volume of its class does not suit, by the tag for those that do."""
+        waiting = filter(self._needs_a_free_volume, self.objects[CLAIMS].values())
+        sorts = {f"{_free_volumes(class_of(claim))} with {storage.wants_of(claim)}": claim for claim in waiting}
+        free = list(filter(storage.is_available, self.objects[VOLUMES].values())) if sorts else []
+        return {
+            name: claim
+            for name, claim in sorts.items()
+            if any(class_of(volume) == class_of(claim) and not storage.suits(volume, claim) for volume in free)
+        }
 
     @cached_property
     def _available(self) -> Mapping[tuple[str, str], list[Object]]:

@@ -123,9 +123,9 @@ class DeviceCache:
     def shares_on(self, node: str) -> Counter[str]:
         return sum(map(self.shares_of, self._pods_on.get(node, {}).values()), Counter())
 
-    def is_at_a_limit(self, pod: Pod, node: str) -> bool:
-        """Whether the pass itself knows that the node has too few devices left for this pod."""
-        return bool(self.limits) and self.limits.are_exceeded(node, [pod, *self._pods_on.get(node, {}).values()])
+    def is_at_a_limit(self, pods: Sequence[Pod], node: str) -> bool:
+        """Whether the pass itself knows that the node has too few devices left for these pods."""
+        return bool(self.limits) and self.limits.are_exceeded(node, [*pods, *self._pods_on.get(node, {}).values()])
 
     def is_taken(self, pod: Pod, host: NodeInfo) -> bool:
         """Whether the node refuses the pod because of what other pods have been given."""

@@ -2,7 +2,8 @@
 
 The pass knows shares of cards and counts of other devices, but not selectors, constraints or capacities. So a node is
 left out while the pass would find room on it and the exact search does not. A node that is full for the pass too stays
-in, since the job may wait for it, or preempt there.
+in, since the job may wait for it, or preempt there. In the same way, a node gets a limit if the pass would find room
+on it for more of a gang's pods than the search does.
 """
 
 import json
@@ -27,6 +28,9 @@ from gpufleet.translate.kubernetes.objects import Object
 
 Pools = frozenset[str] | None
 
+Limits = tuple[tuple[int, frozenset[str]], ...]
+"""Numbers of pods, each with the pools that have devices for only so many."""
+
 _MOST_DEMANDS = 256  # that are remembered for each node
 
 
@@ -50,6 +54,7 @@ class _Option(NamedTuple):
     pool: str
     gpus: int | None
     copies: int  # how many such pods have their devices free at once, as far as that was asked
+    limit: int | None = None  # how many the pass may put there, if it would otherwise put too many
 
 
 class DeviceNeeds:
@@ -61,7 +66,7 @@ class DeviceNeeds:
         self._devices, self._owned, self._has_room = devices, owned, has_room
         self._on_empty: defaultdict[str, dict[Demand, _Option | None]] = defaultdict(dict)  # by node
         self._at_present: defaultdict[str, dict[tuple[Demand, int], _Option | None]] = defaultdict(dict)
-        self._results: dict[Hashable, tuple[TaskGroup, Pools]] = {}
+        self._results: dict[Hashable, tuple[TaskGroup, Pools, Limits]] = {}
 
     def clear(self) -> None:
         """Nodes, devices or classes have changed."""
@@ -84,8 +89,11 @@ class DeviceNeeds:
                 demands[pod] = self._demand(pod, seen)
         return demands
 
-    def narrow(self, group: TaskGroup, demand: Demand, pools: Pools, waiting: bool) -> tuple[TaskGroup, Pools]:
-        """The group with its GPUs, and those of the `pools` to try. For a `waiting` job, present use counts too."""
+    def narrow(self, group: TaskGroup, demand: Demand, pools: Pools, waiting: int) -> tuple[TaskGroup, Pools, Limits]:
+        """The group with its GPUs, and those of the `pools` to try.
+
+        For a job that waits, present use counts too, and `waiting` is the number of its pods with this demand.
+        """
         key = group, demand, pools, waiting
         with self._devices.lock:
             if key not in self._results:
@@ -115,7 +123,7 @@ class DeviceNeeds:
         held = _amount(shares, len(shares)) if shares is not None and (shares or not pod.accelerators) else None
         return Demand(key, pod, new, allocated, held)
 
-    def _narrow(self, group: TaskGroup, demand: Demand, pools: Pools, waiting: bool) -> tuple[TaskGroup, Pools]:
+    def _narrow(self, group: TaskGroup, demand: Demand, pools: Pools, waiting: int) -> tuple[TaskGroup, Pools, Limits]:
         hosts, pod = self._owned(), demand.pod
         allowed = [hosts[name] for name in sorted(hosts if pools is None else {*map(node_name, pools)} & {*hosts})]
         for claim, _ in demand.allocated:
@@ -126,7 +134,7 @@ class DeviceNeeds:
         if waiting and not on_empty:
             raise ValueError(f"no node that it may use has {_wanted(demand)}")
         if waiting:
-            options = [option for host in allowed if (option := self._option_now(demand, host, group.count))]
+            options = [option for host in allowed if (option := self._option_now(demand, host, waiting))]
             if not options:
                 raise ValueError("the devices that it needs are in use")
 
@@ -142,7 +150,7 @@ class DeviceNeeds:
                 break
         spread = group.count > 1 and all(each.copies == 1 for each in on_empty)
         group = group._replace(gpus=gpus if demand.held is None else demand.held, spread=spread)
-        return group, _interned(frozenset(option.pool for option in options))
+        return group, _interned(frozenset(option.pool for option in options)), _limits(options)
 
     def _option_on_empty(self, demand: Demand, host: NodeInfo) -> _Option | None:
         known = self._on_empty[host.name]
@@ -160,18 +168,25 @@ class DeviceNeeds:
         return known[demand, count]
 
     def _find_option(self, demand: Demand, host: NodeInfo, count: int) -> _Option | None:
-        booked = self._devices.shares_on(host.name)
-        if copies := self._copies(demand, host, self._devices.usage, count):
-            return self._option(demand, host, copies, booked)
-        option = self._option_on_empty(demand, host)
-        assert option
+        booked, on_empty = self._devices.shares_on(host.name), self._option_on_empty(demand, host)
+        assert on_empty
+        copies = self._copies(demand, host, self._devices.usage, count)
+        option = self._option(demand, host, copies, booked) if copies else on_empty._replace(copies=0)
+        if option.copies == count:
+            return option
         pool = next(pool for pool in host.pools if pool.name == option.pool)
         is_full = (
-            (option.gpus and not _ledger_has_room(pool, booked, option.gpus))
+            (option.gpus and _room_in_ledger(pool, booked, option.gpus) <= option.copies)
             or not self._has_room(demand.pod, host)
-            or self._devices.is_at_a_limit(demand.pod, host.name)
+            or self._devices.is_at_a_limit([demand.pod] * (option.copies + 1), host.name)
         )
-        return option._replace(copies=0) if is_full else None
+        if not is_full:
+            return option._replace(limit=option.copies) if copies else None
+        if option.gpus and count > 1:  # so that it stops no job for cards that would not suit it
+            most = len(self._copies(demand, host, Usage(), count))
+            if most < min(count, _room_in_ledger(pool, Counter(), option.gpus)):
+                return option._replace(limit=most)
+        return option
 
     def _copies(self, demand: Demand, host: NodeInfo, usage: Usage, most: int) -> list[Counter[str]]:
         """The shares of each of the pods that fit on the node together."""
@@ -222,9 +237,18 @@ def _amount(shares: Counter[str], idle: int) -> int:
     return min(shares.total() // GPU, idle) * GPU or min(max(shares.values(), default=0), GPU)
 
 
-def _ledger_has_room(pool: GpuPool, booked: Counter[str], gpus: int) -> bool:
+def _room_in_ledger(pool: GpuPool, booked: Counter[str], gpus: int) -> int:
+    """For how many tasks."""
     share = min(gpus, GPU)
-    return sum(booked[card] + share <= GPU for card, _ in pool.cards) >= gpus // share
+    return sum(max(GPU - booked[card], 0) // share for card, _ in pool.cards) // (gpus // share)
+
+
+def _limits(options: Sequence[_Option]) -> Limits:
+    pools = defaultdict(set)
+    for option in options:
+        if option.limit is not None:
+            pools[option.limit].add(option.pool)
+    return tuple((limit, _interned(frozenset(pools[limit]))) for limit in sorted(pools))
 
 
 def _wanted(demand: Demand) -> str:
