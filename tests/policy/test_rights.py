@@ -1,11 +1,13 @@
 """Who is stopped by right of priority or quota, and how a fleet is divided between teams."""
 
+from dataclasses import replace
 from itertools import combinations, permutations
 from random import Random
 
 import pytest
 
 from gpufleet import simulate
+from gpufleet.model.events import Updated
 from gpufleet.model.fleet import Queue
 from gpufleet.model.reason import Cause
 from gpufleet.model.units import GPU
@@ -168,3 +170,20 @@ def test_a_job_that_was_stopped_to_spare_a_larger_one_does_not_stop_that_in_turn
     trace = trace_of([*jobs, ("owed", arrives, 3000, small, {"team": "a"})])
     run = simulate(trace, fleet_of([8, small], [Queue("a", quota=8 * GPU)]), checkpointable="all")
     assert column(run, "restarts") == {"small": 1, "large": 0, "owed": 0}
+
+
+@pytest.mark.parametrize("right", [{"team": "a"}, {"priority": 1}])
+@pytest.mark.parametrize("arrives", [100, 40_000])
+def test_one_stop_by_right_starts_no_chain_of_stops_by_rank(right, arrives):
+    jobs = [(f"b{n}", n, 90_000, gpus, {"team": "b", "priority": 0}) for n, gpus in enumerate([4, 2, 2])]
+    trace = trace_of([*jobs, ("new", arrives, 30_000, 2, {"team": "b", "priority": 0} | right)])
+    run = simulate(trace, fleet_of([8], [Queue("a", quota=8 * GPU)]), checkpointable="all")
+    assert run.stops["time"].to_list() == [arrives]
+
+
+def test_a_priority_that_is_lowered_later_counts_under_a_limit(world_of):
+    world = world_of([8, 8], Queue("a", limit=8 * GPU))
+    world.running(idle=(8, "n0"), team="a", checkpointable=True)
+    world.scheduler.step(world.now, [Updated(replace(world.state.entries["idle"].job, priority=-1))])
+    world.submit("plain", gpus=8, team="a")
+    assert world.step() == [Stop("idle")]

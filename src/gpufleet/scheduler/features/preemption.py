@@ -22,6 +22,8 @@ class MakeRoom(Stage, ABC):
     def on_arrive(self, entry: Entry) -> None:
         self._least_priority = min(self._least_priority, entry.job.priority)
 
+    on_update = on_arrive
+
     def has_rights(self, entry: Entry) -> bool:
         """Whether this waiting job might stop another by right of priority or quota."""
         return entry.job.priority > self._least_priority or self.state.ledger.quotas.is_owed(entry.job)

@@ -31,8 +31,8 @@ def harm_by_right(entry: Entry, victim: Entry) -> float:
 
 
 def was_spared(victim: Entry, entry: Entry) -> bool:
-    """Whether the waiting job was stopped by right while this larger one was left running."""
-    return entry.stopped_for in RIGHTS and victim.shape.gpus > entry.shape.gpus and victim.since < entry.since
+    """Whether the waiting job was stopped by right while this one was left running."""
+    return entry.stopped_for in RIGHTS and victim.since < entry.since
 
 
 def from_lowest_tiers(
