@@ -88,3 +88,10 @@ def test_pods_are_one_group_only_if_their_requests_and_constraints_are_the_same(
         (2, 2000, ["w-2", "w-10"]),
         (1, 2000, ["x"]),
     ]
+
+
+@pytest.mark.parametrize(("key", "closed"), [("disk-pressure", "disk-pressure"), ("gpu", "")])
+def test_only_kubernetes_own_taints_close_a_node_whatever_prefix_others_have(key, closed):
+    taint = {"key": f"node.kubernetes.io/{key}", "effect": "NoSchedule"}
+    host = NodeInfo.of({"metadata": {"name": "n"}, "spec": {"taints": [taint]}})
+    assert (host.closed, host.taints) == (closed, () if closed else (taint,))

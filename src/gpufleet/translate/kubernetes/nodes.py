@@ -31,8 +31,12 @@ REPLICAS = "nvidia.com/gpu.replicas"
 DRA = "resource.k8s.io/dra"
 """Stands for the resource of the GPUs that pods get through claims, which have none."""
 
+_CONDITIONS = (  # by name, since people give taints of their own the same prefix
+    *("not-ready", "unreachable", "unschedulable", "network-unavailable", "out-of-service"),
+    *("memory-pressure", "disk-pressure", "pid-pressure"),
+)
 _PASSING_TAINTS = {  # by how their keys begin: they say what state a node is in, not which pods it is for
-    "node.kubernetes.io/": "",
+    **{f"node.kubernetes.io/{condition}": condition for condition in _CONDITIONS},
     "node.cloudprovider.kubernetes.io/": "",
     "ToBeDeletedByClusterAutoscaler": "its autoscaler is removing it",
     "karpenter.sh/disrupt": "its autoscaler is removing it",
