@@ -54,6 +54,11 @@ def card():
         (f"{OWN}.driverVersion.isGreaterThan(semver('550.9.0')) && {OWN}.driverVersion.major() == 550", True),
         ("semver('1.0.0-rc.2').isLessThan(semver('1.0.0-rc.10'))", True),
         ("semver('1.0.0-rc.1').compareTo(semver('1.0.0')) == -1", True),
+        (f"{OWN}.?numa.orValue(7) == 7 && {OWN}.?index.orValue(0) == 3 && {OWN}.?ecc.value()", True),
+        (f"{OWN}[?'numa'].hasValue() || device.attributes[?'other.com'].?rack.hasValue()", False),
+        ("device.attributes[?'example.com'].?rack.orValue('.?x') == 'r1'", True),
+        (f"// the card's (own\n{OWN}.productName.substring(7) == 'A100' && 'aba'.indexOf('a', 1) == 2", True),
+        (f"{OWN}.driverVersion.isGreaterThan(semver('v550.09', true)) && !isSemver('550.9')", True),
         (f"cel.bind(g, {OWN}, cel.bind(i, g.index, i in [2, 3] && g.productName != 'a, (b'))", True),
     ],
 )
@@ -61,7 +66,7 @@ def test_selectors(card, expression, expected):
     assert selects(expression, card) is expected
 
 
-@pytest.mark.parametrize("expression", [f"{OWN}.numa == 0", f"{OWN}.index", f"{OWN}.?numa.orValue(0) == 0", "f(1)"])
+@pytest.mark.parametrize("expression", [f"{OWN}.numa == 0", f"{OWN}.index", f"{OWN}.?numa.value() == 0", "f(1)"])
 def test_a_selector_that_cannot_be_evaluated_is_an_error_and_no_mismatch(card, expression):
     with pytest.raises(ValueError, match="selector"):
         selects(expression, card)

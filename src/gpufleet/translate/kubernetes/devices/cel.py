@@ -18,7 +18,8 @@ from gpufleet.translate.kubernetes.objects import QUANTITY, Object, parse_quanti
 
 _SEMVER = re.compile(r"(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
 _READS_UNNAMED_FIELDS = re.compile(r"\b(all|exists|exists_one|map|filter|size)\s*\(|[+{\\]")
-_TOKEN = re.compile(r"""cel\.bind\(|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.DOTALL)
+_TESTS_FOR_A_KEY = re.compile(r"\bin\b|\[\?")
+_TOKEN = re.compile(r"""cel\.bind\(|\.\?\w+|\[\?|//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.DOTALL)
 
 
 def selects(expression: str, device: Device) -> bool:
@@ -36,7 +37,7 @@ def selects(expression: str, device: Device) -> bool:
 
 def _is_named(name: str, expression: str) -> bool:
     domain, _, short = name.rpartition("/")
-    return short in expression or (" in " in expression and domain in expression)
+    return short in expression or (_TESTS_FOR_A_KEY.search(expression) is not None and domain in expression)
 
 
 @lru_cache(maxsize=2**16)
@@ -63,21 +64,25 @@ def _evaluate(expression: str, driver: str, shareable: bool, fields: str) -> boo
 @lru_cache(maxsize=1024)
 def _program(expression: str) -> celpy.Runner:
     environment = celpy.Environment()
-    return environment.program(environment.compile(_without_bind(expression)), _FUNCTIONS)
+    return environment.program(environment.compile(_in_plain_syntax(expression)), _FUNCTIONS)
 
 
-def _without_bind(expression: str) -> str:
-    """The library lacks the macro `cel.bind(name, value, body)`, which is `[value].map(name, body)[0]`."""
+def _in_plain_syntax(expression: str) -> str:
+    """The library lacks `.?name`, `[?key]` and `cel.bind(name, value, body)`, which is `[value].map(name, body)[0]`."""
     brackets: list[tuple[str, list[str]]] = [("", [""])]  # the open ones, with their arguments so far
     for token in _TOKEN.findall(expression):
-        if token in ("cel.bind(", "(", "[", "{"):
+        if token in ("cel.bind(", "(", "[", "[?", "{"):
             brackets.append((token, [""]))
+        elif token.startswith(".?"):
+            brackets[-1][1][-1] += f'.optionalField("{token[2:]}")'
         elif token == ",":
             brackets[-1][1].append("")
         elif token in (")", "]", "}") and len(brackets) > 1:
             opening, parts = brackets.pop()
             if opening == "cel.bind(" and len(parts) == 3:
                 brackets[-1][1][-1] += f"[{parts[1]}].map({parts[0]},{parts[2]})[0]"
+            elif opening == "[?":
+                brackets[-1][1][-1] += f".optionalField({','.join(parts)})"
             else:
                 brackets[-1][1][-1] += opening + ",".join(parts) + token
         else:
@@ -120,11 +125,35 @@ class _Semver:
     prerelease: tuple[tuple[bool, int, str], ...]  # numbers come before words
 
 
+@dataclass(frozen=True)
+class _Optional:
+    value: Any = None
+
+
+def _optional_field(fields: Any, key: StringType) -> _Optional:
+    fields = fields.value if isinstance(fields, _Optional) else fields
+    return _Optional(fields[key] if fields is not None and key in fields else None)
+
+
+def _value_of(optional: _Optional) -> Any:
+    if optional.value is None:
+        raise ValueError("the optional has no value")
+    return optional.value
+
+
 def _quantity(text: str) -> _Quantity:
     return _Quantity(parse_quantity(str(text)))
 
 
-def _semver(text: str) -> _Semver:
+def _normalized(version: str) -> str:
+    """Without a leading v or zeros, and with all three numbers."""
+    if not (match := re.fullmatch(r"v?(\d+)(?:\.(\d+))?(?:\.(\d+)([-+].*)?)?", version)):
+        return version
+    return ".".join(str(int(number or 0)) for number in match.groups()[:3]) + (match[4] or "")
+
+
+def _semver(text: str, normalize: bool = False) -> _Semver:
+    text = _normalized(text) if normalize else text
     if not (match := _SEMVER.fullmatch(text)):
         raise ValueError(f"'{text:.40}' is no semantic version")
     words = match[4].split(".") if match[4] else []
@@ -143,6 +172,10 @@ def _as_integer(quantity: _Quantity) -> IntType:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "optionalField": _optional_field,
+    "hasValue": lambda optional: BoolType(optional.value is not None),
+    "value": _value_of,
+    "orValue": lambda optional, other: other if optional.value is None else optional.value,
     "quantity": _quantity,
     "isQuantity": lambda text: BoolType(bool(QUANTITY.fullmatch(text))),
     "sign": lambda each: IntType((each.value > 0) - (each.value < 0)),
@@ -152,7 +185,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": lambda one, other: _Quantity(one.value + _amount(other)),
     "sub": lambda one, other: _Quantity(one.value - _amount(other)),
     "semver": _semver,
-    "isSemver": lambda text: BoolType(bool(_SEMVER.fullmatch(text))),
+    "isSemver": lambda text, normalize=False: BoolType(
+        bool(_SEMVER.fullmatch(_normalized(text) if normalize else text))
+    ),
     "major": lambda version: IntType(version.major),
     "minor": lambda version: IntType(version.minor),
     "patch": lambda version: IntType(version.patch),
@@ -162,7 +197,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "lowerAscii": lambda text: StringType(text.lower()),
     "upperAscii": lambda text: StringType(text.upper()),
     "trim": lambda text: StringType(text.strip()),
-    "indexOf": lambda text, part: IntType(text.find(part)),
+    "indexOf": lambda text, part, start=0: IntType(text.find(part, start)),
+    "substring": lambda text, start, end=None: StringType(str(text)[start:end]),
     "replace": lambda text, old, new: StringType(text.replace(old, new)),
     "split": lambda text, separator: ListType(map(StringType, text.split(separator))),
 }
