@@ -95,6 +95,7 @@ def test_parquet_and_json_lines_read_alike():
         (HEADER + 'a,0,5,1\n"b,0,5,1\nc,0,5,1', "line 3: a quote opens here and is never closed."),
         (HEADER + "a,01/02/2026 10:00,5,1", "The day or the month could come first."),
         (HEADER + "a,2026-09-03 10:00 CST,5,1", "any zone as +02:00"),
+        (HEADER + f"a,2026-09-03 10:{'9' * 40}:00,5,1", "Write dates as 2026-09-30"),
         (HEADER + "a,Sep 2026,5,1", "Write dates as 2026-09-30"),
         (HEADER + "a,13/09/2026,5,1\nb,09/14/2026,5,1", "line 3: submit_time is '09/14/2026'"),
         (HEADER + "a,0,1:30,1", "hours and minutes, or minutes and seconds"),

@@ -34,7 +34,7 @@ def dates(table: Table, text: pl.Series) -> pl.Series:
         plain = _year_first(table, text)
         values = _by_polars(plain, _COMMON)
         rest, found = plain.filter(values.is_null()).drop_nulls().unique(maintain_order=True), dict[str, float]()
-        with suppress(ValueError, OverflowError):  # the first date that cannot be read is refused below
+        with suppress(ValueError, ArithmeticError):  # the first date that cannot be read is refused below
             found.update((date, _by_dateutil(date)) for date in rest)
         values = values.fill_null(plain.replace_strict(found, default=None, return_dtype=pl.Float64))
     advice = "Write dates as 2026-09-30 14:05:00, in every row, and any zone as +02:00."
