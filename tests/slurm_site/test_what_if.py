@@ -4,6 +4,7 @@ import pytest
 
 from gpufleet import InputError, what_if
 from gpufleet.formats.fleet.slurm_changes import with_change
+from gpufleet.report import what_if as what_if_report
 
 from support.build import command, trace_of
 from support.slurm_site import job, site_of
@@ -41,12 +42,20 @@ def test_rejecting_jobs_is_a_loss_and_no_gain(capsys):
     (ann,) = (row for row in command(capsys, f"{line} --json").json["by_user"] if row["name"] == "ann")
     assert (ann["verdict"], ann["newly_rejected"], ann["change"]) == ("loses", 2, None)
     printed = command(capsys, line).out
+    assert "with jitter, the mean delay of the jobs that run on both sides goes from" in printed
     assert "Jobs that could no longer start: 2." in printed
     assert [title for title in ("Account", "User", "QOS", "Partition") if title in printed] == [
         "Account",
         "User",
         "Partition",
     ]
+
+
+def test_a_change_within_the_spread_is_called_so_even_if_jobs_are_rejected():
+    total = {"verdict": "loses", "newly_rejected": 3, "newly_admitted": 0, "change": -3.0, "interval": [-14.0, 6.0]}
+    total |= {"mean_delay_before": 76.0, "mean_delay_after": 73.0}
+    found = {"policy": "slurm", "clairvoyant": False, "jitter": 30.0, "total": total}
+    assert "from 76 s to 73 s, which is within the spread of the repeats." in what_if_report.verdict(found)
 
 
 def test_a_new_fleet_file_can_stand_for_the_change():

@@ -27,8 +27,11 @@ def verdict(found: Found) -> str:
     if total["change"] is None:
         return f"No job runs both before and after the change.{rejected}"
     before, after = span(total["mean_delay_before"]), span(total["mean_delay_after"])
-    noise = _DOUBTS.get(total["verdict"], "")
-    return f"Under {label(found)}, the mean delay goes from {before} to {after}{noise}.{rejected}"
+    low, high = total["interval"]  # rejected jobs settle the verdict, but do not make the change in delay real
+    noise = _DOUBTS.get("unclear" if low < 0 < high else total["verdict"], "")
+    how = " with jitter" * bool(found["jitter"])
+    whose = " of the jobs that run on both sides" * bool(total["newly_rejected"] or total["newly_admitted"])
+    return f"Under {label(found)}{how}, the mean delay{whose} goes from {before} to {after}{noise}.{rejected}"
 
 
 def tables(found: Found) -> Iterator[list[list[str]]]:

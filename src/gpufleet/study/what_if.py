@@ -72,6 +72,7 @@ def what_if(
         "clairvoyant": as_is["clairvoyant"],
         "changes": texts,
         "repeats": repeats,
+        "jitter": repeated[0].jitter,
         "confidence": interval_rank(repeats)[1],
         "recorded": as_is["recorded"],
         "total": total,
