@@ -118,6 +118,16 @@ def test_a_high_qos_goes_first_and_every_hold_stands(site):
     assert gpufleet.read_trace("jobs.psv").jobs["recorded_delay"].to_list() == [pytest.approx(wait, abs=1)]
 
 
+def test_a_job_that_an_administrator_has_given_a_priority_goes_first(site):
+    busy = fill(site)
+    high, raised = site.sbatch("--gpus=24", "--qos=high", user=ALICE), site.sbatch("--gpus=24", user=BOB)
+    site.run("scontrol", "update", f"JobId={raised}", "Priority=50000")
+    site.is_waiting(raised)
+    site.run("scancel", busy)
+    site.starts_in_time(raised, site.time(busy, "EndTime"))
+    assert site.jobs("pending") == [high]
+
+
 def test_an_afterok_job_follows_its_parent_and_waits_only_from_then(site):
     parent = site.sbatch("--gpus=1", script="sleep 4", user=ALICE)
     child = site.sbatch("--gpus=1", f"--dependency=afterok:{parent}", user=ALICE)

@@ -24,6 +24,7 @@ from gpufleet.replay.arrays import counted_from_eligible
 from gpufleet.replay.driver import Progress, Replay, rare_collections
 from gpufleet.replay.options import Options
 from gpufleet.replay.outages import node_changes
+from gpufleet.replay.site_priorities import with_site_priorities
 from gpufleet.replay.tables import tables_of
 from gpufleet.replay.timeline import Timeline
 from gpufleet.replay.warnings import runaways_of, warnings_of
@@ -55,7 +56,7 @@ def replay(
     progress: Progress | None = None,
     prepare: Callable[[Scheduler], None] | None = None,
 ) -> Run:
-    rows = arrange(trace, fleet, options)
+    rows = with_site_priorities(arrange(trace, fleet, options), fleet, recipe)
     ran, epoch = rows.drop_nulls("duration"), float(trace.jobs["submit_time"].to_numpy().min())
     clairvoyant, profiles = options.clairvoyant or recipe.clairvoyant, _profiles_for(ran, options)
     with rare_collections():

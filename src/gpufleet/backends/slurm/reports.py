@@ -78,10 +78,8 @@ class Reporter:
                 ResolvedRequest(Request.simple(0), frozenset(), frozenset(), f"what it asks for ({error})"),
             )
         unsupported = f"gpufleet does not implement {resolved.unsupported}" if resolved.unsupported else details.refusal
-        restartable, asked = (
-            row.can_requeue and not details.loses_output,
-            self.standing.with_priority(_job_of(job, resolved.request)),
-        )
+        restartable = row.can_requeue and not details.loses_output
+        asked = self.standing.with_priority(_job_of(job, resolved.request), int(row.priority or 0))
         unsupported = unsupported or self.standing.refusal(asked)  # Slurm knows of exemptions that we do not
         spec = job_spec(resolved, comment_options, asked, self.cluster, restartable, details.stop_notice)
         eligible, started = job.eligible(now), _time(row.started) if row.nodes else None

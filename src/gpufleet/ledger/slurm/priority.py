@@ -2,10 +2,28 @@
 
 from collections.abc import Iterable
 
-from gpufleet.ledger.slurm.rules import JobRules
+from gpufleet.ledger.slurm.rules import JobRules, SiteRules
 from gpufleet.ledger.slurm.tres import Tres
+from gpufleet.model.job import Job, Request
 from gpufleet.model.slurm import SlurmSettings, SlurmSite
 from gpufleet.model.units import MINUTE
+
+_ONE_TIER = 10**10  # more than any priority and any --nice together
+_ORDINARY = Job("", 0.0, Request.simple(0))
+
+
+def queue_priority(site_rules: SiteRules, job: Job) -> int:
+    """What the job's partition tier and `priority_by_rules` add to its priority, for a policy that knows no site.
+
+    It is 0 in the default partition and QOS, so that such a job compares with other clusters' jobs.
+    """
+    site = site_rules.site
+    tiers = {each.tier for each in site.partitions}
+
+    def priority(rules: JobRules) -> int:
+        return _ONE_TIER * sum(tier < rules.partition.tier for tier in tiers) + round(priority_by_rules(site, rules))
+
+    return priority(site_rules.of(job)) - priority(site_rules.of(_ORDINARY))
 
 
 def priority_by_rules(site: SlurmSite, rules: JobRules) -> float:
@@ -15,7 +33,7 @@ def priority_by_rules(site: SlurmSite, rules: JobRules) -> float:
         return 0.0
 
     def factor(name: str, value: int, everyone: Iterable[int]) -> float:
-        return value / max(value, 1, *everyone) if value and _is_normalised(settings, name) else value
+        return value / max(value, 1, *everyone) if value and is_normalised(settings, name) else value
 
     inherited = next((each.priority for each in rules.associations if each.priority is not None), 0)
     return (
@@ -35,10 +53,10 @@ def priority_by_size(settings: SlurmSettings, job: Tres, time_limit: float, clus
         size = (nodes + cpus) / 2
     priority = settings.weight_job_size * (1.0 - min(size, 1.0) if settings.favor_small else min(size, 1.0))
     for name, weight in settings.weight_tres:
-        whole = partition[name] if _is_normalised(settings, "TRES") else 1.0
+        whole = partition[name] if is_normalised(settings, "TRES") else 1.0
         priority += weight * job[name] / whole if whole else 0.0
     return priority
 
 
-def _is_normalised(settings: SlurmSettings, factor: str) -> bool:
+def is_normalised(settings: SlurmSettings, factor: str) -> bool:
     return {"NO_NORMAL_ALL", f"NO_NORMAL_{factor}"}.isdisjoint(settings.priority_flags)

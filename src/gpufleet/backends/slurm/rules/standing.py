@@ -1,13 +1,14 @@
 """What the site's model says of a job by itself: its priority, and whether it could ever start."""
 
+import math
 from dataclasses import replace
-from functools import cache
 
 from gpufleet.backends.slurm.client.cluster import SlurmCluster
 from gpufleet.ledger.slurm.limits import SiteLimits
-from gpufleet.ledger.slurm.priority import priority_by_rules
+from gpufleet.ledger.slurm.priority import is_normalised, priority_by_rules, queue_priority
 from gpufleet.ledger.slurm.rules import JobRules
-from gpufleet.model.job import Job, Request
+from gpufleet.model.job import Job
+from gpufleet.model.slurm import SlurmSettings
 
 
 class JobStanding:
@@ -17,20 +18,33 @@ class JobStanding:
         self._site = site = cluster.config.site
         sizes = (cluster.slurm_nodes[name].node.gpus for name in cluster.owned_nodes)
         self._limits = SiteLimits(site, max(sizes, default=0) or 1)
-        self._tiers = sorted({each.tier for each in site.partitions})
-        self._priority = cache(self._priority_of)
-        self._ordinary = self._priority(self._limits.rules.of(Job("", 0.0, Request.simple(0))))
+        self._most_from_other_factors = _most_from_other_factors(site.settings)
+        self._priorities: dict[JobRules, tuple[int, int]] = {}  # `queue_priority` and `priority_by_rules`
 
-    def with_priority(self, job: Job) -> Job:
-        """A job of the default partition and QOS keeps its priority, so that it compares with other clusters' jobs."""
-        return replace(job, priority=job.priority + self._priority(self._limits.rules.of(job)) - self._ordinary)
+    def with_priority(self, job: Job, in_slurm: int = 0) -> Job:
+        """`job.priority` is minus its --nice. `in_slurm` is the priority that Slurm shows, or 0 if it is held."""
+        if (rules := self._limits.rules.of(job)) not in self._priorities:
+            by_rules = round(priority_by_rules(self._site, rules))
+            self._priorities[rules] = queue_priority(self._limits.rules, job), by_rules
+        in_queue, by_rules = self._priorities[rules]
+        own = in_slurm - by_rules if self._is_set_by_hand(in_slurm, by_rules + job.priority) else job.priority
+        return replace(job, priority=in_queue + own)
 
     def refusal(self, job: Job) -> str:
         reason = self._limits.refusal(job)
         return str(reason) if reason else ""
 
-    def _priority_of(self, rules: JobRules) -> int:
+    def _is_set_by_hand(self, in_slurm: int, expected: int) -> bool:
+        """Slurm does not say so. It shows only as a priority that the weights could not have given."""
         settings = self._site.settings
-        tier = sum(each < rules.partition.tier for each in self._tiers)
-        one_tier = settings.weight_assoc + settings.weight_partition + settings.weight_qos + 1
-        return tier * one_tier + round(priority_by_rules(self._site, rules))
+        slack = settings.weight_partition + 1  # Slurm may have weighed another of its partitions, and rounds down
+        most = max(expected + self._most_from_other_factors, 0) + slack
+        return bool(in_slurm) and settings.multifactor and not expected - slack <= in_slurm <= most
+
+
+def _most_from_other_factors(settings: SlurmSettings) -> float:
+    """Those that `priority_by_rules` leaves out."""
+    tres = sum(weight for _, weight in settings.weight_tres)
+    if tres and not is_normalised(settings, "TRES"):
+        return math.inf
+    return settings.weight_age + settings.weight_fairshare + settings.weight_job_size + tres
