@@ -16,7 +16,13 @@ from support.world import Start, World
 @pytest.mark.parametrize("checkpointable", ["none", "periodic", "all"])
 @pytest.mark.parametrize(
     ("nodes", "load", "sizes", "spread", "arrives"),
-    [(1, 0.9, [1], 0, 500), (2, 1.2, [1], 0, 3000), (4, 0.9, [1, 2, 4], 100, 5000), (8, 0.7, [1, 8], 100, 2000)],
+    [
+        (1, 0.9, [1], 0, 500),
+        (2, 2.0, [1], 0, 30_000),
+        (2, 1.2, [1], 0, 3000),
+        (4, 0.9, [1, 2, 4], 100, 5000),
+        (8, 0.7, [1, 8], 100, 2000),
+    ],
 )
 def test_a_gang_of_the_whole_fleet_starts_within_two_hours(nodes, load, sizes, spread, arrives, checkpointable):
     chance, gap = random.Random(0), 1000 * sum(sizes) / len(sizes) / (8 * nodes * load)
@@ -30,8 +36,8 @@ def test_a_gang_of_the_whole_fleet_starts_within_two_hours(nodes, load, sizes, s
 
 
 @pytest.mark.parametrize("gpus", [16, 64])
-@pytest.mark.parametrize("arrives", [100, 60_000, 250_000])
-def test_a_reservation_that_is_days_away_keeps_no_new_job_out(gpus, arrives):
+@pytest.mark.parametrize("arrives", [100, 60_000, 250_000, 320_000])
+def test_a_distant_reservation_keeps_no_new_job_out(gpus, arrives):
     jobs = [("long", 0, 400_000, 1, {"time_limit": 5 * DAY}), ("gang", 10, HOUR, gpus), ("short", arrives, 500, 2)]
     run = simulate(trace_of(jobs), fleet_of([8] * (gpus // 8)))
     assert column(run, "delay")["short"] < 600

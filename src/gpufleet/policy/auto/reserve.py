@@ -24,6 +24,7 @@ from gpufleet.scheduler.view import SchedulerView
 
 _END_QUANTILE = 0.85  # a gang waits for the last of many jobs, which ends later than their medians say
 _DRAIN_AFTER = HOUR
+_DISTANT = 4 * HOUR
 _SHORT_DRAIN = 10 * MINUTE
 _OVERDUE = 8.0  # times the delay that a firm reservation would cause
 
@@ -35,7 +36,7 @@ class WeighedReservations(ReservationStage):
     Going first, the job delays the gang's class by as long as it is expected to outstay the reservation, up to
     `horizon` seconds. Going second, it leaves GPUs idle, and the whole queue waits for the reservation and for the
     gang. Each delay counts once for every job that bears it, `large` times for large jobs, and more as they age.
-    A job that will very likely end in time is never kept waiting.
+    A job that should end in time is never kept waiting.
 
     A gang is a job of `gang` GPUs or more and twice the other's size. It is not protected from jobs that
     could be stopped for it later.
@@ -101,21 +102,21 @@ class WeighedReservations(ReservationStage):
 
     def _backfills(self, entry: Entry, held: Reservation) -> bool:
         """Less certainty will do beside a reservation that is itself a distant guess."""
-        return self.state.time_left(entry, 0.9 if held.wait <= self.horizon else 0.75) <= held.wait
+        return self.state.time_left(entry, 0.9 if held.wait <= _DISTANT else 0.5) <= held.wait
 
     def _draining_beside(self, entry: Entry) -> Reservation | None:
-        """For a job of over half a cluster."""
+        """For a job of over half a cluster. Jobs that came before it give way too, if that will not take long."""
         for _, _, _, gang in entry.request_class.queue.heads:
             waited, gpus = self.state.now - gang.since, gang.shape.whole_gpus
             if (
                 waited >= _DRAIN_AFTER
                 and gpus > entry.shape.whole_gpus
-                and gang.serial < entry.serial
                 and all(2 * gpus > cluster.gpus for cluster in gang.shape.options)
                 and self._may_reserve(gang, entry)
                 and (held := self._reservation(gang))
                 # The GPU time left idle grows with the drain, and so does the number of jobs that it holds up.
                 and waited >= held.wait**2 / _SHORT_DRAIN
+                and (gang.serial < entry.serial or held.wait + self._turn(gang) < _DRAIN_AFTER)
             ):
                 return held
         return None
