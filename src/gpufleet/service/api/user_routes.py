@@ -51,7 +51,10 @@ def jobs(call: User, everyone: bool = False, ended: Annotated[int, Query(ge=0, l
     """The queue in order, the jobs that hold GPUs, and the last `ended` jobs that have ended."""
     present = [job for job in call.context.status(estimates=True).jobs if everyone or job.user == call.token.user]
     past = call.controller.ended(ended, None if everyone else call.token.user)
-    by_id = {job.id: job for job in (*present, *past)}  # one may have ended since the status
+    by_id = {job.id: job for job in present}
+    for job in past:  # one may have ended since the status, or its name may have been used again
+        if job.submit_time >= by_id.get(job.id, job).submit_time:
+            by_id[job.id] = job
     return Jobs([call.listed(job) for job in by_id.values()])
 
 
