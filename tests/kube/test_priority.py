@@ -20,7 +20,7 @@ def test_the_lowest_class_goes_even_if_nothing_will_make_it_again(kube, serve):
     frail["spec"]["backoffLimit"] = 0
     kube.create(priority_class("low", -1), priority_class("middle", 1), priority_class("high", 2))
     kube.create(node("a"), node("b"), pod("bare", 8, priorityClassName="low"), frail)
-    serve()
+    client = serve()
     before = until(lambda: len(found := kube.placed()) == 2 and found)
     kube.create(pod("first", 8, priorityClassName="high"))
     assert placed(kube, "first")["first"] == before["bare"]
@@ -28,6 +28,8 @@ def test_the_lowest_class_goes_even_if_nothing_will_make_it_again(kube, serve):
     told(kube, "equal", "too few GPUs")
     kube.create(pod("second", 8, priorityClassName="high"))
     assert placed(kube, "second").keys() == {"first", "second"}
+    # The Job has failed, so no pod of it is waited for.
+    until(lambda: {each["name"] for each in client.jobs(everyone=True, ended=0)} == {"first", "equal", "second"})
 
 
 def test_a_submitted_priority_and_a_quota_stop_only_jobs_that_have_opted_in(kube, serve):

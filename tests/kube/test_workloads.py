@@ -1,5 +1,7 @@
 """Gangs and queues as users apply them, against the real API server. The tests act as the operators."""
 
+import time
+
 import pytest
 
 from gpufleet import read_trace
@@ -62,6 +64,36 @@ def test_a_job_with_more_claims_than_there_are_devices_is_a_sweep(kube, serve):
     serve()
     kube.create(job("j", pods=3, **spec))
     count_placed(kube, 2)
+
+
+def test_jobs_that_each_hold_a_part_of_a_resource_quota_do_not_wait_for_each_other(kube, serve):
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": {"pods": "3"}}}
+    kube.create(node("a"), quota)
+    serve()
+
+    def create_with_only(name, pods):
+        """No controller acts on the Job, so it has just the pods that a race for the quota has left it."""
+        manifest = job(name, pods=3)
+        manifest["spec"]["managedBy"] = "example.com/nobody"
+        manifest["metadata"] = kube.call("POST", path_of(manifest), manifest)["metadata"]
+        kube.create(*(made := [make.pod_of(manifest, index, gpus=1) for index in range(pods)]))
+        return made[0]["metadata"]["name"]
+
+    told(kube, create_with_only("first", 2), "only 2 exist")
+    create_with_only("second", 1)
+    count_placed(kube, 3)
+
+
+def test_a_job_whose_name_is_used_again_is_listed_as_it_is_now(kube, serve):
+    kube.create(node("a"), pod("again"))
+    client = serve()
+    first = reaches(client, "k/default/again", "running")
+    kube.remove("again")
+    reaches(client, "k/default/again", "cancelled")
+    until(lambda: time.time() > first["submit_time"] + 1)  # creation times are whole seconds
+    kube.create(pod("again"))
+    reaches(client, "k/default/again", "running")
+    until(lambda: [each["phase"] for each in client.jobs(everyone=True)] == ["running"])
 
 
 def test_a_job_becomes_a_gang_once_the_nodes_for_it_exist(kube, serve):

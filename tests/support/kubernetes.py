@@ -42,7 +42,7 @@ _CLEARED = {  # owners come before what they make
     "/apis/batch/v1": ["jobs"],
     "/apis/policy/v1": ["poddisruptionbudgets"],
     **{f"/apis/{group}/{version}": ["podgroups"] for group, version in POD_GROUPS.items()},
-    "/api/v1": ["pods", "persistentvolumeclaims", "persistentvolumes", "nodes", "events"],
+    "/api/v1": ["resourcequotas", "pods", "persistentvolumeclaims", "persistentvolumes", "nodes", "events"],
     "/apis/resource.k8s.io/v1": ["resourceclaims", "resourceclaimtemplates", "resourceslices", "deviceclasses"],
     "/apis/storage.k8s.io/v1": [
         "storageclasses",

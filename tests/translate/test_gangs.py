@@ -85,6 +85,35 @@ def test_a_job_whose_pods_a_resource_quota_never_admits_together_is_a_sweep(hard
     assert found(pod_of(owner), owner, resource("v1", "ResourceQuota", "q", {"hard": hard})) == (size and ("j", size))
 
 
+def by_class(operator, *values):
+    return {
+        "scopeSelector": {"matchExpressions": [{"scopeName": "PriorityClass", "operator": operator, "values": values}]}
+    }
+
+
+@pytest.mark.parametrize(
+    ("hard", "scope", "is_gang"),
+    [
+        ({"limits.memory": "8Gi"}, {}, True),
+        ({"limits.memory": "7Gi"}, {}, False),
+        ({"memory": "4Gi"}, {}, True),
+        ({"nvidia.com/gpu": "1", "limits.nvidia.com/gpu": "1"}, {}, True),  # the API server enforces neither
+        ({"pods": "3"}, by_class("In", "low"), False),
+        ({"pods": "3"}, by_class("NotIn", "low"), True),
+        ({"pods": "3"}, {"scopes": ["NotTerminating", "NotBestEffort"]}, False),
+        ({"pods": "3"}, {"scopes": ["Terminating"]}, True),
+    ],
+)
+def test_a_resource_quota_counts_limits_and_only_the_pods_in_its_scope(hard, scope, is_gang):
+    raw = pod_of(owner := job("j", pods=4))
+    raw["spec"]["priorityClassName"] = "low"
+    raw["spec"]["containers"][0]["resources"] = {
+        "requests": {"memory": "1Gi"},
+        "limits": {"memory": "2Gi", "nvidia.com/gpu": "1"},
+    }
+    assert bool(found(raw, owner, resource("v1", "ResourceQuota", "q", {"hard": hard} | scope))) == is_gang
+
+
 def of_jobset(owner, name, index=0):
     first = jobs_of(owner, name)[0]
     return found(pod_of(first, index), owner, first)

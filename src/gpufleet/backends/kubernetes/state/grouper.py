@@ -15,13 +15,14 @@ from gpufleet.backends.kubernetes.state.gangs import split_off_extra_pods
 from gpufleet.backends.kubernetes.state.manifest import SCHEDULER, template_of
 from gpufleet.backends.kubernetes.state.membership import Membership, key_of
 from gpufleet.backends.kubernetes.state.pod import JOB_NAME, Pod
+from gpufleet.backends.kubernetes.state.quota_deadlocks import QuotaDeadlocks
 from gpufleet.backends.kubernetes.state.restarts import retries_left
 from gpufleet.backends.kubernetes.state.suspended import future_pods, waits_in_kueue
 from gpufleet.backends.kubernetes.state.workload import Workload
 from gpufleet.translate.kubernetes.gangs import Gang
 from gpufleet.translate.kubernetes.jobs import job_ending, size_of
 from gpufleet.translate.kubernetes.objects import Object
-from gpufleet.translate.kubernetes.related import JOB, Kind, Related
+from gpufleet.translate.kubernetes.related import JOB, Kind, Related, controller_of
 
 _REPLACEMENT_TIMEOUT = 600.0  # seconds; a Job's controller backs off for up to 360
 
@@ -39,6 +40,7 @@ class PodGrouper:
         self._expected: dict[str, tuple[str, float]] = {}  # stopped jobs: their controller, and a timeout
         self._replacements: dict[str, str] = {}  # the keys of unbound pods that replace an evicted one
         self._to_rekey: set[str] = set()  # keys whose unbound pods may now belong elsewhere
+        self._deadlocks = QuotaDeadlocks(membership.objects)
         self._future: defaultdict[str, dict[str, list[Pod]]] = defaultdict(dict)  # by key and their suspended Job
         self._future_keys: dict[str, list[str]] = {}  # by the Job's uid
 
@@ -56,6 +58,8 @@ class PodGrouper:
                 not name.startswith(NAME_PREFIX)
                 or (metadata.get("labels") or {}).get(SCHEDULER) != self._scheduler_name
             ):
+                if change.gone or job_ending(change.raw):
+                    self._expect_no_more_from(change.raw)
                 if before is None or retries_left(before) != retries_left(change.raw):
                     retried.add(uid)
             elif self._jobs.get(name, change).raw["metadata"]["uid"] == uid:
@@ -149,6 +153,12 @@ class PodGrouper:
         if self._expected.pop(name, None):
             self.dirty.add(name)
 
+    def _expect_no_more_from(self, job: Object) -> None:
+        """The Job is over. An operator whose gang it was a part of may still make another."""
+        if not controller_of(job) or controller_of(job)["kind"] == "CronJob":
+            for name in [name for name, (owner, _) in self._expected.items() if owner == job["metadata"]["uid"]]:
+                self.stop_expecting(name)
+
     def expects_replacements(self, name: str) -> bool:
         return name in self._expected
 
@@ -172,6 +182,7 @@ class PodGrouper:
                     first = next((pod for pod in pods if pod.uses_devices), pods[0])
                     workload.team = self._membership.team(first, key)
                     workload.time_limit = self._membership.time_limit(first)
+            self._deadlocks.update(key, workloads[0])
             phase = workloads[0].phase
             if workloads[0].unbound and not workloads[0].bound and not workloads[0].terminating:
                 self._expected.pop(key, None)
@@ -187,6 +198,9 @@ class PodGrouper:
                 if key not in self._jobs:
                     self._forgotten.discard(key)
             yield key, workloads
+        for gang in self._deadlocks.take_deadlocked():
+            if self._membership.make_sweep(gang.unbound[0]):
+                self._to_rekey.add(gang.name)
 
     def _choose_key(self, pod: Pod, before: str | None) -> str | None:
         own, owner = f"{pod.namespace}/{pod.name}", pod.controller.get("uid")

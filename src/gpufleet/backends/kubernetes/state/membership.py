@@ -31,6 +31,7 @@ class Membership:
         self._could_fit = could_fit
         self._used: dict[str, set[Lookup]] = {}  # by the grouper's key
         self._fits: dict[str, bool] = {}  # by the uid of an Indexed Job
+        self._deadlocked: set[str] = set()  # the uids of Jobs whose pods a ResourceQuota has kept from completing
         self._bound_alone: dict[str, set[str]] = {}  # by a gang's key, the uids of pods that run as jobs of their own
         self._gang_key_of: dict[str, str] = {}  # of each of those
 
@@ -39,6 +40,8 @@ class Membership:
         for raw, gone in changes:
             uid = raw["metadata"]["uid"]
             before, lookups = self.objects.with_uid(uid), self.objects.update(kind.group, kind.name, raw, gone)
+            if gone:
+                self._deadlocked.discard(uid)
             if gone or before is None or _settings(before) != _settings(raw):
                 changed |= lookups
                 self._fits.pop(uid, None)
@@ -78,7 +81,13 @@ class Membership:
             return False
         if (owner := pod.controller["uid"]) not in self._fits:
             self._fits[owner] = self._could_fit(pod, gang.size, self.team(pod))
-        return not self._fits[owner]
+        return owner in self._deadlocked or not self._fits[owner]
+
+    def make_sweep(self, pod: Pod) -> bool:
+        """Have the pods of its Job placed one by one from now on. Returns whether its kind of gang allows that."""
+        if allowed := (gang := self.gang(pod)) is not None and gang.may_be_sweep:
+            self._deadlocked.add(pod.controller["uid"])
+        return allowed
 
     def see_bound(self, pod: Pod, gone: bool) -> set[str]:
         """Returns the keys whose unbound pods may now belong elsewhere."""
