@@ -139,6 +139,16 @@ def test_a_node_that_refused_a_job_is_avoided():
     assert a.where("job") == "n1"
 
 
+def test_a_gang_that_needs_the_node_that_once_refused_it_tries_that_node_again():
+    a = Memory("a", [8, 8])
+    a.add("gang", 16)
+    a.refuses["start", "gang"] = "n0"
+    bench = Bench(a).settle()
+    a.refuses.clear()
+    assert bench.settle(1).view("a/gang").phase == "waiting"
+    assert bench.settle(60).view("a/gang").phase == "running"
+
+
 def test_a_start_that_never_completes_is_undone():
     a = Memory("a", [8])
     a.add("slow", 8)

@@ -276,6 +276,10 @@ class JobReconciler:
             if not (entry and entry.nomination and not record.cancelled_by):  # a job that moves is held for a moment
                 state.events.withdraw(record)
             return
+        elif record.avoids and state.now < record.avoids_nodes_until:
+            state.queue.add_at(record, record.avoids_nodes_until)
+        elif record.avoids:
+            record.avoids = {(cluster, node) for cluster, node in record.avoids if not node}
         job = state.constrained(record)
         if before and not run and (_size(before.request), before.owner) != (_size(job.request), job.owner):
             state.events.withdraw(record)

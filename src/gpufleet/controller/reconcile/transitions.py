@@ -19,6 +19,7 @@ from gpufleet.model.cloud import START_TIMEOUT, Rental
 from gpufleet.model.errors import InputError
 from gpufleet.model.events import Finished, Stopped
 
+_NODE_AVOIDED_FOR = 60.0  # seconds after the back-off
 _LONGEST_BACK_OFF = 300.0
 
 
@@ -86,6 +87,7 @@ class JobTransitions:
                     record.avoids.add((record.cluster, failure.node))
                 taken = isinstance(failure, TakenError)
                 self.fail_start(record, str(failure), never_ran=first or taken, back_off=not taken)
+                record.avoids_nodes_until = max(record.back_off_until, self._state.now) + _NODE_AVOIDED_FOR
             elif failure:
                 run.change(LOSE_START)
             elif first:
