@@ -56,6 +56,15 @@ def test_a_job_that_its_own_rules_never_let_fit_whole_is_a_sweep(kube, serve, ru
     reaches(client, "k/default/job/pair", "running")
 
 
+@pytest.mark.parametrize("pods", [4, 7])
+def test_small_pods_keep_to_the_nodes_limit_of_pods_as_a_gang_or_a_sweep(kube, serve, pods):
+    kube.create(*(node(name, resources={"pods": "3"}) for name in "ab"))
+    kube.create(pod("daemon", 0, nodeName="a", schedulerName="other"), pod("busy", 1, nodeName="b"))
+    serve()
+    kube.create(job("j", 0, pods=pods, cpus=1))
+    assert sorted(count_placed(kube, 6).values()) == list("aaabbb")
+
+
 def test_a_job_with_more_claims_than_there_are_devices_is_a_sweep(kube, serve):
     kube.apply_case("dra")
     spec = kube.call("GET", "/apis/batch/v1/namespaces/default/jobs/infer")["spec"]["template"]["spec"]

@@ -162,7 +162,8 @@ class Binder:
                 refusal = "" if host else f"{refusal}, and no other node has room for it"
             if refusal or not host:
                 self._unassume(binds)
-                if host and len(launch.tasks) == 1 and self._nodes.devices.is_taken(pod, host):
+                is_taken = host and len(launch.tasks) == 1 and self._nodes.devices.is_taken(pod, host)
+                if is_taken or self._nodes.begins_to_count_pods:
                     raise TakenError(refusal)
                 raise RefusedError(refusal, pool)
             self._nodes.assume(pod, host, task)

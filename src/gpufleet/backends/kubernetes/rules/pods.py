@@ -36,7 +36,9 @@ class PodRules:
     def update(self, changes: Mapping[str, list[Change]], pods: list[tuple[Pod, bool]]) -> set[str]:
         """After the node cache. Returns the uids of other pods, whose rules or whose choice of volumes have changed."""
         self.hosts.forget_assumed()
-        new_nodes = self._update_nodes(changes["nodes"], bool(changes["resourceslices"] or changes["deviceclasses"]))
+        new_limits = self._nodes.counts_pods != self._reader.counts_pods
+        any_node = new_limits or bool(changes["resourceslices"] or changes["deviceclasses"])
+        new_nodes = self._update_nodes(changes["nodes"], any_node)
         new_volumes = self._volumes.update(changes, self._labels)
         if new_nodes or new_volumes:
             self.hosts.describe(self._reader.machines, self._volumes.now)
@@ -124,11 +126,11 @@ class PodRules:
                 self._namespaces[name] = raw["metadata"].get("labels") or {}
         return bool(ordered)
 
-    def _update_nodes(self, changes: list[Change], any_pools: bool) -> bool:
-        """With `any_pools`, any node may have other pools of GPUs now."""
+    def _update_nodes(self, changes: list[Change], any_node: bool) -> bool:
+        """With `any_node`, any node may have other limits or pools of GPUs now."""
         machines, nodes = self._reader.machines, self._nodes
         self._taints |= {raw["metadata"]["name"]: raw["spec"].get("taints") or [] for raw, gone in changes if not gone}
-        names = {raw["metadata"]["name"] for raw, _ in changes}.union(machines if any_pools else ())
+        names = {raw["metadata"]["name"] for raw, _ in changes}.union(machines if any_node else ())
         if all(machines.get(name) == self._machine(name) for name in names):
             return False
         self._taints = {name: self._taints[name] for name in nodes.hosts}
@@ -141,6 +143,8 @@ class PodRules:
         if not (host := self._nodes.hosts.get(name)):
             return None
         limits = {resource: amount for resource, amount in host.allocatable.items() if not is_counted_apart(resource)}
+        if self._nodes.counts_pods:
+            limits["pods"] = host.allocatable_of("pods")
         limits |= self._nodes.devices.limits.of_node(name)
         pools = tuple(pool.name for pool in host.pools) if name in self._nodes.owned else ()
         return Machine(host.labels, self._taints[name], limits, pools)

@@ -35,6 +35,7 @@ class RuleReader:
         self, machines: Mapping[str, Machine], terms: TermIndex, volumes: Volumes, devices: DeviceLimits
     ) -> None:
         self.machines, self._terms, self._volumes, self._devices = machines, terms, volumes, devices
+        self.counts_pods = any("pods" in machine.limits for machine in machines.values())
         self._owned = [name for name, machine in machines.items() if machine.pools]
         self._any_avoided = any(
             t["effect"] == PREFER_NO_SCHEDULE for name in self._owned for t in machines[name].taints
@@ -86,7 +87,7 @@ class RuleReader:
     def _uses_of(self, pod: Pod) -> Iterator[tuple[Tag, Rule]]:
         yield from host_ports(pod)
         for name, amount in pod.requests.items():
-            if not is_counted_apart(name):
+            if not is_counted_apart(name) or (name == "pods" and self.counts_pods):
                 yield Tag(name, amount), Rule(RuleKind.LIMIT, name)
         for tag in self._devices.tags_of(pod) if pod.resource_claims else ():
             yield tag, Rule(RuleKind.LIMIT, tag.name)

@@ -31,6 +31,8 @@ class NodeCache:
         self.rented: dict[str, list[NodeInfo]] = {cloud: [] for cloud in clouds}
         self.devices = DeviceCache(self.hosts)
         self.needs = DeviceNeeds(self.devices, lambda: self.owned, lambda pod, host: not self._lacking(pod, host))
+        self.counts_pods = False  # whether the scheduler keeps to each node's limit of pods, which slows every pass
+        self._met_pod_limit = False
         self._raw: dict[str, Object] = {}
         self._clouds, self._levels, self._is_ours = clouds, levels, is_ours
         self._pods_on: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by node and uid, as is the next
@@ -51,7 +53,13 @@ class NodeCache:
             if changed or "" in published or changes["deviceclasses"]:
                 self.devices.changed.add("")
                 self.needs.clear()
-            return changed
+            counted, self.counts_pods = self.counts_pods, self._met_pod_limit
+            return changed or counted != self.counts_pods
+
+    @property
+    def begins_to_count_pods(self) -> bool:
+        """A node has just run out of pods, and the next report has the scheduler keep to that limit."""
+        return self._met_pod_limit and not self.counts_pods
 
     def take_device_changes(self) -> set[str]:
         """After all updates: the nodes where the use of anything has changed. A blank name stands for any."""
@@ -144,6 +152,7 @@ class NodeCache:
         if not host.allows(pod):
             return f"node {host.name} does not meet the constraints of pod {pod.name}"
         if resource := self._lacking(pod, host):
+            self._met_pod_limit |= resource == "pods"
             return f"node {host.name} has no more {resource} free"
         return self.devices.refusal(pod, host)
 
