@@ -145,7 +145,7 @@ def test_a_gang_that_needs_the_node_that_once_refused_it_tries_that_node_again()
     a.refuses["start", "gang"] = "n0"
     bench = Bench(a).settle()
     a.refuses.clear()
-    assert bench.settle(1).view("a/gang").phase == "waiting"
+    assert bench.settle(1).view("a/gang").phase == "held"
     assert bench.settle(60).view("a/gang").phase == "running"
 
 

@@ -41,7 +41,7 @@ def _limits_of(pod: PodRequest) -> Mapping[str, Fraction]:
         return {**holder, "resources": {"requests": (holder.get("resources") or {}).get("limits")}}
 
     containers = {key: list(map(as_requests, pod.spec.get(key) or ())) for key in ("initContainers", "containers")}
-    return resources_of({"spec": as_requests(pod.spec) | containers})
+    return resources_of({"spec": {**as_requests(pod.spec), **containers}})
 
 
 def _is_in_scope(pod: PodRequest, quota_spec: Object) -> bool:
