@@ -16,7 +16,7 @@ from gpufleet.backends.slurm.jobs import deadlines
 from gpufleet.backends.slurm.jobs.comments import NodePin
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
 from gpufleet.backends.slurm.reports import FINAL_PHASES, Reporter
-from gpufleet.backends.slurm.rules.site_rules import SiteRules
+from gpufleet.backends.slurm.rules.checker import RuleChecker
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ Correction = Callable[[], object]
 
 
 class Corrections:
-    def __init__(self, commands: Commands, queue: QueueCache, job_ids: JobIdStore, rules: SiteRules, lease: float):
+    def __init__(self, commands: Commands, queue: QueueCache, job_ids: JobIdStore, rules: RuleChecker, lease: float):
         self.reasons: dict[str, str] = {}  # why each job waits, for its AdminComment
         self.unwritten: dict[str, None] = {}  # the jobs whose reasons are new
         self._timed_out: dict[str, float] = {}

@@ -16,14 +16,14 @@ from gpufleet.backends.slurm.jobs.comments import SAVE_FILE
 from gpufleet.backends.slurm.jobs.details import DetailStore
 from gpufleet.backends.slurm.jobs.queued_job import QueuedJob
 from gpufleet.backends.slurm.reports import FINAL_PHASES, Reporter, report_forgotten
-from gpufleet.backends.slurm.rules.site_rules import SiteRules
+from gpufleet.backends.slurm.rules.checker import RuleChecker
 
 
 class JobTracker:
     def __init__(self, commands: Commands, job_ids: JobIdStore, shadow: bool) -> None:
         self.jobs: dict[str, QueuedJob] = {}  # those of the last report, by name
         self.forgotten_by_slurm: dict[str, JobReport] = {}
-        self.rules, self.details = SiteRules(commands), DetailStore(commands)
+        self.rules, self.details = RuleChecker(commands), DetailStore(commands)
         self._commands, self._job_ids, self._shadow = commands, job_ids, shadow
         self._allocations, self._save_files = AllocationReader(commands), SaveFiles()
         self._parsed: dict[str, QueuedJob] = {}  # by id

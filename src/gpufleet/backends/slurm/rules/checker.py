@@ -16,7 +16,7 @@ _ACTIVE = (Phase.STARTING, Phase.RUNNING)
 _Changes = tuple[tuple[Ruling, ...], bool, int]  # to a report: its rulings, `declined` and `eligible`
 
 
-class SiteRules:
+class RuleChecker:
     def __init__(self, commands: Commands) -> None:
         self.verdicts, self._throttles = Verdicts(), ArrayThrottles(commands)
         self._not_eligible: set[str] = set()
