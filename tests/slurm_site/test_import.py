@@ -170,3 +170,11 @@ def test_the_manual_lists_every_key_and_its_examples_run(site, capsys):
     schemas = records.SETTINGS, records.PARTITION, records.QOS, records.ASSOCIATION
     assert [name for schema in schemas for name in schema.names if f"`{name}`" not in text] == []
     follow(text.replace("what-if jobs.psv", "what-if jobs.psv --repeats 1"), capsys)
+
+
+@pytest.mark.parametrize("members", ["ALL", "n[1-4]"])
+def test_nodes_that_do_not_exist_yet_are_left_out(members):
+    nodes = "NodeName=n[1-2] Gres=gpu:8\nNodeName=n[3-4] Gres=gpu:8 State=FUTURE\n"
+    write("slurm.conf", f"{nodes}PartitionName=main Nodes={members} Default=YES\n")
+    import_fleet(["slurm.conf"], "fleet.yaml")
+    assert [node.name for node in read_fleet("fleet.yaml").nodes] == ["n1", "n2"]

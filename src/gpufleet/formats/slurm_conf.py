@@ -114,6 +114,8 @@ def _nodes(lines: list[_Line]) -> tuple[list[Node], dict[str, list[str]]]:
     """And each one's features, by its name."""
     nodes, features = list[Node](), dict[str, list[str]]()
     for values, fail in lines:
+        if values.get("state", "").casefold() == "future":  # a name kept for a node that does not exist yet
+            continue
         try:
             node, names = _node(values), expand_hosts(values["nodename"])
         except ValueError as advice:
