@@ -188,3 +188,8 @@ def test_partitions_and_replicas_are_parts_of_the_same_cards_live_and_in_a_repla
 
 def test_a_pod_with_amds_partitions_has_that_part_of_a_gpu():
     assert PodRequest(pod("p", 0, resources={"amd.com/cpx_nps4": 2})).gpus == (0.25, True)
+
+
+def test_more_than_all_of_a_cards_cores_are_all_of_them_as_for_hami():
+    spec = {"containers": [container(**{"nvidia.com/gpu": 1, "nvidia.com/gpucores": 150})]}
+    assert [share.cores for share in hami.container_shares(hami.HAMI, spec, {})] == [100]

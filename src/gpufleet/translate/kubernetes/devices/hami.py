@@ -120,7 +120,7 @@ def container_shares(plugin: Plugin, spec: Object, annotations: Mapping[str, str
         memory = int(_number(stated, plugin.memory) or _number(stated, KAI_MEMORY))
         fraction = _number(stated, plugin.memory_percentage) / 100 or _number(stated, KAI_FRACTION) or Fraction(1)
         whole = not memory and fraction == 1 and plugin is HAMI  # as HAMi's webhook completes such a container
-        cores = int(_number(stated, plugin.cores)) if plugin.cores in stated else 100 * whole
+        cores = min(int(_number(stated, plugin.cores)), 100) if plugin.cores in stated else 100 * whole
         shares.append(ContainerShare(cards, memory, fraction, cores))
     return shares
 
