@@ -9,20 +9,20 @@ from support.watching import placed, pods_of, reaches, told
 pytestmark = pytest.mark.live
 
 POOL, ACCELERATOR = {"cloud.google.com/gke-nodepool": "l4"}, "cloud.google.com/gke-accelerator"
-L4 = {ACCELERATOR: "nvidia-l4"}
+L4, ARM = {ACCELERATOR: "nvidia-l4"}, {"kubernetes.io/arch": "arm64"}
 CLOUD = {"name": "sky", "gpu_type": "L4", "price_per_gpu_hour": 1.0, "backend": {"cluster": "k", "selector": POOL}}
 GPU_TAINT = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
 ADMITTED = {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]}
 
 
 def rented_node(name):
-    return node(name, 2, labels=POOL | L4, taints=[GPU_TAINT])
+    return node(name, 2, labels=POOL | L4 | ARM, taints=[GPU_TAINT])
 
 
 @pytest.mark.parametrize("leaving", ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"])
 def test_a_pool_is_rented_from_zero_and_again_after_it_has_gone_back_to_zero(kube, serve, leaving):
     client = serve("no-wait", fleet={"clouds": [CLOUD]})
-    kube.create(pod("first", nodeSelector=L4, **ADMITTED))
+    kube.create(pod("first", nodeSelector=L4 | ARM, **ADMITTED))
     kube.create(pod("other-type", nodeSelector={ACCELERATOR: "nvidia-h100-80gb"}, **ADMITTED))
     assert told(kube, "first", "waits for machines in sky")["reason"] == "Unschedulable"
     assert told(kube, "other-type", "")["reason"] == "Queued"

@@ -11,7 +11,7 @@ from gpufleet.translate.kubernetes.selectors import Labels
 _USUAL_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", "nvidia.com/gpu.present": "true"}
 _MACHINE_LABELS = (
     *(*TYPE_LABELS, "node.kubernetes.io/instance-type", "cloud.google.com/gke-spot", "eks.amazonaws.com/capacityType"),
-    *("karpenter.sh/capacity-type", "karpenter.k8s.aws/instance-", "karpenter.azure.com/sku-"),
+    *("karpenter.sh/capacity-type", "karpenter.k8s.aws/instance-", "karpenter.azure.com/sku-", "kubernetes.io/arch"),
 )
 _KEEP_THE_NODE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
