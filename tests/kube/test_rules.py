@@ -171,3 +171,18 @@ def test_cpus_that_a_resize_gives_back_are_used_once_the_kubelet_has_taken_them(
     told(kube, "next", "lack the CPUs")
     report(4)
     placed(kube, "next")
+
+
+def test_a_cordoned_node_takes_only_a_pod_that_tolerates_that_and_has_no_other_node(kube, serve):
+    cordon = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+    there = {"nodeSelector": {HOST: "off"}}
+    kube.create(node("on", 1), node("off", 3, unschedulable=True, taints=[cordon]))
+    kube.create(pod("old", nodeName="off"), pod("bold", tolerations=[{"operator": "Exists"}]))
+    client = serve()
+    assert placed(kube, "bold")["bold"] == "on"
+    kube.create(pod("plain"), pod("pinned", **there), pod("check", tolerations=[cordon], **there))
+    placed(kube, "check")
+    until(lambda: [each["closed"] for each in client.fleet()["clusters"][0]["nodes"]] == ["cordoned", ""])
+    told(kube, "plain", "too few GPUs")
+    assert kube.placed() == {"old": "off", "bold": "on", "check": "off"}
+    assert held(client) == {"off": 2, "on": 1}

@@ -286,7 +286,7 @@ class KubernetesBackend(Backend):
             if not self._is_ours(pod):
                 pod.hold_nominated_node()
         changes = {kind: list(informer.changes()) for kind, informer in self._informers.items() if kind != "pods"}
-        if self._nodes.update_nodes(changes) | self._update_fleet():
+        if self._nodes.update_nodes(changes, pods) | self._update_fleet():
             self._specs = JobSpecBuilder(self._nodes, self._volumes, self.setup.clouds, self._specs)
             self._grouper.review_sweeps()
             self._grouper.mark_dirty(lambda pod: not pod.finished)

@@ -31,12 +31,16 @@ REPLICAS = "nvidia.com/gpu.replicas"
 DRA = "resource.k8s.io/dra"
 """Stands for the resource of the GPUs that pods get through claims, which have none."""
 
+CORDONED = "cordoned"
+"""Why a node is closed, if there is no other reason."""
+
 _CONDITIONS = (  # by name, since people give taints of their own the same prefix
-    *("not-ready", "unreachable", "unschedulable", "network-unavailable", "out-of-service"),
+    *("not-ready", "unreachable", "network-unavailable", "out-of-service"),
     *("memory-pressure", "disk-pressure", "pid-pressure"),
 )
 _PASSING_TAINTS = {  # by how their keys begin: they say what state a node is in, not which pods it is for
     **{f"node.kubernetes.io/{condition}": condition for condition in _CONDITIONS},
+    "node.kubernetes.io/unschedulable": CORDONED,
     "node.cloudprovider.kubernetes.io/": "",
     "ToBeDeletedByClusterAutoscaler": "its autoscaler is removing it",
     "karpenter.sh/disrupt": "its autoscaler is removing it",
@@ -102,10 +106,10 @@ class NodeInfo:
         taints = [taint for taint in spec.get("taints") or () if taint["effect"] != "PreferNoSchedule"]
         states = {
             "it is being deleted": "deletionTimestamp" in raw["metadata"],
-            "cordoned": spec.get("unschedulable") in (True, "true"),
             "not ready": any(c["type"] == "Ready" and c["status"] != "True" for c in status.get("conditions") or ()),
             **{state: True for taint in taints if (state := _state_of(taint))},
         }
+        states[CORDONED] = states.pop(CORDONED, False) or spec.get("unschedulable") in (True, "true")  # it comes last
         lasting = tuple(taint for taint in taints if not _state_of(taint))
         closed = next((state for state, holds in states.items() if holds), "")
 

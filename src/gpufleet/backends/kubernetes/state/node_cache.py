@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from gpufleet.backends.base import NodeReport, PlacedTask
 from gpufleet.backends.kubernetes.client.informer import Change
+from gpufleet.backends.kubernetes.state.cordons import Cordons
 from gpufleet.backends.kubernetes.state.devices.cache import DeviceCache
 from gpufleet.backends.kubernetes.state.devices.needs import DeviceNeeds
 from gpufleet.backends.kubernetes.state.pod import Pod
@@ -34,6 +35,7 @@ class NodeCache:
         self.counts_pods = False  # whether the scheduler keeps to each node's limit of pods, which slows every pass
         self._met_pod_limit = False
         self._raw: dict[str, Object] = {}
+        self._cordons = Cordons()
         self._clouds, self._levels, self._is_ours = clouds, levels, is_ours
         self._pods_on: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # by node and uid, as is the next
         self._assumed: defaultdict[str, dict[str, Pod]] = defaultdict(dict)  # binds since the last poll
@@ -43,12 +45,15 @@ class NodeCache:
         self._dirty: set[str] = set()
         self._label_keys = frozenset[str]()
 
-    def update_nodes(self, changes: Mapping[str, Collection[Change]]) -> bool:
+    def update_nodes(self, changes: Mapping[str, Collection[Change]], pods: Sequence[tuple[Pod, bool]]) -> bool:
         """From the changes of each kind, those of nodes and of DRA. Returns whether the nodes may allow other pods."""
         with self.devices.lock:
             published = self.devices.slices.update(changes["resourceslices"])
             again = [Change(self._raw[name], False) for name in published & self._raw.keys()]
             changed = self._update_hosts([*again, *changes["nodes"]])
+            if self._cordons.update_pods(each for each in pods if self._is_ours(each[0])) or changes["nodes"]:
+                names = self._cordons.review(self.owned.values()) & self._raw.keys()
+                changed |= self._update_hosts([Change(self._raw[name], False) for name in names])
             self.devices.update(changes, bool(published))
             if changed or "" in published or changes["deviceclasses"]:
                 self.devices.changed.add("")
@@ -77,7 +82,8 @@ class NodeCache:
             name = raw["metadata"]["name"]
             if not gone and raw["metadata"]["uid"] in deleted:
                 continue
-            host, before = NodeInfo.of(raw, self.devices.slices.by_node.get(name, ())), self.hosts.pop(name, None)
+            host = self._cordons.apply(NodeInfo.of(raw, self.devices.slices.by_node.get(name, ())))
+            before = self.hosts.pop(name, None)
             self._raw.pop(name, None)
             if not gone:
                 self.hosts[name], self._raw[name] = host, raw
