@@ -372,3 +372,13 @@ def test_a_shadow_says_why_it_would_have_kept_a_job_waiting():
     (decision,) = bench.settle().workers["a"].backend.decisions
     assert (decision.ours[:5], decision.theirs, decision.same) == ("wait:", "started on n0 of a", False)
     assert bench.view("a/jumper").phase is Phase.RUNNING
+
+
+def test_a_shadow_keeps_its_decision_while_a_gang_is_held_for_its_pods():
+    a = Memory("a", [8])
+    a.add("gang", 8)
+    bench = Bench(a, shadow=True).settle()
+    a.jobs["gang"] = replace(a.jobs["gang"], phase=Phase.HELD)
+    bench.settle(1)
+    a.add("gang", 8, on="n0")
+    assert bench.settle(1).view("a/gang").phase == "running"

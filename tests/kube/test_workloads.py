@@ -5,6 +5,7 @@ import time
 import pytest
 
 from gpufleet import read_trace
+from gpufleet.model.units import GPU
 
 from support import operators as make
 from support.kubernetes import job, node, path_of, pod
@@ -226,6 +227,31 @@ def test_a_shadow_sees_a_job_while_kueue_holds_it_and_exports_it_once(kube, serv
     jobs = read_trace(client.export("history")[0]).jobs
     assert sorted(jobs["job_id", "team"].rows()) == [(each, "vision") for each in ids]
     assert jobs["submit_time"].min() == waiting[0]["submit_time"]
+
+
+@pytest.mark.parametrize("in_kueue", [False, True])
+def test_a_shadow_exports_a_gang_whole_although_its_pods_come_one_by_one(kube, serve, in_kueue):
+    manifest, name = job("j", 8, pods=2, schedulerName="default-scheduler"), "k/default/job/j"
+    manifest["metadata"]["labels"] = {make.QUEUE: "vision"}
+    manifest["spec"] |= {"suspend": in_kueue, "managedBy": "example.com/nobody"}
+    kube.create(node("a"), node("b"))
+    manifest["metadata"] = kube.call("POST", path_of(manifest), manifest)["metadata"]
+    first, second = (make.pod_of(manifest, index) for index in range(2))
+    client = serve(shadow=True)
+    if in_kueue:
+        until(lambda: "would start" in reaches(client, name, "waiting")["reason"])
+        kube.resume("j")
+    for each, host in ((first, "a"), (second, "b")):
+        each["spec"]["schedulerName"] = "default-scheduler"
+        kube.create(each)
+        if each is first:
+            until(lambda: client.jobs(everyone=True))
+        bind(kube, each["metadata"]["name"], host)
+        until(lambda host=host: reaches(client, name, "running")["seats"][-1]["node"] == host)
+    for each in (first, second):
+        kube.finish(each["metadata"]["name"])
+    reaches(client, name, "succeeded")
+    assert read_trace(client.export("history")[0]).jobs["gpus", "workers"].rows() == [(16 * GPU, 2)]
 
 
 def test_a_shadow_keeps_a_head_without_gpus_in_its_gang(kube, serve):

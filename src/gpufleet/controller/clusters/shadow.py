@@ -40,7 +40,9 @@ class ShadowBackend(Backend):
         report = self._backend.poll()
         jobs = {name: self._as_reported(name, job) for name, job in report.jobs.items()}
         waiting = {name for name, job in jobs.items() if job.phase is Phase.WAITING}
-        self._decided = {name: each for name, each in self._decided.items() if name in waiting}
+        # A gang is held while its pods are being created, and is not decided on again afterwards.
+        not_started = {name for name, job in jobs.items() if job.phase in _NOT_STARTED}
+        self._decided = {name: each for name, each in self._decided.items() if name in not_started}
         self._undecided_since = {name: each for name, each in self._undecided_since.items() if name in waiting}
         self._reported = jobs
         return replace(report, jobs=jobs)

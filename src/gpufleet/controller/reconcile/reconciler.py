@@ -120,7 +120,9 @@ class JobReconciler:
         record.managed = report.managed
         if report.spec is not record.specs.get(record.cluster):
             record.specs = {record.cluster: report.spec}
-            if not record.run or report.phase is Phase.WAITING:
+            # A scheduler that knows no gangs binds the first pods before the others exist.
+            grew = report.spec.job.request.workers > record.job.request.workers
+            if not record.run or report.phase is Phase.WAITING or (grew and state.workers[record.cluster].simulated):
                 self._use_spec(record, record.cluster)
         if self._is_abandoned_start(record, report):
             self._undo_start(record, report)
