@@ -17,7 +17,7 @@ from gpufleet.backends.kubernetes.state.membership import Membership, key_of
 from gpufleet.backends.kubernetes.state.pod import JOB_NAME, Pod
 from gpufleet.backends.kubernetes.state.quota_deadlocks import QuotaDeadlocks
 from gpufleet.backends.kubernetes.state.restarts import retries_left
-from gpufleet.backends.kubernetes.state.suspended import future_pods, waits_in_kueue
+from gpufleet.backends.kubernetes.state.suspended import FuturePods, future_pods, waits_in_kueue
 from gpufleet.backends.kubernetes.state.workload import Workload
 from gpufleet.translate.kubernetes.gangs import Gang
 from gpufleet.translate.kubernetes.jobs import job_ending, size_of
@@ -41,8 +41,7 @@ class PodGrouper:
         self._replacements: dict[str, str] = {}  # the keys of unbound pods that replace an evicted one
         self._to_rekey: set[str] = set()  # keys whose unbound pods may now belong elsewhere
         self._deadlocks = QuotaDeadlocks(membership.objects)
-        self._future: defaultdict[str, dict[str, list[Pod]]] = defaultdict(dict)  # by key and their suspended Job
-        self._future_keys: dict[str, list[str]] = {}  # by the Job's uid
+        self._future = FuturePods()
 
     def update_jobs(self, changes: Sequence[Change]) -> None:
         """Of two Jobs with one name the older counts, since anyone may reuse a name in another namespace."""
@@ -76,22 +75,12 @@ class PodGrouper:
     def update_suspended_jobs(self, changes: Iterable[Change]) -> None:
         """Report the Jobs that wait in Kueue as the pods that they will have. The real pods take over their keys."""
         for job, gone in changes:
-            uid, related = job["metadata"]["uid"], Related(self._membership.objects, job["metadata"]["namespace"])
-            waits = not gone and waits_in_kueue(job, related)
-            for key in self._future_keys.pop(uid, ()) if waits or gone or job_ending(job) else ():
-                self._drop_future_pods(key, uid)
-            for pod in filter(self._is_ours, future_pods(job) if waits else ()):
-                key = self._gang_key(pod) or f"{pod.namespace}/{pod.name}"
-                if uid not in self._future[key]:
-                    self._future_keys.setdefault(uid, []).append(key)
-                self._future[key].setdefault(uid, []).append(pod)
-                self.dirty.add(key)
-
-    def _drop_future_pods(self, key: str, owner: str) -> None:
-        self._future[key].pop(owner, None)
-        if not self._future[key]:
-            del self._future[key]
-        self.dirty.add(key)
+            if not gone and waits_in_kueue(job, Related(self._membership.objects, job["metadata"]["namespace"])):
+                pods = filter(self._is_ours, future_pods(job))
+                keyed = [(self._gang_key(pod) or f"{pod.namespace}/{pod.name}", pod) for pod in pods]
+                self.dirty |= self._future.replace(job["metadata"]["uid"], keyed)
+            elif gone or job_ending(job):
+                self.dirty |= self._future.replace(job["metadata"]["uid"], [])
 
     def review_sweeps(self) -> None:
         """The nodes or the teams have changed, and with them what could fit."""
@@ -132,14 +121,13 @@ class PodGrouper:
         if key and (not gone or (pod.finished and before and key not in self._forgotten)):
             self._pods_by_key[key][pod.uid], self._key_of[pod.uid] = pod, key
             self.dirty.add(key)
-            if _is_new(pod, before) and key in self._future_keys.get(owner := pod.controller.get("uid", ""), ()):
-                self._future_keys[owner].remove(key)
-                self._drop_future_pods(key, owner)
+            if _is_new(pod, before):
+                self._future.drop(pod.controller.get("uid", ""), key)
             if gone:
                 self._deleted[key].add(pod.uid)
 
     def mark_dirty(self, which: Callable[[Pod], object]) -> None:
-        self.dirty |= self._keys_with(which) | self._jobs.keys() | self._future.keys()
+        self.dirty |= self._keys_with(which) | self._jobs.keys() | self._future.all_keys()
 
     def _keys_with(self, which: Callable[[Pod], object]) -> set[str]:
         return {key for key, pods in self._pods_by_key.items() if any(map(which, pods.values()))}
@@ -216,7 +204,7 @@ class PodGrouper:
             return before
         if key := self._gang_key(pod):
             return key
-        if _is_new(pod, before) and (future := self._future_keys.get(owner or "")) and not _is_gang(future[0]):
+        if _is_new(pod, before) and (future := self._future.keys_of(owner or "")) and not _is_gang(future[0]):
             self._replacements[pod.uid] = future[0]
         elif not before and owner and not pod.node:
             vacant = [name for name, (its, _) in self._expected.items() if its == owner and not _is_gang(name)]
@@ -249,8 +237,8 @@ class PodGrouper:
             # A Job's controller that has lost its watch can make a pod twice, and then deletes one.
             workload.missing += len(workload.bound) + len(workload.unbound) > size_of(workload.job)
             return [workload]
-        if key in self._future and not workload.bound and not workload.terminating:
-            workload.add(pod for each in self._future[key].values() for pod in each)
+        if not workload.bound and not workload.terminating:
+            workload.add(self._future.with_key(key))
         if not workload.managed or not (present := workload.unbound or workload.bound * _is_gang(key)):
             return [workload]
         try:
