@@ -74,7 +74,8 @@ def test_speeds_change_as_other_jobs_come_and_go():
     assert column(run, "end_time") == pytest.approx({"long": 1100, "short": 400})
     assert column(run, "slowdown_seconds") == pytest.approx({"long": 100, "short": 100})
     assert (run.summary["mean_wait"], run.summary["mean_slowdown"]) == (0, 100)
-    assert run.links.select("mean_up", "mean_down", "peak").rows() == [(1, 1, 2)] * 2
+    flows = pytest.approx((1100 + 300) / 1100, abs=1e-5)  # the jobs came in a burst, so the mean is until the last end
+    assert run.links.select("mean_up", "mean_down", "peak").rows() == [(flows, flows, 2)] * 2
     assert [step["event"] for step in why("long", "out")["story"]][2:] == ["slowed", "sped up", "finished"]
     assert read_run("out").routes.equals(run.routes)
 
