@@ -9,10 +9,10 @@ demo: .venv/.product
 test: .venv/.tools
 	$(BIN)/pytest -n auto --dist worksteal
 
-# Against real Kubernetes and Slurm servers, on loopback.
+# Against real Kubernetes and Slurm servers, on loopback. The tests mostly wait, so three run at a time.
 test-live: .venv/.tools
 	tests/install-servers
-	PATH="$(CURDIR)/.servers/bin:$$PATH" $(BIN)/pytest -m live -n 2 --dist loadfile
+	PATH="$(CURDIR)/.servers/bin:$$PATH" $(BIN)/pytest -m live -n 3 --dist loadfile
 
 # With a real kubelet, whose containers really run. Needs root and cgroup v1.
 test-kubelet: .venv/.tools

@@ -129,6 +129,15 @@ def test_a_refused_start_backs_off_for_longer_each_time_and_holds_nothing():
     assert bench.view("a/cursed").restarts == 0
 
 
+def test_a_start_that_the_cluster_accepts_and_then_drops_is_no_restart():
+    a = Memory("a", [8])
+    a.add("job", 8)
+    a.after = lambda verb, job: a.let_go(job) if a.jobs[job].starts == 1 else None
+    bench = Bench(a).settle(0.5)
+    view = bench.restart().settle(5).view("a/job")
+    assert (a.jobs["job"].starts, view.phase, view.restarts) == (2, "running", 0)
+
+
 def test_a_node_that_refused_a_job_is_avoided():
     a = Memory("a", [8, 8])
     a.add("job", 1)

@@ -112,12 +112,11 @@ def test_a_pod_goes_where_its_volume_is(kube, serve):
     affinity = {"required": node_affinity("zone", "In", "far")["nodeAffinity"][REQUIRED]}
     volume = size | {"capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}, "nodeAffinity": affinity}
     claim = size | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": "disk"}
-    for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", claim)):
-        kube.create({"apiVersion": "v1", "kind": kind, "metadata": {"name": "disk"}, "spec": spec})
+    kube.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "disk"}, "spec": claim})
     kube.create(pod("reader", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "disk"}}]))
     serve()
     told(kube, "reader", "the claim disk has no volume yet")
-    kube.call("PATCH", "/api/v1/namespaces/default/persistentvolumeclaims/disk/status", {"status": {"phase": "Bound"}})
+    kube.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": volume})
     assert placed(kube, "reader") == {"reader": "b"}
 
 

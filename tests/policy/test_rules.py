@@ -18,7 +18,7 @@ from gpufleet.scheduler.jobs.shape import JobShape
 
 from support.world import Move, Start, Stop, World
 
-NEAR, APART, ONLY, SPREAD, LIMIT = RuleKind
+NEAR, APART, ONLY, SPREAD, LIMIT, _ = RuleKind
 
 
 def rules(*each, tags="", **more):

@@ -102,6 +102,7 @@ class JobRecord:
     cancelled_by: str = ""
     run: Run | None = None
     runs: int = 0
+    failed_runs: int = 0  # of those, the ones that failed to start, after which the next is no restart
     progress: float = 0.0  # seconds of work kept from the runs that have ended
     lost: float = 0.0  # and those that a periodic job had not saved
     first_start: float | None = None

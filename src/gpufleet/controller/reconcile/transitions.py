@@ -148,6 +148,7 @@ class JobTransitions:
         if run := record.run:
             self._keep_progress(record, run, state.now)
             record.runs -= never_ran
+            record.failed_runs += not (never_ran or run.has_run)
             self._close_run(record, run.rental.start if run.rental and not run.may_have_started else state.now)
         if back_off:
             record.back_off_until = state.now + min(2.0 ** min(record.failures, 20), _LONGEST_BACK_OFF)

@@ -71,7 +71,7 @@ class JobSnapshot:
         self._tasks, rental = (run.tasks, run.rental) if run else ((), None)
         self._cluster = rental.quote.cloud.name if rental else record.cluster
         self._cost = record.cost + (rental.bill(self._end or state.now).cost if rental else 0.0)
-        self._start, self._runs = record.first_start, record.runs
+        self._start, self._runs = record.first_start, record.runs - record.failed_runs
         self._saved_at, self._lost = run.saved_at if run else None, record.lost
         self._eligible = record.report.eligible if record.report else None
 

@@ -21,6 +21,7 @@ def dump_record(record: JobRecord) -> str:
     submission, run = record.submission, record.real_run
     content = {key: getattr(record, key) for key in _RECORD}
     content |= {"job": _job(record.job), "site": record.cluster, "held": record.held, "lost": record.lost}
+    content["failed_runs"] = record.failed_runs
     content["submission"] = submission and _fields(submission) | {"body": dict(submission.body)}
     content["run"] = _run(run) if run else None
     return json.dumps(content)
@@ -30,7 +31,7 @@ def load_record(text: str, clouds: Mapping[str, Cloud]) -> JobRecord:
     content = json.loads(text)
     record = JobRecord(_job_from(content["job"]), **{key: content[key] for key in _RECORD})
     record.cluster, record.held = content["site"], content.get("held", False)
-    record.lost = content.get("lost", 0.0)
+    record.lost, record.failed_runs = content.get("lost", 0.0), content.get("failed_runs", 0)
     if submission := content["submission"]:
         record.submission = Submission(**submission | {"clusters": tuple(submission["clusters"])})
     if run := content["run"]:
