@@ -39,7 +39,9 @@ class JobView:
     end_time: float | None
     restarts: int
     cost: float
-    expected_start: float | None = None
+    expected_start: float | None = None  # the likeliest time, for a job that waits
+    expected_start_earliest: float | None = None  # most jobs that wait start between this and the next
+    expected_start_latest: float | None = None
     periodic: bool = False  # it saves only at intervals
     saved_at: float | None = None  # its last save in this run
     lost_seconds: float = 0.0  # of work that it had not saved when it was stopped
