@@ -25,6 +25,7 @@ def train(
 ) -> None:
     """Train lhrs's placer, and judge it on later jobs."""
     from gpufleet.cli.terminal import print_json, print_table, progress_bar, say
+    from gpufleet.report.wording import money
 
     with progress_bar("Training") as progress:
         found = gpufleet.train(
@@ -46,8 +47,15 @@ def train(
     verdict = "beats" if found["learned"]["score"] > found["rule"]["score"] else "does not beat"
     told = ", both told the durations" if clairvoyant else ""
     say(f"On the last {found['jobs']['judged_on']:,} jobs, which it never saw, the placer {verdict} the rule{told}.")
-    layout = {"cloud_cost": ",.0f", "delay_share": ".2%", "utilization": ".1%", "score": ".4f"}
-    rows = [[name, *(format(found[name][key], spec) for key, spec in layout.items())] for name in ("rule", "learned")]
+    layout = {"delay_share": ".2%", "utilization": ".1%", "score": ".4f"}
+    rows = [
+        [
+            name,
+            money(found[name]["cloud_cost"], found["currency"]),
+            *(format(found[name][key], spec) for key, spec in layout.items()),
+        ]
+        for name in ("rule", "learned")
+    ]
     print_table(["Medians of five", "Cloud cost", "Delay / duration", "Used", "Score"], rows)
     say(f"Use it with --policy {out}")
 
@@ -62,10 +70,12 @@ def optimum(
 ) -> None:
     """Find the least cloud bill in hindsight, for a small case."""
     from gpufleet.cli.terminal import print_json, say
+    from gpufleet.report.wording import money
 
     found = gpufleet.optimum(trace, fleet, delay_budget=delay_budget, time_limit=time_limit)
     if json:
         print_json(found)
         return
-    proof = "None pays less." if found["proven"] else f"Time ran out; none pays under {found['lower_bound']:,.2f}."
-    say(f"The best schedule found pays {found['cloud_cost']:,.2f}, at a delay of {found['delay_share']:.2%}. {proof}")
+    cost, least = (money(found[key], found["currency"]) for key in ("cloud_cost", "lower_bound"))
+    proof = "None pays less." if found["proven"] else f"Time ran out; none pays under {least}."
+    say(f"The best schedule found pays {cost}, at a delay of {found['delay_share']:.2%}. {proof}")

@@ -30,7 +30,9 @@ def plan(
     gpu_price: Annotated[
         float | None, Option(metavar="X", help="What an owned GPU costs an hour, used or not.")
     ] = None,
-    currency: Annotated[str, Option(metavar="CODE", help="The currency that all prices are in.")] = "USD",
+    currency: Annotated[
+        str | None, Option(metavar="CODE", help="The currency of the prices, if the fleet names none.")
+    ] = None,
     repeats: o.Repeats = 5,
     out: o.Out = o.DEFAULT_OUT,
     workers: o.Workers = None,

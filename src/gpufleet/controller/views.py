@@ -6,6 +6,7 @@ Amounts are in whole GPUs and CPUs, and times are Unix times.
 from dataclasses import dataclass
 
 from gpufleet.backends.base import Phase
+from gpufleet.model.fleet import DEFAULT_CURRENCY
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,7 @@ class FleetStatus:
     counts: dict[str, int]  # of each kind of event, and of `passes`, since this process began
     pass_seconds: float  # spent in those passes
     reload_error: str = ""  # why the fleet file, as it is now, is not in force
+    currency: str = DEFAULT_CURRENCY  # of every amount of money
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ ANY_GPU = "any"
 NVLINK = "nvlink"
 """The level of the topology whose domains are joined by NVLink."""
 
+DEFAULT_CURRENCY = "USD"
+
 
 GpuWeights = tuple[tuple[str, float], ...]
 """What a GPU of each of these types counts as, in quotas and fair share."""
@@ -103,6 +105,7 @@ class Fleet:
     spending_cap: SpendingCap | None = None
     files: tuple[str, ...] = field(default=(), compare=False, repr=False)  # its sources, which no output may replace
     gpu_weights: GpuWeights = ()
+    currency: str = DEFAULT_CURRENCY  # the three-letter code of every amount of money; nothing is ever converted
 
     @property
     def node_names(self) -> list[NodeName]:

@@ -86,6 +86,7 @@ def replay(
         "synthetic": trace.synthetic,
         "traces": [source.path.name for source in trace.sources],
         **_figures(Timeline(run), run.waits),
+        "currency": fleet.currency,
         "estimates": None if clairvoyant else accuracy_of(history.guesses),
         "replay_cpu_seconds": spent,
         "recorded": _recorded(run.jobs) if options.compress == 1 else None,

@@ -41,7 +41,7 @@ def over_time(summaries: list[Summary], spent: list[Spending]) -> Figure:
         line(label(summary), each.times / unit, each.totals, colour)
         for summary, each, colour in zip(summaries, spent, cycle(COLOURS))
     ]
-    return figure(traces, x, titled("Spent so far", rangemode="tozero"))
+    return figure(traces, x, titled(f"Spent so far, in {summaries[0]['currency']}", rangemode="tozero"))
 
 
 def by_group(summaries: list[Summary], spent: list[Spending]) -> Figure:
@@ -57,7 +57,7 @@ def by_group(summaries: list[Summary], spent: list[Spending]) -> Figure:
         }
         for summary, each, colour in zip(summaries, spent, cycle(COLOURS))
     ]
-    return figure(traces, {"type": "category"}, titled("Spent"))
+    return figure(traces, {"type": "category"}, titled(f"Spent, in {summaries[0]['currency']}"))
 
 
 def cost_against_delay(summaries: list[Summary]) -> Figure:
@@ -82,4 +82,11 @@ def cost_against_delay(summaries: list[Summary]) -> Figure:
         traces = [trace | {"x": [max(delay, min(ticks)) for delay in trace["x"]]} for trace in traces]
     budget = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"dash": "dot", "width": 1}}
     shapes = [budget | dict.fromkeys(("x0", "x1"), summaries[0]["delay_budget"])]
-    return figure(traces, x, titled("Cloud cost", rangemode="tozero"), shapes=shapes, showlegend=True, height=400)
+    return figure(
+        traces,
+        x,
+        titled(f"Cloud cost, in {summaries[0]['currency']}", rangemode="tozero"),
+        shapes=shapes,
+        showlegend=True,
+        height=400,
+    )

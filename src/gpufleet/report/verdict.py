@@ -60,7 +60,8 @@ def _keeps_its_budget(summary: Summary) -> bool:
 
 def _verdict_on_cost(best: Summary, summaries: list[Summary]) -> list[str]:
     def outcome(summary: Summary) -> str:
-        return f"{money(summary['cloud_cost'])} for a delay of {summary['delay_share'] or 0:.1%} of run time"
+        cost = money(summary["cloud_cost"], summary["currency"])
+        return f"{cost} for a delay of {summary['delay_share'] or 0:.1%} of run time"
 
     others, budget = [summary for summary in summaries if summary is not best], f"{100 * best['delay_budget']:g}%"
     if not others or not _keeps_its_budget(best):
@@ -76,7 +77,7 @@ def _verdict_on_cost(best: Summary, summaries: list[Summary]) -> list[str]:
 
 
 def _bill(summary: Summary) -> str:
-    pays = f"pays {money(summary['cloud_cost'])}" if summary["cloud_cost"] else "pays nothing"
+    pays = f"pays {money(summary['cloud_cost'], summary['currency'])}" if summary["cloud_cost"] else "pays nothing"
     if _keeps_its_budget(summary):
         return f"{label(summary)} {pays} for a delay of {summary['delay_share'] or 0:.1%}."
     return f"{label(summary)} {pays}, but its delay of {summary['delay_share']:,.1%} is over the budget."

@@ -1,10 +1,13 @@
 """Figures as words, the same on the terminal and on the page."""
 
 from collections.abc import Callable
+from functools import partial
 
 from gpufleet.formats.run import Summary
 from gpufleet.model.job import LARGE_JOB_GPUS
 from gpufleet.model.units import DAY, HOUR, MINUTE
+
+_SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£"}
 
 
 def span(seconds: float) -> str:
@@ -14,11 +17,14 @@ def span(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-def money(amount: float) -> str:
-    return f"{amount:,.{0 if amount >= 1000 else 2}f}"
+def money(amount: float, currency: str) -> str:
+    """Such as `$12.50`, `€11,520` or `900.00 CHF`."""
+    size = round(abs(amount), 2)
+    number, sign = f"{size:,.{2 if 0 < size < 1000 else 0}f}", "-" * (amount < 0 < size)
+    return f"{sign}{_SYMBOLS[currency]}{number}" if currency in _SYMBOLS else f"{sign}{number} {currency}"
 
 
-COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+_COLUMNS: dict[str, tuple[str, Callable[[float], str] | None]] = {
     "mean_delay": ("Mean delay", span),
     "p99_delay": ("p99", span),
     "max_delay": ("Worst", span),
@@ -27,7 +33,7 @@ COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "fragmentation": ("Stranded", "{:.1%}".format),
     "restarts": ("Restarts", "{:,.0f}".format),
     "delay_share": ("Delay / duration", "{:,.1%}".format),
-    "cloud_cost": ("Cloud cost", money),
+    "cloud_cost": ("Cloud cost", None),  # in the summary's currency
 }
 
 
@@ -38,7 +44,7 @@ def rented(summaries: list[Summary]) -> bool:
 def columns(summaries: list[Summary]) -> dict[str, str]:
     """The keys of the main table, with their titles."""
     left_out = ("max_delay", "fragmentation") if rented(summaries) else ("delay_share", "cloud_cost")
-    return {key: title for key, (title, _) in COLUMNS.items() if key not in left_out}
+    return {key: title for key, (title, _) in _COLUMNS.items() if key not in left_out}
 
 
 def label(summary: Summary) -> str:
@@ -47,11 +53,11 @@ def label(summary: Summary) -> str:
 
 def cell(summary: Summary, key: str) -> tuple[str, str]:
     """A figure, and its interval if it has one."""
-    write = COLUMNS[key][1]
     if key not in summary:
         return "", ""
     if summary[key] is None:
         return "none", ""
+    write = _COLUMNS[key][1] or partial(money, currency=summary["currency"])
     low, high = map(write, summary.get("intervals", {}).get(key, (0, 0)))
     return write(summary[key]), f"{low} to {high}" if low != high else ""
 

@@ -99,6 +99,7 @@ def compare(
         "repeats": len(repeated),
         "confidence": interval_rank(len(repeated))[1],
         "synthetic": jobs.synthetic,
+        "currency": hardware.currency,
         "policies": {name: outcomes[name][1] for name in due},
     }
     if output:

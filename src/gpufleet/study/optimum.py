@@ -36,7 +36,12 @@ def optimum(
     rows = arrange(as_trace(trace), hardware, options).drop_nulls("duration")
     jobs = dict(zip(jobs_of(rows), rows["duration"], strict=True))
     program = _Program(hardware, jobs, options.delay_budget * sum(jobs.values()))
-    return {"version": VERSION, "delay_budget": delay_budget, **program.solve(time_limit)}
+    return {
+        "version": VERSION,
+        "delay_budget": delay_budget,
+        "currency": hardware.currency,
+        **program.solve(time_limit),
+    }
 
 
 class _Program:

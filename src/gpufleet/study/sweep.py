@@ -129,4 +129,4 @@ def _cell(value: object) -> object:
 
 
 def _figures(summary: Summary) -> dict[str, Any]:
-    return dict(summary["jobs"]) | {key: summary[key] for key in _FIGURES}
+    return dict(summary["jobs"]) | {key: summary[key] for key in (*_FIGURES, "currency")}

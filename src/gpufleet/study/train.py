@@ -77,6 +77,7 @@ def train(
         "version": VERSION,
         "clairvoyant": how.clairvoyant,
         "jobs": {"trained_on": len(earlier.jobs), "judged_on": len(later.jobs)},
+        "currency": hardware.currency,
         "scores": scores,
         **{name: {key: median(one[key] for one in each) for key in each[0]} for name, each in trials.items()},
     }

@@ -12,6 +12,7 @@ from gpufleet.model.decisions import Outcome
 from gpufleet.model.errors import InputError
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.replay.rewind import rewind
+from gpufleet.report.wording import money
 from gpufleet.scheduler.forecast import Snapshot, expected_starts
 from gpufleet.scheduler.jobs.states import RUNNING
 from gpufleet.study.inputs import as_run, row_of
@@ -55,7 +56,7 @@ def _story(run: Run, job: Row, waits: pl.DataFrame) -> list[Row]:
         nodes = hostlist.collect_hostlist(stay["node"].to_list(), silently_discard_bad=True) or first["node"]
         for rental in run.rentals.filter(own, run=first["run"]).to_dicts():
             machines = f"{rental['machines']} x {rental['instance']}" if rental["machines"] else "rented GPUs"
-            nodes = f"{machines}{' (spot)' * rental['spot']}, for {rental['cost']:,.2f}"
+            nodes = f"{machines}{' (spot)' * rental['spot']}, for {money(rental['cost'], run.fleet.currency)}"
         event = "resumed" if first["run"] else "started"
         text, changes = f"{event} in {first['cluster']} on {nodes}", run.speeds.filter(own, run=first["run"])
         full = _type_speed(run, changes)

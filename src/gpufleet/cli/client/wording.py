@@ -138,7 +138,8 @@ def overview(fleet: Json) -> Iterator[str]:
         same = sum(difference["same"] for difference in fleet["differences"])
         yield f"Shadow mode: nothing is changed. {same:,} of the last {len(fleet['differences']):,} decisions agree."
     if cap := fleet["cap"]:
-        yield f"Clouds: {money(cap['charged'])} of the cap of {money(cap['amount'])} is spent or committed."
+        charged, amount = (money(cap[key], fleet["currency"]) for key in ("charged", "amount"))
+        yield f"Clouds: {charged} of the cap of {amount} is spent or committed."
         if cap["held"]:
             yield "Nothing is rented, since a restore may have lost some spending: see `gpufleet release --help`."
     for each in (*fleet["clusters"], *fleet["clouds"]):

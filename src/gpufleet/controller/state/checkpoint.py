@@ -1,5 +1,7 @@
 """What the scheduler has learned and spent, across a restart."""
 
+from dataclasses import replace
+
 from gpufleet.backends.base import JobSpec
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
@@ -43,6 +45,7 @@ class SchedulerCheckpoint:
         self._saved_at, self._saved_passes = state.now, passes
         if (learned := state.scheduler.save()) != state.store.get(_LEARNED, {}):
             state.store.set(_LEARNED, learned)
+        fleet = replace(fleet, currency=state.settings.fleet.fleet.currency)
         if fleet != self._saved_fleet and fleet.gpus:
             self._saved_fleet = fleet
             state.store.set("fleet", fleet_as_yaml(fleet))

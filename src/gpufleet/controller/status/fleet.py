@@ -56,6 +56,7 @@ class FleetSnapshot:
             time=self._now,
             policy=self._settings.recipe.name,
             shadow=bool(shadows),
+            currency=self._settings.fleet.fleet.currency,
             clusters=tuple(map(self._cluster, self._fleet.clusters)),
             clouds=self._clouds,
             cap=self._cap,

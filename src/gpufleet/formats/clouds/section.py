@@ -1,6 +1,7 @@
-"""The `clouds` and `spending_cap` sections of a fleet file."""
+"""The `clouds`, `spending_cap` and `currency` sections of a fleet file."""
 
 import math
+import re
 from dataclasses import asdict, replace
 from typing import Annotated, Any
 
@@ -19,6 +20,13 @@ def _money(amount: object) -> object:
     return str(amount).removeprefix("$")
 
 
+def currency_code(code: object) -> str:
+    if not re.fullmatch("[A-Za-z]{3}", str(code)):
+        raise ValueError("Give the currency's three letters, such as USD or EUR")
+    return str(code).upper()
+
+
+Currency = Annotated[str, BeforeValidator(currency_code)]
 Money = Annotated[float, BeforeValidator(_money), Field(le=1e15)]
 Seconds = Annotated[float, BeforeValidator(lambda time: parse_seconds(str(time))), Field(ge=0, le=1e10)]
 _Types = Annotated[list[Name], BeforeValidator(lambda types: types.split("|") if isinstance(types, str) else types)]

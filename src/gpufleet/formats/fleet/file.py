@@ -11,7 +11,14 @@ from pydantic import BeforeValidator, Field
 from gpufleet.chip.model.gpu import PRESETS, preset_for
 from gpufleet.formats.backends.fabric import DeclaredFabric, check_routes_format
 from gpufleet.formats.backends.live_fleet import BackendConfig, LiveFleet, add_cloud, settings_from
-from gpufleet.formats.clouds.section import CapSection, CloudSection, cloud_as_content, cloud_from, machine_as_content
+from gpufleet.formats.clouds.section import (
+    CapSection,
+    CloudSection,
+    Currency,
+    cloud_as_content,
+    cloud_from,
+    machine_as_content,
+)
 from gpufleet.formats.document import Cpus, Document, Memory, Name, Names, Section, Where, document_in, read_document
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.fleet.gpu_weights import Weight, check_weighted_types, weights_as_content, weights_from
@@ -27,7 +34,7 @@ from gpufleet.formats.topology.fabric import FabricSection, fabric_as_content, f
 from gpufleet.formats.topology.levels import LevelsSection, with_levels
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.errors import suggest
-from gpufleet.model.fleet import Cluster, Device, Fleet, Node, Queue
+from gpufleet.model.fleet import DEFAULT_CURRENCY, Cluster, Device, Fleet, Node, Queue
 from gpufleet.model.sharing import Sharing
 from gpufleet.model.units import CPU, GPU, UNLIMITED
 
@@ -76,6 +83,7 @@ class _Fleet(Section):
     teams: list[_Team] = Field(default_factory=list)
     clouds: list[CloudSection] = Field(default_factory=list)
     spending_cap: CapSection | None = None
+    currency: Currency = DEFAULT_CURRENCY
     gpu_weights: dict[Name, Weight] = Field(default_factory=dict)
 
 
@@ -134,7 +142,9 @@ def _fleet(content: _Fleet, document: Document) -> Fleet:
         clouds[cloud.name] = cloud_from(cloud, document, ("clouds", index))
     cap = SpendingCap(**content.spending_cap.model_dump()) if content.spending_cap else None
     teams, weights = _teams(content.teams, document), weights_from(content.gpu_weights, document)
-    return Fleet(tuple(clusters.values()), teams, tuple(clouds.values()), cap, gpu_weights=weights)
+    return Fleet(
+        tuple(clusters.values()), teams, tuple(clouds.values()), cap, gpu_weights=weights, currency=content.currency
+    )
 
 
 def _teams(specs: list[_Team], document: Document) -> tuple[Queue, ...]:
@@ -224,7 +234,9 @@ def fleet_as_yaml(fleet: Fleet) -> str:
     ]
     clouds, cap = [cloud_as_content(cloud) for cloud in fleet.clouds], fleet.spending_cap and asdict(fleet.spending_cap)
     content = {"version": VERSION, "clusters": clusters} | _given(teams=teams, clouds=clouds, spending_cap=cap)
-    content |= _given(gpu_weights=weights_as_content(fleet))
+    content |= _given(
+        gpu_weights=weights_as_content(fleet), currency=fleet.currency != DEFAULT_CURRENCY and fleet.currency
+    )
     return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 

@@ -13,7 +13,6 @@ Table = list[list[str]]
 Charts = dict[str, tuple[str, Figure]]
 """Each with its title."""
 
-_SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£"}
 _GOALS = {  # a title, and the words for a goal
     "mean_delay": ("Mean delay", "a mean delay"),
     "p99_delay": ("p99 delay", "a p99 delay"),
@@ -37,8 +36,7 @@ def in_words(figures: dict[str, float]) -> str:
 
 
 def amount(plan: Summary, value: float) -> str:
-    symbol, number = _SYMBOLS.get(plan["currency"]), money(value) if value else "0"
-    return f"{symbol}{number}" if symbol else f"{number} {plan['currency']}"
+    return money(value, plan["currency"])
 
 
 def goal_line(limit: float) -> Figure:

@@ -1,18 +1,18 @@
 """`gpufleet plan`: checks what was asked, runs the searches together, and writes what they found."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count
 from typing import Any, Protocol
 
+from gpufleet.formats.clouds.section import currency_code
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.fleet import fleet_as_yaml
 from gpufleet.formats.output import Output, write_json
 from gpufleet.formats.run import VERSION, Summary
 from gpufleet.model.errors import InputError
-from gpufleet.model.fleet import Fleet
+from gpufleet.model.fleet import DEFAULT_CURRENCY, Fleet
 from gpufleet.model.units import HOUR
 from gpufleet.policy.presets import NONE
 from gpufleet.replay.driver import Progress
@@ -65,7 +65,7 @@ def plan(
     most_options: int = 100,
     growth: Sequence[float] = (),
     gpu_price: float | None = None,
-    currency: str = "USD",
+    currency: str | None = None,
     repeats: int | None = 5,
     settings: Settings | None = None,
     out: PathLike | None = None,
@@ -82,13 +82,17 @@ def plan(
     """
     named = listed(policies) if policies is not None else ["fifo", "easy", "auto"] if buy is None else ["auto"]
     goals, recipes = Goals.of(goal), as_recipes(named, settings)
-    jobs, given, growths = as_trace(trace), as_fleet(fleet), sorted({1.0, *map(float, listed(growth))})
+    jobs, given, growths = (
+        as_trace(trace),
+        _priced_in(currency, as_fleet(fleet)),
+        sorted({1.0, *map(float, listed(growth))}),
+    )
     if options.get("speeds") and not options.get("ran_on"):  # or it would change with the fleet
         options["ran_on"] = only_type(given)
     how = repetitions(options, repeats)
     check_names(recipes)
     _check(how[0], goals, given, growths)
-    _check_prices(gpu_price, buy, most_options, currency)
+    _check_prices(gpu_price, buy, most_options)
     offers = [] if buy is None else as_offers(buy, given)
     files = ["plan.json", "plan.html", *(f"fleet-for-{recipe.name}.yaml" for recipe in recipes)]
     inputs = [*input_files(jobs, given, named, how[0]), *([] if buy is None or isinstance(buy, Mapping) else [buy])]
@@ -117,7 +121,7 @@ def plan(
         "options": how[0].model_dump(mode="json"),
         "fleet": {"nodes": size_of(given), "gpus": given.gpus},
         "gpu_price": gpu_price,
-        "currency": currency.upper(),
+        "currency": given.currency,
         "sizes": [size_found(each, gpu_price) for each in sizes],
         "mixes": [mix_found(each, jobs) for each in mixes],
         "offers": list(map(_offer_found, offers)),
@@ -147,15 +151,24 @@ def _check(options: Options, goals: Goals, fleet: Fleet, growths: list[float]) -
         raise InputError(f"--goal {gains[0]} can be below 0 only with --speeds, when jobs gain on faster GPUs.")
 
 
-def _check_prices(gpu_price: float | None, buy: OffersLike | None, most_options: int, currency: str) -> None:
+def _check_prices(gpu_price: float | None, buy: OffersLike | None, most_options: int) -> None:
     if gpu_price is not None and not 0 <= gpu_price < math.inf:
         raise InputError(f"--gpu-price cannot be {gpu_price:g}. Give what one owned GPU costs an hour.")
     if gpu_price is not None and buy is not None:
         raise InputError("--buy gives each type's price, and keeps the nodes that you have. Leave --gpu-price out.")
     if most_options < 1:
         raise InputError(f"--most-options cannot be {most_options}. Give how many options may be tried, such as 100.")
-    if not re.fullmatch("[A-Za-z]{3}", currency):
-        raise InputError(f"--currency cannot be '{currency:.20}'. Give its three letters, such as USD or EUR.")
+
+
+def _priced_in(currency: str | None, fleet: Fleet) -> Fleet:
+    """A size such as `16x8`, or a slurm.conf, has nowhere to name its currency."""
+    try:
+        code = fleet.currency if currency is None else currency_code(currency)
+    except ValueError as error:
+        raise InputError(f"--currency cannot be '{currency!s:.20}'. {error}.") from None
+    if fleet.currency not in (DEFAULT_CURRENCY, code):
+        raise InputError(f"The fleet's prices are in {fleet.currency}, and nothing is converted. Leave --currency out.")
+    return replace(fleet, currency=code)
 
 
 def _progress_in(progress: Progress | None, done: int, usual: int) -> Progress | None:
