@@ -52,6 +52,10 @@ class Estimator(ABC):
     @abstractmethod
     def forecast(self, job: Job) -> Forecast: ...
 
+    def peek(self, job: Job) -> Forecast:
+        """A forecast for a question from outside the pass. It depends on no earlier question, and changes no later."""
+        return self.forecast(job)
+
     @abstractmethod
     def learn(self, job: Job, duration: float) -> None:
         """The job has finished."""

@@ -56,7 +56,10 @@ class _Family:
     def lean_on(self, wider: list[float], trust: float) -> None:
         news = (self.counted if self.counted < self.memory else self.memory) / 16
         self.leaning_on, self.stale_at = wider, self.counted + (math.ceil(news) or 1)
-        self.chances = [
+        self.chances = self.chances_given(wider, trust)
+
+    def chances_given(self, wider: list[float], trust: float) -> list[float]:
+        return [
             (ended + trust * chance) / (reached + trust)
             for ended, reached, chance in zip(self.ended, self.reached, wider)
         ]
@@ -106,9 +109,14 @@ class Learned(Estimator):
                 if family is self._everyone:  # every other family must now be recomputed, which is costly
                     family.stale_at += max(0, len(self._families) - _FEW_FAMILIES)
             chances = family.chances
-        if watched.scale != 1.0:
-            return Scaled(Hazards(chances, (job.time_limit or math.inf) * watched.scale), watched.scale)
-        return Hazards(chances, job.time_limit or math.inf)
+        return _forecast(chances, job, watched.scale)
+
+    def peek(self, job: Job) -> Forecast:
+        chances, watched = _PRIOR, self._watched(job)
+        for family in watched.families:
+            if family.counted:
+                chances = family.chances_given(chances, self.trust / 2 if family.members else self.trust)
+        return _forecast(chances, job, watched.scale)
 
     def learn(self, job: Job, duration: float) -> None:
         watched = self._watched(job)
@@ -188,3 +196,8 @@ class Learned(Estimator):
             family.counted += 1
         watched.stretch, self.informed = until, True
         return watched.families
+
+
+def _forecast(chances: list[float], job: Job, scale: float) -> Forecast:
+    hazards = Hazards(chances, (job.time_limit or math.inf) * scale)
+    return hazards if scale == 1.0 else Scaled(hazards, scale)
