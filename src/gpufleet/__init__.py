@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gpufleet.formats.speeds import read_speeds
     from gpufleet.formats.trace import read_trace
     from gpufleet.service.client import Client
+    from gpufleet.service.client.login import login, logout
     from gpufleet.service.errors import ServiceError
     from gpufleet.service.serve import serve
     from gpufleet.study.compare import Comparison, compare
@@ -42,6 +43,8 @@ __all__ = [
     "hand_back",
     "import_fleet",
     "inspect",
+    "login",
+    "logout",
     "optimum",
     "pack",
     "partition",
@@ -68,6 +71,7 @@ _HOMES = {
     "formats.trace": ["read_trace"],
     "backends.slurm": ["hand_back"],
     "service.client": ["Client"],
+    "service.client.login": ["login", "logout"],
     "service.errors": ["ServiceError"],
     "service.serve": ["serve"],
     "study.compare": ["Comparison", "compare"],

@@ -82,6 +82,8 @@ def test_every_route_but_the_probes_and_the_empty_dashboard_needs_a_token(serve)
     routes = json.loads(raw(service, "GET", "/v1/openapi.json", token=owners_token())[1])["paths"]
     asked = [(method.upper(), path) for path, methods in routes.items() for method in methods] + [("GET", "/metrics")]
     assert len(asked) > 15
+    asked.remove(("GET", "/v1/sign-in"))
+    assert json.loads(raw(service, "GET", "/v1/sign-in")[1]) == {"offered": False, "name": "", "start": ""}
     for method, path in asked:
         for token in (None, "gpufleet_wrong"):
             assert raw(service, method, path.replace("{", "").replace("}", ""), token=token)[0] == 401

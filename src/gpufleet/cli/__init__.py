@@ -21,7 +21,7 @@ from gpufleet.cli import (
     what_if,
     why,
 )
-from gpufleet.cli.client import admin, jobs
+from gpufleet.cli.client import admin, jobs, login
 from gpufleet.model.errors import InputError
 
 _TAKES_A_COMMAND: dict[object, type[TyperCommand]] = {
@@ -48,6 +48,8 @@ for command in (
     partitions.partition,
     profiles.profile,
     serving.serve,
+    login.login,
+    login.logout,
     jobs.submit,
     jobs.status,
     jobs.cancel,

@@ -6,10 +6,12 @@ without the lock a client would hand that account the administrator's token.
 
 import ipaddress
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from filelock import BaseFileLock, FileLock, Timeout
 
@@ -30,6 +32,16 @@ def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"
+
+
+def is_private_url(address: str) -> bool:
+    """Whether what is sent there is encrypted, or stays on this machine. It has no query and no password."""
+    with suppress(ValueError):
+        url = urlsplit(address)
+        private = url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname or ""))
+        plain = re.fullmatch(r"[\w.:/%~\[\]-]+", address, re.ASCII)
+        return bool(private and url.hostname and url.port != 0 and plain)
+    return False
 
 
 @contextmanager

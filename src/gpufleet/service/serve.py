@@ -20,7 +20,7 @@ from gpufleet.study.inputs import Settings, as_recipes
 if TYPE_CHECKING:
     from gpufleet.service.server import Service
 
-_EXTRA = ("fastapi", "uvicorn", "prometheus_client", "psutil", "pynvml", "limits", "structlog", "watchfiles")
+_EXTRA = ("fastapi", "uvicorn", "prometheus_client", "psutil", "pynvml", "limits", "structlog", "watchfiles", "joserfc")
 
 
 def serve(
@@ -35,6 +35,7 @@ def serve(
     gpu_type: str = "",
     tls_cert: PathLike | None = None,
     tls_key: PathLike | None = None,
+    sign_in: PathLike | None = None,
     settings: Settings | None = None,
     profiles: PathLike | Sequence[PathLike] = (),
     speeds: PathLike | None = None,
@@ -51,6 +52,7 @@ def serve(
     from gpufleet.controller.clusters.pool import cluster_folder
     from gpufleet.controller.manager import ControllerManager
     from gpufleet.controller.settings import Settings as ControllerSettings
+    from gpufleet.service.access.sign_in.settings import read_sign_in
     from gpufleet.service.api.middleware import Limits
     from gpufleet.service.listener import Listener
     from gpufleet.service.reload import FleetFileWatcher
@@ -70,6 +72,7 @@ def serve(
     except ValueError as error:
         raise InputError(f"--keep-history cannot be '{keep_history}'. {error}") from None
     _check_range("--keep-history", keep_seconds, 0)
+    sign_in_settings = read_sign_in(Path(sign_in)) if sign_in else None
     folder, watcher = state_folder(state), FleetFileWatcher(Path(fleet)) if fleet else None
     controller_settings = ControllerSettings(
         watcher.read() if watcher else this_machine(gpus, gpu_type),
@@ -91,7 +94,7 @@ def serve(
     except InputError:
         listener.socket.close()
         raise
-    return Service(manager, listener, Limits(rate_limit), watcher)
+    return Service(manager, listener, Limits(rate_limit), watcher, sign_in_settings)
 
 
 def _with_default_rows(table: Speeds) -> Speeds:

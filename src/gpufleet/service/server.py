@@ -14,6 +14,7 @@ from gpufleet.controller.storage.disk import reserve_space
 from gpufleet.formats.backends.live_fleet import LiveFleet, local_fleet
 from gpufleet.model.errors import InputError
 from gpufleet.service.access import Access
+from gpufleet.service.access.sign_in.settings import SignInSettings
 from gpufleet.service.address import published
 from gpufleet.service.api.app import build_app
 from gpufleet.service.api.context import ApiContext
@@ -39,20 +40,25 @@ class Service:
     """It runs in threads of its own until it is closed. Entering it waits until it leads and can answer."""
 
     def __init__(
-        self, manager: ControllerManager, listener: Listener, limits: Limits, watcher: FleetFileWatcher | None
+        self,
+        manager: ControllerManager,
+        listener: Listener,
+        limits: Limits,
+        watcher: FleetFileWatcher | None,
+        sign_in: SignInSettings | None,
     ) -> None:
         self.address = listener.address.url
         self._manager, self._listener, self._watcher = manager, listener, watcher
         self._context = ApiContext(Controller(manager), lambda: watcher.error if watcher else "")
         self._open, self._closing, self._over = threading.Event(), threading.Event(), threading.Event()
-        self._failure = ""
+        self._failure, self._sign_in_rules = "", sign_in.fingerprint() if sign_in else ""
         with ExitStack() as stack:
             stack.callback(listener.socket.close)
             stack.callback(manager.close)
             manager.start()
             if watcher:
                 stack.enter_context(watcher.watching(self._apply))
-            stack.enter_context(listener.serving(build_app(self._context, limits)))
+            stack.enter_context(listener.serving(build_app(self._context, limits, sign_in)))
             self._parts = stack.pop_all()
         log.info("listening", extra={"address": self.address})
         threading.Thread(target=self._supervise, name="gpufleet-service", daemon=True).start()
@@ -111,7 +117,7 @@ class Service:
 
     def _open_api(self) -> None:
         """Only the leader touches the state."""
-        access = Access(self._manager.database, self._manager.folder)
+        access = Access(self._manager.database, self._manager.folder, self._sign_in_rules)
         self._parts.enter_context(published(self._manager.folder, self._listener.address))
         reserve_space(self._manager.folder, even_the_last=True)
         self._context.open(access)

@@ -62,7 +62,7 @@ def list_tokens(
     client: "Client",
     json: o.Json = False,
 ) -> None:
-    """List the tokens, without their secrets."""
+    """List the tokens and sessions, without their secrets."""
     from gpufleet.cli.terminal import print_json, print_table
 
     tokens = client.tokens()
@@ -74,6 +74,7 @@ def _token_row(token: dict[str, Any]) -> list[str]:
     from gpufleet.cli.client.wording import clock
 
     role = ("administrator" if token["admin"] else "user") + ", read only" * token["read_only"]
+    role += ", signed in" * ("subject" in token)
     role = f"saves of job {token['job']}" if token.get("job") else role
     ends = clock(token["expires"]) if token["expires"] else "never"
     ends = "revoked" if token["revoked"] else "held" if token["held"] else ends
@@ -93,6 +94,20 @@ def revoke_token(
 
     revoked = client.revoke_token(token_id)
     print_json(revoked) if json else say(f"The token {revoked['id']} of {revoked['user']} is revoked.")
+
+
+@token.command("forget")
+@c.calling
+def forget_user(
+    client: "Client",
+    user: Annotated[str, Argument(metavar="USER", help="A user who has signed in.")],
+    json: o.Json = False,
+) -> None:
+    """End a user's sessions, and free the name for the next person to sign in under it."""
+    from gpufleet.cli.terminal import print_json, say
+
+    ended = client.forget_user(user)
+    print_json({"tokens": ended}) if json else say(f"{user} is signed out everywhere, and the name is free.")
 
 
 @c.calling

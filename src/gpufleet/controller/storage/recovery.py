@@ -99,6 +99,8 @@ def _hold_everything(db: sqlite3.Connection, copied: dict[str, Any], now: float)
         db.execute("REPLACE INTO tokens SELECT hash, token FROM copy_tokens WHERE json_extract(token, '$.revoked')")
     if _exist(db, "tokens"):
         db.execute("UPDATE tokens SET token = json_set(token, '$.held', json('true'))")
+    if _exist(db, "sessions"):
+        db.execute("DELETE FROM sessions")  # people sign in again
     (last_event,) = db.execute("SELECT max(time) FROM happenings").fetchone()
     unseen = _MOST_JOBS_A_SECOND * max(now - (last_event or now), 0)
     last_job = max(_meta(db, "meta").get("last_job", 0), copied.get("last_job", 0)) + unseen

@@ -5,15 +5,14 @@ import json
 import secrets
 import threading
 import time
-from collections.abc import Container
+from collections.abc import Collection, Container
 from dataclasses import asdict, dataclass, field, replace
 
 from gpufleet.backends.errors import DiskFullError, NoSuchError
 from gpufleet.controller.storage.database import Database
 
-_PREFIX = "gpufleet_"  # lets secret scanners recognise one
-_SCHEMA = [["CREATE TABLE tokens (hash TEXT PRIMARY KEY, token TEXT NOT NULL)"]]
-_SAVE = "REPLACE INTO tokens VALUES (?, ?)"
+USER_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}$"
+MOST_PRIORITY = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -39,29 +38,26 @@ class Token:
 class Tokens:
     """Kept in memory too, so that checking a request never waits for the disk."""
 
+    table, kind = "tokens", Token
+    prefix = "gpufleet_"  # lets secret scanners recognise one
+
     def __init__(self, database: Database) -> None:
         self._database, self._lock = database, threading.RLock()
-        database.migrate("tokens", _SCHEMA)
-        rows = [(digest, json.loads(text)) for digest, text in database.read("SELECT hash, token FROM tokens")]
-        self._by_hash = {digest: Token(**fields | {"teams": tuple(fields["teams"])}) for digest, fields in rows}
+        database.migrate(self.table, [[f"CREATE TABLE {self.table} (hash TEXT PRIMARY KEY, token TEXT NOT NULL)"]])
+        self._write = f"REPLACE INTO {self.table} VALUES (?, ?)"
+        rows = [(digest, json.loads(text)) for digest, text in database.read(f"SELECT hash, token FROM {self.table}")]
+        self._by_hash = {digest: self.kind(**fields | {"teams": tuple(fields["teams"])}) for digest, fields in rows}
 
     def issue(self, token: Token) -> str:
         """The token's secret, which cannot be had again."""
-        secret = _PREFIX + secrets.token_urlsafe(32)
+        secret = self.prefix + secrets.token_urlsafe(32)
         self._save(_hash(secret), token)
         return secret
 
     def issue_for_job(self, token: Token, unfinished: Container[str]) -> str:
         """It replaces the job's earlier token. Those of jobs that have ended go too, so that they do not pile up."""
         with self._lock:
-            stale = {
-                digest
-                for digest, old in self._by_hash.items()
-                if old.job and (old.job == token.job or old.job not in unfinished)
-            }
-            with self._database.transaction() as db:
-                db.executemany("DELETE FROM tokens WHERE hash = ?", [(digest,) for digest in stale])
-            self._by_hash = {digest: old for digest, old in self._by_hash.items() if digest not in stale}
+            self._delete([old for old in self.all() if old.job and (old.job == token.job or old.job not in unfinished)])
             return self.issue(token)
 
     def check(self, secret: str) -> Token | None:
@@ -74,7 +70,7 @@ class Tokens:
         revoked = replace(token, revoked=token.revoked or time.time())
         with self._lock:
             self._by_hash = self._by_hash | {digest: revoked}
-            if not self._database.write_or_defer(_SAVE, (digest, json.dumps(asdict(revoked)))):
+            if not self._database.write_or_defer(self._write, (digest, json.dumps(asdict(revoked)))):
                 raise DiskFullError(
                     "The service's disk is full, so the token is revoked but that is not yet recorded. "
                     "Revoke it again if the service restarts before space is freed."
@@ -96,10 +92,17 @@ class Tokens:
     def all(self) -> list[Token]:
         return sorted(self._by_hash.values(), key=lambda token: token.created)
 
+    def _delete(self, tokens: Collection[Token]) -> None:
+        ids = {token.id for token in tokens}
+        if stale := {digest for digest, token in self._by_hash.items() if token.id in ids}:
+            with self._database.transaction() as db:
+                db.executemany(f"DELETE FROM {self.table} WHERE hash = ?", [(digest,) for digest in stale])
+            self._by_hash = {digest: token for digest, token in self._by_hash.items() if digest not in stale}
+
     def _save(self, digest: str, token: Token) -> None:
         with self._lock:
             with self._database.transaction() as db:
-                db.execute(_SAVE, (digest, json.dumps(asdict(token))))
+                db.execute(self._write, (digest, json.dumps(asdict(token))))
             self._by_hash = self._by_hash | {digest: token}  # a new one, since readers take no lock
 
 

@@ -17,6 +17,7 @@ from gpufleet.controller.views import FleetStatus, JobView
 from gpufleet.formats.hosts import expand_hosts
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.audit import AuditEntry
+from gpufleet.service.access.sessions import Session
 from gpufleet.service.access.tokens import Token
 from gpufleet.service.api.bodies import DrainBody, ReleaseBody, TokenBody
 from gpufleet.service.api.context import Administrator
@@ -51,7 +52,7 @@ class IssuedToken:
 
 @dataclass(frozen=True)
 class TokenList:
-    tokens: list[Token]
+    tokens: list[Session | Token]
 
 
 @dataclass(frozen=True)
@@ -115,16 +116,25 @@ def create_token(call: Administrator, body: TokenBody) -> IssuedToken:
 
 @router.get("/tokens")
 def tokens(call: Administrator) -> TokenList:
-    return TokenList(call.access.tokens.all())
+    """The tokens, and then the sessions, which have a `subject`."""
+    return TokenList([*call.access.tokens.all(), *call.access.sessions.all()])
 
 
 @router.delete("/tokens/{token_id}")
 def revoke_token(call: Administrator, token_id: str) -> Token:
     """Its holder's jobs go on. If it was the owner's, a new one takes its place in the state folder."""
-    token = call.access.tokens.revoke(token_id)
+    token = call.access.revoke(token_id)
     call.record("revoke-token", id=token.id, user=token.user)
     call.access.ensure_owner_token()
     return token
+
+
+@router.delete("/sign-ins/{user}")
+def forget_user(call: Administrator, user: str) -> TokenList:
+    """End the user's sessions, and free the name for whoever signs in under it next. Their jobs and tokens stay."""
+    ended = call.access.sessions.forget(user)
+    call.record("forget-user", name=user, sessions=[each.id for each in ended])
+    return TokenList(ended)
 
 
 @router.get("/audit")

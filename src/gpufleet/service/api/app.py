@@ -13,7 +13,8 @@ from starlette.types import ASGIApp
 
 from gpufleet.backends.errors import DiskFullError, ForbiddenError, NoSuchError, UnavailableError, UnreachableError
 from gpufleet.model.errors import InputError
-from gpufleet.service.api import admin_routes, metrics, save_routes, user_routes
+from gpufleet.service.access.sign_in.settings import SignInSettings
+from gpufleet.service.api import admin_routes, metrics, save_routes, sign_in_routes, user_routes
 from gpufleet.service.api.context import ApiContext, User
 from gpufleet.service.api.middleware import AdmissionMiddleware, Limits, refusal_response
 from gpufleet.service.errors import ServiceError
@@ -21,13 +22,14 @@ from gpufleet.service.errors import ServiceError
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
 
-def build_app(context: ApiContext, limits: Limits) -> ASGIApp:
+def build_app(context: ApiContext, limits: Limits, sign_in: SignInSettings | None) -> ASGIApp:
     app = FastAPI(title="gpufleet", version="1", openapi_url="/v1/openapi.json", docs_url=None, redoc_url=None)
     app.router.redirect_slashes = False
     app.state.context = context
     app.include_router(user_routes.router)
     app.include_router(save_routes.router)
     app.include_router(admin_routes.router)
+    app.include_router(sign_in_routes.router(context, sign_in))
     app.add_middleware(GZipMiddleware, minimum_size=2**14, compresslevel=1)
     for error in (InputError, UnavailableError, UnreachableError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(error, _refuse)
@@ -49,7 +51,10 @@ def build_app(context: ApiContext, limits: Limits) -> ASGIApp:
     public = {"/healthz": alive, "/readyz": ready} | _dashboard()
     for path, endpoint in public.items():
         app.add_api_route(path, endpoint, methods=["GET", "HEAD"], include_in_schema=False)
-    return AdmissionMiddleware(app, context.access, public, limits, lambda status: answers.update([status]))
+    open_paths, limited = {*public, *sign_in_routes.PUBLIC}, sign_in_routes.RATE_LIMITED
+    return AdmissionMiddleware(
+        app, context.access, open_paths, limited, limits, lambda status: answers.update([status])
+    )
 
 
 def _dashboard() -> dict[str, Callable[[], Awaitable[Response]]]:
@@ -77,6 +82,8 @@ def _refuse(request: Request, error: Exception) -> Response:
 
 def _as_refusal(error: Exception) -> ServiceError:
     match error:
+        case ServiceError():
+            return error
         case ForbiddenError():
             return ServiceError(str(error), 403)
         case NoSuchError():

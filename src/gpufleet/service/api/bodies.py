@@ -6,8 +6,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from gpufleet.backends.base import MOST_STEPS, Submission
+from gpufleet.service.access.tokens import MOST_PRIORITY, USER_NAME
 
-_MOST_PRIORITY = 2**31 - 1
 _SETTING = ("cwd", "env", "save_file", "progress_file")
 _BACKEND_OF = {"command": "local", "script": "slurm", "manifest": "kubernetes"}
 _KEYS_OF = {
@@ -40,7 +40,7 @@ Label = Annotated[str, Field(max_length=256), AfterValidator(_without_nul)]
 Labels = Annotated[list[Label], Field(max_length=100)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Level = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./-]{0,256}$")]
-Priority = Annotated[int, Field(ge=-_MOST_PRIORITY, le=_MOST_PRIORITY)]
+Priority = Annotated[int, Field(ge=-MOST_PRIORITY, le=MOST_PRIORITY)]
 Seconds = Annotated[float, Field(gt=0, le=1e10)]
 
 
@@ -182,7 +182,7 @@ class ReleaseBody(_Body):
 class TokenBody(_Body):
     """`user` is also the Unix account that the holder's commands and sbatch scripts run as."""
 
-    user: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}$")]
+    user: Annotated[str, Field(pattern=USER_NAME)]
     admin: bool = False
     read_only: bool = False
     teams: Labels = Field(default_factory=list)

@@ -9,22 +9,20 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from limits import RateLimitItemPerHour, RateLimitItemPerSecond
+from limits import RateLimitItemPerSecond
 from limits.storage import MemoryStorage
 from limits.strategies import MovingWindowRateLimiter
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gpufleet.service.access import Access
+from gpufleet.service.access.sessions import Sessions
 from gpufleet.service.access.tokens import Token
 from gpufleet.service.errors import ServiceError
 
 _SECONDS_FOR_A_BODY = 30
 _SECONDS_OF_BURST = 10
-# For all addresses together, or callers with no token could fill the disk with the record of their refusals.
-_AUDITED_REFUSALS = RateLimitItemPerHour(60)
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -51,18 +49,27 @@ def refusal_response(refusal: ServiceError) -> JSONResponse:
     return JSONResponse({"error": message}, refusal.status, headers)
 
 
+def address_of(scope: Scope) -> str:
+    return str((scope["client"] or [""])[0])
+
+
 class AdmissionMiddleware:
-    """`access` returns None while this process does not lead. `answered` is told each answer's status."""
+    """`access` returns None while this process does not lead. `answered` is told each answer's status.
+
+    The `public` paths need no token. Those of them that are `rate_limited` count each address as a user.
+    """
 
     def __init__(
         self,
         app: ASGIApp,
         access: Callable[[], Access | None],
         public: Collection[str],
+        rate_limited: Collection[str],
         limits: Limits,
         answered: Callable[[int], None],
     ) -> None:
         self.app, self.access, self.public, self.limits, self.answered = app, access, public, limits, answered
+        self.rate_limited = rate_limited
         burst = max(1, round(limits.requests_per_second * _SECONDS_OF_BURST))
         self.per_user = RateLimitItemPerSecond(burst, round(burst / limits.requests_per_second))
         self.limiter = MovingWindowRateLimiter(MemoryStorage())
@@ -78,6 +85,8 @@ class AdmissionMiddleware:
             if scope["path"] not in self.public:
                 scope.setdefault("state", {})["token"] = await self._admit(scope)
                 receive = await self._read_body(scope, receive)
+            elif scope["path"] in self.rate_limited:
+                self._check_rate("address", address_of(scope))
         except ServiceError as refusal:
             await refusal_response(refusal)(scope, receive, send_guarded)
         else:
@@ -87,21 +96,25 @@ class AdmissionMiddleware:
         if (access := self.access()) is None:
             raise ServiceError("The service is starting, or is a standby. Try again in a moment.", 503, retry_after=1)
         scheme, _, secret = Headers(scope=scope).get("authorization", "").partition(" ")
-        token = access.tokens.check(secret.strip()) if scheme.lower() == "bearer" else None
+        token = access.check(secret.strip()) if scheme.lower() == "bearer" else None
         if token is None:
-            if self.limiter.hit(_AUDITED_REFUSALS):
-                address, request = (scope["client"] or [""])[0], f"{scope['method']} {scope['path']}"[:200]
-                await run_in_threadpool(access.audit.record, "refused", None, address, request=request, status=401)
+            request = f"{scope['method']} {scope['path']}"[:200]
+            await access.audit.record_refusal("refused", address_of(scope), request=request, status=401)
+            if secret.startswith(Sessions.prefix):
+                raise ServiceError("Your session has ended. Sign in again, or run `gpufleet login`.", 401)
             if not secret:
                 raise ServiceError("This needs a token. Send it as 'Authorization: Bearer TOKEN'.", 401)
             raise ServiceError(
                 "The token is unknown, revoked, expired or held after a restore. Ask an administrator.", 401
             )
-        if not self.limiter.hit(self.per_user, token.user):
-            wait = max(1.0, self.limiter.get_window_stats(self.per_user, token.user).reset_time - time.time())
+        self._check_rate("user", token.user)
+        return token
+
+    def _check_rate(self, *caller: str) -> None:
+        if not self.limiter.hit(self.per_user, *caller):
+            wait = max(1.0, self.limiter.get_window_stats(self.per_user, *caller).reset_time - time.time())
             rate = self.limits.requests_per_second
             raise ServiceError(f"A user may make {rate:g} requests a second. Slow down.", 429, retry_after=wait)
-        return token
 
     async def _read_body(self, scope: Scope, receive: Receive) -> Receive:
         """Counted as it comes, since a request need not state its length."""

@@ -1,6 +1,5 @@
 """The service's API as Python calls. Each returns the JSON that docs/api.md describes."""
 
-import json
 import math
 import os
 import secrets
@@ -202,6 +201,10 @@ class Client:
     def revoke_token(self, token_id: str) -> Json:
         return self._call("DELETE", _at("/tokens", token_id))
 
+    def forget_user(self, user: str) -> list[Json]:
+        """End the user's sessions, which are returned, and free the name for whoever signs in under it next."""
+        return list(self._call("DELETE", _at("/sign-ins", user))["tokens"])
+
     def audit(self, limit: int = 100) -> list[Json]:
         return list(self._call("GET", f"/audit?limit={limit}")["entries"])
 
@@ -246,11 +249,7 @@ class Client:
         return self._endpoint().request(method, f"/v1{path}", body)
 
     def _call(self, method: str, path: str, body: object = None) -> Json:
-        with self._request(method, path, body) as response:
-            try:
-                return dict(json.loads(response.read()))
-            except (ValueError, TypeError):
-                raise ServiceError("The server's answer is not gpufleet's. Check its address.", 502) from None
+        return self._endpoint().call(method, f"/v1{path}", body)
 
     def _download(self, path: str, out: Path) -> None:
         out.touch(0o600)

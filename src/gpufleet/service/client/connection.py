@@ -9,16 +9,18 @@ import re
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
 
 from gpufleet.formats.files import PathLike
 from gpufleet.model.errors import InputError
-from gpufleet.service.address import is_loopback, published_in
+from gpufleet.service.address import is_private_url, published_in
+from gpufleet.service.client.saved_login import read_login
 from gpufleet.service.errors import NotRunningError, ServiceError
 from gpufleet.service.private import TOKEN_FILE, read_token, state_folder
 
@@ -34,9 +36,21 @@ class Endpoint:
     token: str = field(repr=False)
     trust: ssl.SSLContext | None
 
+    @classmethod
+    def at(cls, address: str, token: str, ca: PathLike | None) -> "Endpoint":
+        url = _checked(address)
+        return cls(url, token, None if url.startswith("http:") else trusting(ca or os.environ.get("GPUFLEET_CA")))
+
+    def call(self, method: str, path: str, body: object = None) -> dict[str, Any]:
+        with self.request(method, path, body) as response:
+            try:
+                return dict(json.loads(response.read()))
+            except (ValueError, TypeError):
+                raise ServiceError("The server's answer is not gpufleet's. Check its address.", 502) from None
+
     @contextmanager
     def request(self, method: str, path: str, body: object = None) -> Iterator[httpx.Response]:
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        headers = {"Authorization": f"Bearer {self.token}".strip(), "Content-Type": "application/json"}
         data = None if body is None else json.dumps(body)
         give_up = time.monotonic() + _RETRY_SECONDS
         try:
@@ -61,41 +75,42 @@ class Endpoint:
 def find_endpoint(
     server: str | None, token: str | None, token_file: PathLike | None, state: PathLike | None, ca: PathLike | None
 ) -> Endpoint:
-    """What is given outranks the environment, and that outranks the service that runs on the state folder."""
+    """What is given comes first, then the environment, then `gpufleet login`, then the state folder's service."""
     # With a state folder given, the environment's token goes with its server: it is for that one.
     folder, environment = state_folder(state), {} if state and os.environ.get("GPUFLEET_SERVER") else os.environ
-    local = published_in(folder)
-    if not (address := server or environment.get("GPUFLEET_SERVER") or (local and local.url)):
+    local, named = published_in(folder), server or environment.get("GPUFLEET_SERVER")
+    if not token and not token_file:
+        token, token_file = environment.get("GPUFLEET_TOKEN"), environment.get("GPUFLEET_TOKEN_FILE")
+    # A session goes only to its own service, and no other token goes there unless that service is named.
+    may_use_login = not (token or token_file) and (named or not (state or os.environ.get("GPUFLEET_STATE")))
+    if may_use_login and (login := read_login()) and _checked(named or login.server) == login.server:
+        return Endpoint.at(login.server, login.token, ca or login.ca)
+    if not (address := named or (local and local.url)):
         raise NotRunningError(
             f"No service is running with its state in {folder}. Start `gpufleet serve`, or give --state or --server."
         )
-    url = _checked(address.rstrip("/"))
+    url = _checked(address)
     own = local if local and local.url == url else None
-    if not token and not token_file:
-        token, token_file = environment.get("GPUFLEET_TOKEN"), environment.get("GPUFLEET_TOKEN_FILE")
     if not (token or token_file or own):  # the owner's token is for the owner's service only
-        raise InputError(f"{address} needs a token. Give --token-file, or set GPUFLEET_TOKEN.")
+        raise InputError(f"{address} needs a token. Run `gpufleet login`, give --token-file, or set GPUFLEET_TOKEN.")
     secret = token.strip() if token else read_token(Path(token_file or folder / TOKEN_FILE))
     if not re.fullmatch(r"[\w-]+", secret, re.ASCII):
         raise InputError("That is not a token. Give the one word, beginning gpufleet_, that `token create` printed.")
-    if url.startswith("http:"):
-        return Endpoint(url, secret, None)
-    return Endpoint(url, secret, _trust_only(own.certificate) if own else _trust(ca or os.environ.get("GPUFLEET_CA")))
+    if own and url.startswith("https:"):
+        return Endpoint(url, secret, _trust_only(own.certificate))
+    return Endpoint.at(url, secret, ca)
 
 
 def _checked(address: str) -> str:
-    with suppress(ValueError):
-        url = urlsplit(address)
-        private = url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname or ""))
-        if private and url.hostname and url.port != 0 and re.fullmatch(r"[\w.:/%~\[\]-]+", address, re.ASCII):
-            return url.geturl()
+    if is_private_url(address):
+        return urlsplit(address.rstrip("/")).geturl()
     raise InputError(
         f"The server cannot be '{address}'. Write https://HOST:PORT, or http://127.0.0.1:PORT: "
         "a token never leaves this machine unencrypted."
     )
 
 
-def _trust(ca: PathLike | None) -> ssl.SSLContext:
+def trusting(ca: PathLike | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=ca)
     except OSError as error:
