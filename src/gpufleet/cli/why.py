@@ -56,7 +56,7 @@ def _print_live(answer: dict[str, Any]) -> None:
     from gpufleet.cli.client.wording import clock, outlook, saves, speeds, summary
     from gpufleet.cli.terminal import say
 
-    say(summary(answer["job"]), *saves(answer["job"]), *speeds(answer["job"]), *outlook(answer["job"], answer["ahead"]))
+    say(summary(answer["job"]), *saves(answer["job"]), *speeds(answer["job"]), *outlook(answer))
     if answer["story"]:
         say("", *_shortened([f"{clock(step['time'])}  {step['text']}" for step in answer["story"]]))
 

@@ -59,8 +59,9 @@ class JobExplanation:
     """`job.reason` is the main reason and `job.expected_start` the estimate. `story` is the oldest first."""
 
     job: JobView
-    ahead: tuple[str, ...]
+    ahead: tuple[str, ...]  # from the head of the queue; the first 1,000
     story: tuple["JobEvent", ...] = ()
+    ahead_count: int = 0  # all of them
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from gpufleet.chip.model.workload import Workload
@@ -121,15 +122,15 @@ class Scheduler:
         found = self._events.class_for(job)
         return found if isinstance(found, Reason) else None
 
-    def jobs_ahead(self, job: str) -> list[str]:
-        """Those before this one in its queue."""
-        entry, ahead = self.state.entries[job], list[str]()
-        queue = entry.request_class.queue
-        for other in queue.in_order(queue.classes) if entry.state is WAITING else ():
-            if other is entry:
-                break
-            ahead.append(other.job.id)
-        return ahead
+    def jobs_ahead(self, job: str, limit: int | None = None) -> list[str]:
+        """Those before this one in its queue, or the first `limit` of them."""
+        queue, count = self.state.entries[job].request_class.queue, self.count_ahead(job)
+        ahead = islice(queue.in_order(queue.classes), count if limit is None else min(count, limit))
+        return [entry.job.id for entry in ahead]
+
+    def count_ahead(self, job: str) -> int:
+        entry = self.state.entries[job]
+        return entry.request_class.queue.count_before(entry) if entry.state is WAITING else 0
 
     # What it has learned.
 

@@ -31,7 +31,7 @@ class WaitQueues:
     def waiting_jobs(self) -> Iterator[Entry]:
         """Queue by queue, each in its order."""
         for queue in (*self._queues.values(), self.cloud_only):
-            yield from queue.in_order(queue.classes)
+            yield from queue.all_in_order()
 
     def set_standing(self, standing: Standing | None) -> None:
         self.standing = standing

@@ -81,19 +81,20 @@ def _last_save(job: Json) -> str:
 
 def after_submit(answer: Json, dry_run: bool = False) -> list[str]:
     """What has become of a job that was submitted just now, or what would."""
-    job, ahead = answer["job"], answer["ahead"]
+    job = answer["job"]
     if job["end_time"] is not None:
         return [summary(job)]
     if job["phase"] not in ("waiting", "held"):
         return [f"It {'would start now' if dry_run else 'is ' + job['phase']} {place(job)}."]
     reason = [f"It {'would wait' if dry_run else 'waits'}: {job['reason']}."] if job["reason"] else []
-    return [*reason, *outlook(job, ahead)] if dry_run else reason
+    return [*reason, *outlook(answer)] if dry_run else reason
 
 
-def outlook(job: Json, ahead: list[str]) -> list[str]:
+def outlook(answer: Json) -> list[str]:
+    job, ahead, count = answer["job"], answer["ahead"], answer["ahead_count"]
     if job["phase"] != "waiting":
         return []
-    queue = f"Ahead of it: {counted(len(ahead), 'job')} ({some_of(ahead)})." if ahead else "It is first in its queue."
+    queue = f"Ahead of it: {counted(count, 'job')} ({some_of(ahead)})." if ahead else "It is first in its queue."
     if job["expected_start"] is None:
         return [queue, "No start can be estimated until more nodes are open."]
     return [queue, f"It is expected to start {_soon(job['expected_start'])}."]

@@ -6,7 +6,7 @@ from gpufleet.backends.base import Phase
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.state.node_index import placed_tasks
-from gpufleet.controller.status.jobs import job_view, queue_reason, task_views
+from gpufleet.controller.status.jobs import job_view, queue_reason, task_views, with_jobs_ahead
 from gpufleet.controller.views import JobExplanation
 from gpufleet.controller.wording import where
 from gpufleet.model.decisions import Reject, Repartition
@@ -35,7 +35,7 @@ class DryRun:
             cause, sentence = queue_reason(scheduler, job.id)
             start = expected_starts(Snapshot(scheduler, now), {job.id}).get(job.id)
             view = replace(view, cause=cause, reason=sentence, expected_start=start)
-            return JobExplanation(view, tuple(scheduler.jobs_ahead(job.id)))
+            return with_jobs_ahead(scheduler, view)
         tasks, rental = placed_tasks(ledger, entry.allocation.tasks), entry.allocation.rental
         cluster = rental.quote.cloud.name if rental else ledger.cluster_of(entry.allocation).name
         view = replace(

@@ -1,30 +1,24 @@
 """The whole fleet as its users see it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
-from gpufleet.backends.base import Phase
 from gpufleet.controller.clusters.shadow import MOST_DECISIONS, ShadowBackend
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.status.fabric import fabric_faults
 from gpufleet.controller.status.jobs import JobSnapshot
+from gpufleet.controller.status.teams import NOT_STARTED, JobTotals
 from gpufleet.controller.views import (
     CapView,
     CloudView,
     ClusterView,
     FleetStatus,
     JobEvent,
-    JobView,
     NodeView,
-    TeamView,
 )
-from gpufleet.ledger.quotas import Quotas
-from gpufleet.ledger.transaction import Transaction
 from gpufleet.model.allocation import TaskAllocation
-from gpufleet.model.fleet import Cluster, Node, Queue
+from gpufleet.model.fleet import Cluster, Node
 from gpufleet.model.units import GPU
-
-_NOT_STARTED = (Phase.WAITING, Phase.HELD)
 
 
 class FleetSnapshot:
@@ -43,7 +37,7 @@ class FleetSnapshot:
             cluster.name: fabric_faults(state, cluster.name) for cluster in self._fleet.clusters if cluster.fabric
         }
         self._queue = [entry.job.id for entry in state.scheduler.queues.waiting_jobs()]
-        self._weights = state.ledger.quotas.job_weights.copy()
+        self._teams = JobTotals(state).teams
         self._counts, self._pass_seconds = state.store.counts.copy(), state.pass_seconds
 
     def status(self, events: Iterable[JobEvent]) -> FleetStatus:
@@ -51,7 +45,7 @@ class FleetSnapshot:
         decisions = sorted((each for shadow in shadows for each in shadow.decisions), key=lambda each: -each.time)
         jobs = {id: job.view() for id, job in self._jobs.items()}
         queue = [jobs.pop(id) for id in self._queue]
-        in_order = (*queue, *sorted(jobs.values(), key=lambda job: job.phase not in _NOT_STARTED))
+        in_order = (*queue, *sorted(jobs.values(), key=lambda job: job.phase not in NOT_STARTED))
         return FleetStatus(
             time=self._now,
             policy=self._settings.recipe.name,
@@ -60,7 +54,7 @@ class FleetSnapshot:
             clusters=tuple(map(self._cluster, self._fleet.clusters)),
             clouds=self._clouds,
             cap=self._cap,
-            teams=_teams(self._fleet.queues, in_order, {cloud.name for cloud in self._clouds}, self._weights),
+            teams=self._teams,
             jobs=in_order,
             happenings=tuple(events),
             differences=tuple(decisions[:MOST_DECISIONS]),
@@ -97,25 +91,4 @@ def _clouds(state: ControllerState) -> tuple[CloudView, ...]:
     return tuple(
         CloudView(cloud, state.workers[backend].error, state.ledger.accounts.rented[cloud] / GPU, spent[cloud])
         for cloud, backend in state.constraints.backend_of.items()
-    )
-
-
-def _teams(
-    queues: Iterable[Queue], jobs: Iterable[JobView], clouds: Collection[str], weights: Mapping[str, float]
-) -> tuple[TeamView, ...]:
-    """A parent's figures include its children's. GPUs count as they do against quotas."""
-    tree, held, waiting = Quotas(queues, Transaction()), Counter[str](), Counter[str]()
-    for job in jobs:
-        gpus = round(job.gpus * GPU * weights.get(job.id, 1.0))
-        for team in tree.path(job.team):
-            if job.phase in _NOT_STARTED:
-                waiting[team.name] += gpus
-            elif job.seats and job.cluster not in clouds:
-                held[team.name] += gpus
-    teams = tree.queues | {name: Queue(name) for name in sorted({*held, *waiting} - {"", *tree.queues})}
-    return tuple(
-        TeamView(
-            name, tree.quota_of(team) / GPU, team.limit and team.limit / GPU, held[name] / GPU, waiting[name] / GPU
-        )
-        for name, team in teams.items()
     )

@@ -12,6 +12,8 @@ from gpufleet.controller.wording import where
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.scheduler import Scheduler
 
+_MOST_AHEAD = 1000
+
 Ending = tuple[Phase, str, float]
 """How a job ended, why and when."""
 
@@ -122,4 +124,9 @@ def explain(state: ControllerState, record: JobRecord) -> JobExplanation:
     if run and view.phase is Phase.STARTING:
         reason = view.reason or f"it starts {where(record.cluster, run.tasks, run.rental)}"
         view = replace(view, reason=reason, expected_start=max(run.since, state.now))
-    return JobExplanation(view, tuple(state.scheduler.jobs_ahead(record.id)) if record.id in state.entries else ())
+    return with_jobs_ahead(state.scheduler, view) if record.id in state.entries else JobExplanation(view, ())
+
+
+def with_jobs_ahead(scheduler: Scheduler, view: JobView) -> JobExplanation:
+    ahead = tuple(scheduler.jobs_ahead(view.id, _MOST_AHEAD))
+    return JobExplanation(view, ahead, ahead_count=scheduler.count_ahead(view.id))

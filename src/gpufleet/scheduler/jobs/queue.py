@@ -4,6 +4,8 @@ import math
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from gpufleet.model.allocation import NOTHING, Allocation
@@ -157,3 +159,17 @@ class WaitQueue:
         """The jobs of these classes. The queue must not change meanwhile."""
         keys = merge(*(each.keys for each in classes), key=self.sort_key if self.standing else None)
         return (key[-1] for key in keys)
+
+    def all_in_order(self) -> list[Entry]:
+        """As `in_order` of every class, but many times as fast: the jobs of a class and priority share a standing."""
+        by_standing: dict[tuple[Any, ...], list[Key]] = {}
+        for request_class in self.classes:
+            for _, group in groupby(request_class.keys, itemgetter(0)):
+                keys = list(group)
+                by_standing.setdefault(self.standing(keys[0][-1]) if self.standing else (), []).extend(keys)
+        return [key[-1] for standing in sorted(by_standing) for key in sorted(by_standing[standing])]
+
+    def count_before(self, entry: Entry) -> int:
+        """How many jobs are ahead of this one, which must be in the queue."""
+        own = self.sort_key(entry.key)
+        return sum(bisect_left(each.keys, own, key=self.sort_key) for each in self.classes)

@@ -1,0 +1,57 @@
+"""What the jobs add up to, in all and for each team."""
+
+from collections import Counter, defaultdict
+
+from gpufleet.backends.base import Phase
+from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.views import TeamView
+from gpufleet.ledger.quotas import Quotas
+from gpufleet.ledger.transaction import Transaction
+from gpufleet.model.fleet import Queue
+from gpufleet.model.units import GPU
+
+NOT_STARTED = (Phase.WAITING, Phase.HELD)
+
+
+class JobTotals:
+    """Making it needs the controller's lock. It reads each job once, and builds nothing for it."""
+
+    def __init__(self, state: ControllerState) -> None:
+        self.phases = {phase: 0 for phase in Phase if not phase.ended}
+        self.waiting_jobs = self.waiting_gpus = 0  # without other schedulers' jobs; in thousandths
+        weights = state.ledger.quotas.job_weights
+        held, waiting = defaultdict[str, int](int), defaultdict[str, int](int)
+        for record in state.records.values():
+            job, phase = record.job, record.phase
+            gpus = job.request.gpus
+            weighted = round(gpus * weights[job.id]) if job.id in weights else gpus
+            self.phases[phase] += 1
+            if phase in NOT_STARTED:
+                waiting[job.team] += weighted
+                if record.managed:
+                    self.waiting_jobs += 1
+                    self.waiting_gpus += gpus
+            elif (run := record.real_run) and run.tasks and not run.rental:
+                held[job.team] += weighted
+        self.teams = team_views(state, held, waiting)
+
+
+def team_views(state: ControllerState, held: dict[str, int], waiting: dict[str, int]) -> tuple[TeamView, ...]:
+    """A parent's figures include its children's. GPUs count as they do against quotas."""
+    tree = Quotas(state.nodes.fleet.queues, Transaction())
+    held, waiting = _with_parents(tree, held), _with_parents(tree, waiting)
+    teams = tree.queues | {name: Queue(name) for name in sorted({*held, *waiting} - {"", *tree.queues})}
+    return tuple(
+        TeamView(
+            name, tree.quota_of(team) / GPU, team.limit and team.limit / GPU, held[name] / GPU, waiting[name] / GPU
+        )
+        for name, team in teams.items()
+    )
+
+
+def _with_parents(tree: Quotas, amounts: dict[str, int]) -> Counter[str]:
+    totals = Counter[str]()
+    for name, amount in amounts.items():
+        for team in tree.path(name):
+            totals[team.name] += amount
+    return totals
