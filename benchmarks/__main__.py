@@ -24,6 +24,7 @@ from benchmarks import (
     slurm_replay,
     speed,
     speeds,
+    stress,
     testbed,
     together,
 )
@@ -33,11 +34,16 @@ from benchmarks.output import MISSES
 # Speed comes first, while no worker is competing for the processor.
 SECTIONS = {
     "speed": speed.replays,
+    "speed-packing": speed.packing,
+    "speed-overload": stress.overload,
+    "speed-teams": stress.teams,
+    "speed-small-nodes": stress.small_nodes,
     "chip-speed": chip.decisions,
     "chip-search-speed": chip_search.decisions,
     "network-speed": network.decisions,
     "network-cost": network.cost,
     "scale": scale.replays,
+    "scale-million": scale.million,
     "scale-pass": scale.passes,
     "scale-changes": scale.changes,
     "reading": operators.reading,

@@ -15,6 +15,7 @@ import numpy as np
 
 import gpufleet
 from benchmarks.output import table, target
+from benchmarks.timing import yardstick_seconds
 from gpufleet.model.cloud import Cloud
 from gpufleet.model.events import FleetChanged, NodeAdded, Submitted
 from gpufleet.model.fleet import Cluster, Fleet, Node
@@ -48,29 +49,47 @@ def fleet_of(gpus):
     )
 
 
-def _replayed(jobs, gpus):
+def _replayed(jobs, gpus, seed):
     """In a process of its own, for its peak memory."""
     with TemporaryDirectory() as scratch:
         trace = Path(scratch, "jobs.csv")
-        gpufleet.generate(trace, jobs=jobs, gpus=gpus, load=LOAD, clusters=CLUSTERS)
+        gpufleet.generate(trace, jobs=jobs, gpus=gpus, load=LOAD, clusters=CLUSTERS, seed=seed)
         return json.loads(subprocess.check_output([sys.executable, "-c", _ONE_REPLAY, trace, str(gpus)]))
 
 
-def replays(data, pool):
-    sizes = [(100_000, 10_000), (1_000_000, 10_000), (1_000_000, 100_000)]
-    small, longer, largest = (_replayed(*size) for size in sizes)
-    table(
-        f"auto in {CLUSTERS} clusters at load {LOAD}",
-        ["Jobs", "GPUs", "CPU seconds", "Peak GB", "Mean delay", "Restarts"],
-        [
-            [*size, each[_SECONDS], f"{each['peak']:.1f}", each["mean_delay"], each["restarts"]]
-            for size, each in zip(sizes, (small, longer, largest), strict=True)
-        ],
-    )
-    target("A million jobs on 100,000 GPUs, CPU-minutes", largest[_SECONDS] / 60, "<=", 10)
-    target("The same, GB", largest["peak"], "<=", 4)
-    target("Ten times the jobs, times the time", longer[_SECONDS] / small[_SECONDS], "<=", 12)
-    target("Ten times the nodes, times the time", largest[_SECONDS] / longer[_SECONDS], "<=", 2)
+def _replay_all(sizes, data):
+    """Each size is the jobs, the GPUs and the seed."""
+    found, yardstick = {size: _replayed(*size) for size in sizes}, yardstick_seconds(data)
+    rows = []
+    for size, each in found.items():
+        each["yardsticks"] = each[_SECONDS] / yardstick
+        costs = f"{each[_SECONDS]:.1f}", each["yardsticks"], f"{each['peak']:.2f}"
+        rows.append([*size, *costs, each["mean_delay"], each["restarts"]])
+    header = ["Jobs", "GPUs", "Seed", "CPU seconds", "Yardsticks", "Peak GB", "Mean delay", "Restarts"]
+    table(f"auto in {CLUSTERS} clusters at load {LOAD}", header, rows)
+    return found
+
+
+def _ten_times_the_jobs(found, jobs, gpus, seed):
+    times = found[10 * jobs, gpus, seed][_SECONDS] / found[jobs, gpus, seed][_SECONDS]
+    target(f"Ten times {jobs:,} jobs on {gpus:,} GPUs, seed {seed}, times the time", times, "<=", 12)
+
+
+def replays(data, pool, seeds=(0, 1, 2)):
+    sizes = [(jobs, 4096, seed) for seed in seeds for jobs in (10_000, 100_000)]
+    found = _replay_all([*sizes, (100_000, 40_960, seeds[0])], data)
+    for seed in seeds:
+        _ten_times_the_jobs(found, 10_000, 4096, seed)
+    times = found[100_000, 40_960, seeds[0]][_SECONDS] / found[100_000, 4096, seeds[0]][_SECONDS]
+    target("Ten times the nodes, times the time", times, "<=", 2)
+
+
+def million(data, pool, seed=0):
+    found = _replay_all([(jobs, 100_000, seed) for jobs in (100_000, 1_000_000)], data)
+    _ten_times_the_jobs(found, 100_000, 100_000, seed)
+    largest = found[1_000_000, 100_000, seed]
+    target("A million jobs on 100,000 GPUs, in yardsticks", largest["yardsticks"], "<=", 750)
+    target("The same, in GB", largest["peak"], "<=", 1.5)
 
 
 def passes(data, pool, waiting=10_000, wanted=20_000):

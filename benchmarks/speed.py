@@ -1,10 +1,10 @@
-"""CPU time. Machines are noisy, so each figure is a median of turns taken with its peer, in fresh processes."""
+"""The CPU time of replays of the public traces, and of packing."""
 
-import json
 import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -12,63 +12,45 @@ from tempfile import TemporaryDirectory
 import gpufleet
 from benchmarks.data import PUBLISHED_PACKING
 from benchmarks.output import table, target
+from benchmarks.timing import TURNS, median_seconds, reference_seconds, replay_seconds, seconds_of, seconds_table
 
-TURNS = 5
+_YARDSTICK = "`reference.py`, the yardstick"
+_FIFO = "`fifo`, Venus as one cluster"
+_ACCASIM = "AccaSim 1.1.3, the same FIFO"
 
 
 def replays(data, pool):
-    def seconds(*line):
-        done = subprocess.run(list(map(str, line)), capture_output=True, text=True, check=True)
-        return json.loads(done.stdout)["replay_cpu_seconds"]
-
-    def reference(trace, fleet, *options):
-        return seconds(
-            sys.executable,
-            "-B",
-            data.shared / "reference.py",
-            *data.paths(trace),
-            "--fleet",
-            data.fleet(fleet),
-            *options,
-        )
-
     def ours(trace, fleet, *options):
-        with TemporaryDirectory() as out:
-            command = [sys.executable, "-m", "gpufleet", "simulate", *data.paths(trace), "--fleet", data.fleet(fleet)]
-            return seconds(*command, *options, "--json", "--no-report", "--out", out)
+        return partial(replay_seconds, data.paths(trace), data.fleet(fleet), *options)
 
     home, sending = ["--routing", "home"], ["--comm-share", "0.35", "--collective", "mix"]
+    stops, no_stops = ["--checkpointable", "all"], ["--checkpointable", "none"]
     cases = {
-        "`reference.py`, the yardstick": (lambda: reference("venus", "venus-pool"), None),
-        "`fifo`, Venus as one cluster": (lambda: ours("venus", "venus-pool", "--policy", "fifo"), 2),
-        "`auto`, Venus at home, no checkpoints": (
-            lambda: ours("venus", "venus", *home, "--checkpointable", "none"),
-            20,
-        ),
-        "`auto`, Venus at home, checkpoints": (lambda: ours("venus", "venus", *home, "--checkpointable", "all"), 20),
-        "`ecmp`, Venus on a fabric": (lambda: ours("venus", "venus-fabric", "--policy", "ecmp", *sending), 100),
+        _YARDSTICK: (partial(reference_seconds, data), None),
+        _FIFO: (ours("venus", "venus-pool", "--policy", "fifo"), 0.8),
+        "`auto`, Venus as one cluster, checkpoints": (ours("venus", "venus-pool", *stops), 8),
+        "`auto`, Venus at home, no checkpoints": (ours("venus", "venus", *home, *no_stops), 20),
+        "`auto`, Venus at home, checkpoints": (ours("venus", "venus", *home, *stops), 20),
+        "`ecmp`, Venus on a fabric": (ours("venus", "venus-fabric", "--policy", "ecmp", *sending), 100),
     }
-    turns = [[measure() for measure, _ in cases.values()] for _ in range(TURNS)]
-    found = dict(zip(cases, map(median, zip(*turns, strict=True)), strict=True))
-    yardstick = found["`reference.py`, the yardstick"]
+    found = median_seconds({name: measure for name, (measure, _) in cases.items()})
+    yardstick = found[_YARDSTICK]
     if python := os.environ.get("ACCASIM_PYTHON"):
-        found["AccaSim 1.1.3, the same FIFO"] = seconds(
-            python, Path(__file__).with_name("accasim_fifo.py"), *data.paths("venus")
-        )
+        found[_ACCASIM] = seconds_of(python, Path(__file__).with_name("accasim_fifo.py"), *data.paths("venus"))
     greedy = [*home, "--policy", "greedy"]
-    theirs = found["`reference.py`, greedy, Philly at home"] = reference("philly", "philly", *greedy)
-    mine = found["`greedy`, Philly at home"] = ours("philly", "philly", *greedy)
+    theirs = found["`reference.py`, greedy, Philly at home"] = reference_seconds(data, "philly", "philly", *greedy)
+    mine = found["`greedy`, Philly at home"] = ours("philly", "philly", *greedy)()
 
-    rows = [[name, f"{spent:.2f}", f"{spent / yardstick:.1f}"] for name, spent in found.items()]
-    table("Speed of replays", ["Replay", "CPU seconds", "Yardsticks"], rows)
+    seconds_table("Speed of replays", found, yardstick)
+    if _ACCASIM in found:
+        print(f"fifo is {found[_ACCASIM] / found[_FIFO]:.1f} times as fast as AccaSim")
     for name, (_, most) in cases.items():
         if most:
             target(f"{name}, in yardsticks", found[name] / yardstick, "<=", most)
     target("greedy on Philly, times faster than reference.py", theirs / mine, ">=", 5)
-    _packing(data)
 
 
-def _packing(data):
+def packing(data, pool):
     def rate(pods, policy, seed):
         found = data.pack(pods, policy, seed)
         return sum(found["pods"].values()) / found["pack_cpu_seconds"]
