@@ -14,7 +14,7 @@ def test_the_guide_for_kubernetes(kube, capsys, monkeypatch):
     kube.create(node("a"), node("b"))
     monkeypatch.setenv("KUBECONFIG", str(kube.admin_config))
     monkeypatch.setenv("KUBECACHEDIR", "cache")
-    printed = follow(text_of("kubernetes.md"), capsys)
+    printed = follow(text_of("walkthrough-kubernetes.md"), capsys)
     assert "shadow" in printed.casefold()
     assert "Submitted job 1." in printed
     with Process("--fleet=fleet.yaml"):
@@ -26,7 +26,7 @@ def test_the_guide_for_slurm(capsys, monkeypatch):
         monkeypatch.setenv("SLURM_CONF", str(slurm.conf))
         busy = slurm.sbatch("--gpus=8")
         until(lambda: slurm.jobs("running"))
-        printed = follow(text_of("slurm.md"), capsys)
+        printed = follow("## 3" + text_of("walkthrough-slurm.md").partition("## 3")[2], capsys)
         assert "Submitted job 1." in printed
         assert "handed back 1 waiting" in printed
         slurm.run("scancel", busy)

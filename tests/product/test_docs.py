@@ -1,6 +1,7 @@
 """The docs' examples run, and their tables agree with the code."""
 
 import re
+import shutil
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint
 from pathlib import Path
@@ -19,6 +20,7 @@ from gpufleet.study.inputs import as_recipes
 from support.build import column, command, fleet_of, trace_of
 from support.manual import ROOT, follow, text_of
 
+EXAMPLE = ROOT / "examples" / "small-first"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -55,6 +57,7 @@ def test_the_readmes_commands_run(capsys):
 
 def test_the_commands_for_slurms_history_are_those_that_are_tested():
     assert EXPORT in text_of("importing.md")
+    assert EXPORT in text_of("walkthrough-slurm.md")
     assert SINFO in text_of("importing.md")
 
 
@@ -93,10 +96,26 @@ def test_every_cause_is_explained():
     assert [cause for cause in Cause if f"`{cause}`" not in text_of("concepts.md")] == []
 
 
-def test_the_example_stage_works_through_an_entry_point(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples" / "small-first")
+@pytest.fixture
+def small_first(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLE)
     point = EntryPoint("order.small-first", "small_first:SmallFirst", "gpufleet.stages")
     monkeypatch.setattr(registry, "entry_points", lambda group: [point])
+
+
+def test_the_walk_through_for_a_new_policy(small_first, capsys):
+    Path("small-first").mkdir()
+    follow(re.sub(r"--repeats \d", "--workers 1", text_of("walkthrough-policy.md")), capsys)
+    for name in ("small_first.py", "pyproject.toml"):
+        assert Path("small-first", name).read_text() == (EXAMPLE / name).read_text()
+
+
+def test_the_walk_through_for_slurm_up_to_its_replay(capsys):
+    shutil.copytree(ROOT / "tests/slurm_site/recorded/site", ".", dirs_exist_ok=True)
+    assert "In reality" in follow(text_of("walkthrough-slurm.md").partition("## 3")[0], capsys)
+
+
+def test_the_example_stage_works_through_an_entry_point(small_first):
     trace = trace_of([("busy", 0, 100, 8), ("large", 1, 10, 8), ("small", 50, 10, 1)])
     for patience, first in ((1000, "small"), (60, "large")):
         run = simulate(trace, fleet_of([8]), "fifo", settings={"order": "small-first", "order.patience": patience})

@@ -194,7 +194,7 @@ def test_jobs_survive_a_kill_a_backup_restores_and_the_history_replays(serve, ca
 
 
 def test_the_guide_for_one_machine(capsys):
-    printed = follow(text_of("service.md"), capsys)
+    printed = follow(text_of("walkthrough-lab.md"), capsys)
     assert "has a higher priority" in printed
     assert "Under fifo" in printed
 
