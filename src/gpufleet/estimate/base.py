@@ -46,8 +46,10 @@ class Scaled(Forecast):
 
 
 class Estimator(ABC):
-    informed = True
-    """Whether its forecasts differ between jobs yet."""
+    @property
+    def informed(self) -> bool:
+        """Whether its forecasts differ between jobs yet."""
+        return True
 
     @abstractmethod
     def forecast(self, job: Job) -> Forecast: ...

@@ -1,41 +1,37 @@
-"""A distribution of durations, given as the chance of ending in each of some stretches that double in length.
-
-These loops are the hottest in `auto`. Their constants are floats because Python is slower on mixed operands.
-"""
+"""A distribution of durations, given as the chance of ending in each of some stretches that double in length."""
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import Final
 
 from gpufleet.estimate.base import Forecast
 
-EDGES = [0.0, *(2.0**power for power in range(4, 24))]
+EDGES: Final = [0.0] + [2.0**power for power in range(4, 24)]
 """The stretches run from under 16 seconds to 97 days."""
 
-STRETCHES = len(EDGES) - 1
-WIDTHS = [end - start for start, end in pairwise(EDGES)]
-_END = EDGES[-1]
+STRETCHES: Final = len(EDGES) - 1
+WIDTHS: Final = [end - start for start, end in pairwise(EDGES)]
+_END: Final = EDGES[-1]
 
 
 def stretch_of(seconds: float) -> int:
     return bisect_right(EDGES, seconds, 0, STRETCHES) - 1
 
 
-@dataclass(slots=True)
 class Hazards(Forecast):
     """For each stretch, the chance of ending inside it for a job that reaches it.
 
     Ends are spread evenly inside a stretch. No job is expected to outlast its `limit`, unless it already has.
     """
 
-    chances: list[float]
-    limit: float = math.inf
+    def __init__(self, chances: list[float], limit: float = math.inf) -> None:
+        self.chances, self.limit = chances, limit
 
     def remaining(self, ran: float, quantile: float = 0.5) -> float:
         alive, elapsed, beyond = 1.0, 0.0, 1.0 - quantile
-        for width, chance in self._ahead(ran):
+        widths, chances = self._ahead(ran)
+        for width, chance in zip(widths, chances):
             ending = alive * chance
             if alive - ending <= beyond and ending:
                 return elapsed + width * (alive - beyond) / ending
@@ -45,7 +41,8 @@ class Hazards(Forecast):
 
     def mean_remaining(self, ran: float, horizon: float) -> float:
         alive, mean = 1.0, 0.0
-        for width, chance in self._ahead(ran):
+        widths, chances = self._ahead(ran)
+        for width, chance in zip(widths, chances):
             if width >= horizon:
                 return mean + alive * horizon * (1.0 - chance * horizon / width * 0.5)
             mean += alive * width * (1.0 - chance * 0.5)
@@ -55,7 +52,8 @@ class Hazards(Forecast):
 
     def time_per_finish(self, ran: float, overhead: float) -> float:
         alive, spent, best = 1.0, overhead, math.inf
-        for width, chance in self._ahead(ran):
+        widths, chances = self._ahead(ran)
+        for width, chance in zip(widths, chances):
             spent += alive * width * (1.0 - chance * 0.5)
             if spent >= best:
                 break
@@ -64,13 +62,13 @@ class Hazards(Forecast):
                 best = spent / (1.0 - alive)
         return best if best < math.inf else spent
 
-    def _ahead(self, ran: float) -> Iterator[tuple[float, float]]:
+    def _ahead(self, ran: float) -> tuple[list[float], list[float]]:
         """The width and the chance of ending of each stretch still ahead, the present one cut to what is left."""
         limited = ran < self.limit < _END
         if not ran and not limited:
-            return zip(WIDTHS, self.chances)
+            return WIDTHS, self.chances
         if ran >= _END:
-            return iter([(ran, 1.0)])
+            return [ran], [1.0]
         first = bisect_right(EDGES, ran) - 1
         widths, chances = WIDTHS[first:], self.chances[first:]
         if ran:
@@ -82,4 +80,4 @@ class Hazards(Forecast):
             kept = self.limit - (EDGES[first + last] if last else ran)
             chances[last:] = chances[last] * kept / widths[last], 1.0
             widths[last:] = kept, 1e-9
-        return zip(widths, chances)
+        return widths, chances

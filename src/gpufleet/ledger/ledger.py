@@ -133,8 +133,7 @@ class Ledger:
 
     def add_node(self, cluster: str, spec: Node) -> NodeState:
         """It takes the position of a removed node if it can, so that sets of nodes do not grow under autoscaling."""
-        vacant = (node for node in self._removed if node.cluster.name == cluster and not node.tasks)
-        if old := next(vacant, None):
+        if old := next((node for node in self._removed if node.cluster.name == cluster and not node.tasks), None):
             self._removed.remove(old)
         self.empty._add(cluster, spec, old)
         return self._add(cluster, spec, old)

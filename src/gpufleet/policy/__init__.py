@@ -3,8 +3,9 @@
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import TaskRequest
 from gpufleet.scheduler.jobs.queue import Entry
-from gpufleet.scheduler.placement.stages import ChooseCluster, NodeChoice, Place
+from gpufleet.scheduler.placement.stages import ChooseCluster, Place
 from gpufleet.scheduler.stages import Order
+from gpufleet.scheduler.view import NodeChoice
 
 __all__ = [
     "ChooseCluster",

@@ -85,7 +85,8 @@ class Replay:
         self._tickets = count()
 
     def run(self, progress: Progress | None = None) -> History:
-        jobs, ends, running, step = self._jobs, self._ends, self._running, self._scheduler.step
+        jobs, ends, running = self._jobs, self._ends, self._running
+        step = self._scheduler.step  # looked up by name even in compiled code, so that tests can watch each pass
         times = [job.submit_time for job in jobs] + [math.inf]
         unfinished, changes, attempts = self._entries, self._changes, self._history.attempts
         learns = self._scheduler.state.find(RunTimeLearning)
@@ -246,7 +247,7 @@ class Replay:
 
     def _note_guess(self, job: Job) -> None:
         forecast = self._scheduler.state.estimator.forecast(job)
-        self._history.guesses.append((self._durations[job.id], *(forecast.remaining(0.0, q) for q in QUANTILES)))
+        self._history.guesses.append((self._durations[job.id], *[forecast.remaining(0.0, q) for q in QUANTILES]))
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """Sorts jobs into request classes, and turns away those that can never fit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.ledger.slurm.limits import SiteLimits
+from gpufleet.model.fleet import GpuWeights, Queue
 from gpufleet.model.job import ISOLATED, Job, Request
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU
@@ -30,10 +32,10 @@ class _Criteria:
     collective: bool  # where some leaves are not joined, what a job sends decides whether it can run
     owner: bool
     only_cluster: str
-    queues: object
-    sites: object
+    queues: Mapping[str, Queue]
+    sites: Mapping[str, SiteLimits]
     gpu_types: tuple[str, ...]  # with speeds or weights
-    weights: object
+    weights: GpuWeights
 
 
 class JobClassifier:
@@ -86,7 +88,7 @@ class JobClassifier:
             return list(entries)
         self._forget_unused()
         changed: dict[ClusterState, NodeSet] = dict.fromkeys(rewired, 0)
-        shrunk = {*changed, *(node.cluster for node in nodes if node.removed)}
+        shrunk = {*changed, *[node.cluster for node in nodes if node.removed]}
         for node in nodes:
             changed[node.cluster] = changed.get(node.cluster, 0) | node.bit
         for shape in {each.shape: None for each in self._classes.values()}:
@@ -141,7 +143,7 @@ class JobClassifier:
     def _as_counted(self, job: Job, request: Request) -> Request:
         counts = self._criteria
         network = request.network if counts.links else ""
-        selectors = (label for queue in self._ledger.quotas.path(job.team) for label in queue.node_selector)
+        selectors = [label for queue in self._ledger.quotas.path(job.team) for label in queue.node_selector]
         return Request(
             tuple(g._replace(cpus=g.cpus * counts.cpus, memory=g.memory * counts.memory) for g in request.groups),
             clusters=(job.cluster or counts.only_cluster,) if self._queues.at_home else request.clusters,

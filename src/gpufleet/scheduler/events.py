@@ -273,5 +273,5 @@ class EventHandler:
         self._ledger.quotas.set_queues(change.queues, change.gpu_weights)
         accounts.clouds = change.clouds
         if change.spending_cap != accounts.cap:
-            rentals = (each.allocation.rental for each in self._state.entries.values() if each.allocation.rental)
+            rentals = [each.allocation.rental for each in self._state.entries.values() if each.allocation.rental]
             accounts.reset(change.spending_cap, accounts.bills, rentals, self._state.now)

@@ -15,6 +15,8 @@ from gpufleet.scheduler.plugin import Plugin, ReservedNodes
 JobHook = Callable[[Entry], None] | None
 _Methods = list[Callable[..., Any]]
 
+_NAMES = [name for name, each in vars(Plugin).items() if callable(each) and name not in ("attach", "save", "restore")]
+
 
 class Hooks:
     """Each hook of `Plugin`, or None if no plugin overrides it."""
@@ -52,7 +54,7 @@ class Hooks:
 
     def register(self, plugins: Collection[Plugin]) -> None:
         """These plugins, in this order, in place of any others."""
-        for name in Hooks.__annotations__:
+        for name in _NAMES:
             methods = [
                 getattr(each, name) for each in plugins if getattr(type(each), name) is not getattr(Plugin, name)
             ]

@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
 from gpufleet.scheduler.plugin import ReservedNodes, Stage
+from gpufleet.scheduler.view import Score
 
 
 class Outcome(Enum):
@@ -25,7 +26,7 @@ class Order(Stage, ABC):
     """Orders the queue, within each priority."""
 
     @abstractmethod
-    def rank(self, entry: Entry) -> float:
+    def rank(self, entry: Entry) -> Score:
         """Lower goes first, and ties go by arrival. Never negative. Asked of running jobs too."""
 
     def review_at(self, entry: Entry) -> float:

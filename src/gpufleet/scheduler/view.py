@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from gpufleet.estimate.base import Estimator
 from gpufleet.ledger.ledger import Ledger
-from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import Allocation
 from gpufleet.model.job import Job
 from gpufleet.model.reason import Reason
@@ -20,8 +20,14 @@ T = TypeVar("T")
 
 Routing = Literal["home", "any"]
 
-Offer = tuple[float, Allocation]
-"""Where a job would start, and the score of that. The lowest wins."""
+Score = Any
+"""The lowest wins. Ours are floats. A user's stage may give others, which compiled code must not convert."""
+
+NodeChoice = tuple[Score, NodeState, int | None]
+"""A score, a node, and for a share the device, or None for the fullest that has room."""
+
+Offer = tuple[Score, Allocation]
+"""Where a job would start, and the score of that."""
 
 NodesByCluster = dict[ClusterState, NodeSet]
 

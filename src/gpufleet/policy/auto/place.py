@@ -14,11 +14,12 @@ from gpufleet.model.fleet import NVLINK
 from gpufleet.model.units import DAY
 from gpufleet.policy.auto.waste import Waste
 from gpufleet.policy.fragmentation import FreeResources
-from gpufleet.policy.scoring import ScoredPlace, best_way, device_with
+from gpufleet.policy.node_groups import device_with
+from gpufleet.policy.scoring import ScoredPlace, best_way
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import JobShape
-from gpufleet.scheduler.placement.stages import ChooseCluster, NodeChoice
-from gpufleet.scheduler.view import SchedulerView
+from gpufleet.scheduler.placement.stages import ChooseCluster
+from gpufleet.scheduler.view import NodeChoice, SchedulerView
 
 _ORDINARY_STAY = 0.05  # of the horizon; shorter jobs leave the nodes that are taken anyway to longer ones
 _SIZE_ALONE = 0.5  # the pressure on the largest cluster before any job has been seen

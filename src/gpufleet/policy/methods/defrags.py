@@ -11,8 +11,8 @@ from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import RUNNING
 from gpufleet.scheduler.placement.rules import may_move_to
-from gpufleet.scheduler.placement.stages import NodeChoice, Place
-from gpufleet.scheduler.view import SchedulerView
+from gpufleet.scheduler.placement.stages import Place
+from gpufleet.scheduler.view import NodeChoice, SchedulerView
 
 
 def space_time_score(state: SchedulerView, entry: Entry, node: NodeState, task: TaskRequest) -> float:

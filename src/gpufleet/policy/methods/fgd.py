@@ -15,7 +15,8 @@ from gpufleet.policy.fragmentation import Fragmentation, FreeResources
 from gpufleet.policy.scoring import ScoredPlace, best_way
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import JobShape
-from gpufleet.scheduler.placement.stages import NodeChoice, Place
+from gpufleet.scheduler.placement.stages import Place
+from gpufleet.scheduler.view import NodeChoice
 
 
 class _ShuffledTies(ScoredPlace):

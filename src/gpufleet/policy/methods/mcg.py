@@ -14,8 +14,9 @@ from gpufleet.policy.fragmentation import Fragmentation, FreeResources
 from gpufleet.policy.scoring import GroupedPlace, best_way
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
 from gpufleet.scheduler.jobs.shape import JobShape
-from gpufleet.scheduler.placement.stages import ChooseCluster, NodeChoice
+from gpufleet.scheduler.placement.stages import ChooseCluster
 from gpufleet.scheduler.stages import BLOCKED, STARTED, Outcome, QueueTraversal
+from gpufleet.scheduler.view import NodeChoice
 
 _SAME_SCORE = 1e-7
 

@@ -44,7 +44,7 @@ class PreemptByRank(MakeRoom):
             claim = quotas.right_to_stop(entry.job, victim.job)
             if claim is None or victim in spared or (has_rights and tier_of(self.state, entry, victim) >= ceiling):
                 return math.inf
-            theirs = order.rank(victim)
+            theirs: float = order.rank(victim)
             if claim is Cause.OUTRANKED:
                 return 1 / (1 + theirs) if theirs > rank else math.inf
             return _BY_RIGHT * (harm_by_right(entry, victim) + _RANK_TIE / (1 + theirs))

@@ -24,7 +24,8 @@ class Reranking(Feature):
             if time < math.inf:
                 heappush(self._heap, (time, entry.serial, entry))
 
-    on_speed = on_queued
+    def on_speed(self, entry: Entry) -> None:
+        self.on_queued(entry)
 
     def on_start(self, entry: Entry) -> None:
         if entry.allocation.tasks:
@@ -35,7 +36,8 @@ class Reranking(Feature):
     def on_leave(self, entry: Entry) -> None:
         entry.review_at = math.inf
 
-    on_end = on_leave
+    def on_end(self, entry: Entry) -> None:
+        entry.review_at = math.inf
 
     def before_scheduling(self) -> None:
         heap, now = self._heap, self.state.now

@@ -33,7 +33,8 @@ class GroupShape:
     def part(self, gpus: int) -> TaskRequest:
         """Of a group with no `task`, the part that holds this many of its GPUs."""
         if gpus not in self._parts:
-            cpus, memory = (_ceil_div(amount * gpus, self.whole_gpus) for amount in (self.spec.cpus, self.spec.memory))
+            cpus = _ceil_div(self.spec.cpus * gpus, self.whole_gpus)
+            memory = _ceil_div(self.spec.memory * gpus, self.whole_gpus)
             self._parts[gpus] = TaskRequest(gpus, GPU, cpus, memory, self.index, self.gpu_types)
         return self._parts[gpus]
 

@@ -57,10 +57,13 @@ def _fit_packed(
         alike = cluster.by_idle[node.size] & dict(cluster.by_size)[node.size]
         alike &= cluster.by_type[gpu_type_key(node.spec.devices[0].type)] & nodes
         with_one = [each.nodes for each in cluster.domains(place.pack) if each.nodes & alike]
-        sets = (each & alike for each in sorted(with_one, key=cluster.idle_among))
+        sets = [each & alike for each in sorted(with_one, key=cluster.idle_among)]
     else:
         return None
-    return next(filter(None, (_fit_among(entry, cluster, each, place, ledger) for each in sets)), None)
+    for each in sets:
+        if offer := _fit_among(entry, cluster, each, place, ledger):
+            return offer
+    return None
 
 
 def _fit_among(entry: Entry, cluster: ClusterState, nodes: NodeSet, place: Place, ledger: Ledger) -> Offer | None:
@@ -108,8 +111,10 @@ def _fit_groups(
         for group in groups:
             usable = (unused if group.spec.spread else nodes) & within.get(group, nodes) & group.nodes.get(cluster, 0)
             sets = domains.to_try(group, cluster, usable, _nodes_of(tasks, ledger)) if group.spec.topology else [usable]
-            offer = next(filter(None, (_fit_group(entry, group, cluster, each, place, ledger) for each in sets)), None)
-            if offer is None:
+            for each in sets:
+                if offer := _fit_group(entry, group, cluster, each, place, ledger):
+                    break
+            else:
                 return None
             ledger.book(offer[1])
             total += offer[0]

@@ -10,7 +10,8 @@ from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.rules import Rule, RuleKind, TaskRules
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import GroupShape, JobShape
-from gpufleet.scheduler.placement.stages import NodeChoice, Place
+from gpufleet.scheduler.placement.stages import Place
+from gpufleet.scheduler.view import NodeChoice
 
 GroupNodes = dict[GroupShape, NodeSet]
 """For some of a job's groups, the only nodes to try."""

@@ -8,12 +8,10 @@ from itertools import islice
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import TaskRequest
-from gpufleet.model.units import GPU
 from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.placement.tightest import tightest_fit
 from gpufleet.scheduler.plugin import Stage
-
-NodeChoice = tuple[float, NodeState, int | None]
-"""A score (the lowest wins), a node, and for a share the device, or None for the fullest that has room."""
+from gpufleet.scheduler.view import NodeChoice, Score
 
 
 class ChooseCluster(Stage, ABC):
@@ -26,7 +24,7 @@ class ChooseCluster(Stage, ABC):
         return entry.shape.options
 
     @abstractmethod
-    def score(self, entry: Entry, cluster: ClusterState, node_score: float) -> float:
+    def score(self, entry: Entry, cluster: ClusterState, node_score: Score) -> Score:
         """The score of starting the job here, given that of its best node. The lowest wins."""
 
 
@@ -53,24 +51,4 @@ class TightestFit(Place):
     """The node with the fewest idle GPUs that fits. A share goes to the fullest GPU that has room."""
 
     def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
-        if task.share < GPU and (choice := _fullest_gpu(cluster, nodes & cluster.shared, task)):
-            return choice
-        by_idle, gpus = cluster.by_idle, task.gpus
-        for idle in range(gpus, len(by_idle)):
-            fitting = by_idle[idle] & nodes
-            while fitting:
-                first = fitting & -fitting
-                node = cluster.nodes[first.bit_length() - 1]
-                if task.cpus <= node.cpus and task.memory <= node.memory:
-                    return idle - gpus, node, None
-                fitting ^= first
-        return None
-
-
-def _fullest_gpu(cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
-    best: NodeChoice | None = None
-    for node in cluster.members(nodes):
-        held = max((held for held in node.used if held + task.share <= GPU), default=0)
-        if held and (best is None or -held / GPU < best[0]) and node.fits(task):
-            best = -held / GPU, node, None
-    return best
+        return tightest_fit(cluster, nodes, task)

@@ -58,10 +58,10 @@ def cheapest_victim_sets(
     found = []
     for near in affinity_domains(shape, cluster, nodes, idle_only=False):
         for within in within_limits(shape, cluster, nodes, near, _Search(cluster, price, total, exact).choose_domains):
-            orders = group_orders(shape, cluster)
-            ways = (_Search(cluster, price, total, exact).for_groups(groups, nodes, within) for groups in orders)
-            if way := next(filter(None, ways), None):
-                found.append(way)
+            for groups in group_orders(shape, cluster):
+                if way := _Search(cluster, price, total, exact).for_groups(groups, nodes, within):
+                    found.append(way)
+                    break
     return min(found, key=lambda sets: total([each.cost for each in sets]), default=None)
 
 
@@ -81,7 +81,7 @@ class _Search:
                 usable &= group.nodes.get(self.cluster, 0)
                 required = group.spec.topology_required
                 domains = domains_among(self.cluster, group.spec.topology, usable) if required else [usable]
-                sets = min(filter(None, (self.among(group, each) for each in domains)), key=self._cost_of, default=None)
+                sets = min(filter(None, [self.among(group, each) for each in domains]), key=self._cost_of, default=None)
                 if sets is None:
                     return None
                 for each in sets:
@@ -111,12 +111,12 @@ class _Search:
     def _steps(self, group: GroupShape, nodes: NodeSet, need: int) -> list[Step]:
         """Room in the units of `need_of`, in the order in which it would be taken."""
         if group.task is None:
-            wholes = (self._clear(node, group.part(node.size)) for node in self._up(nodes) if node.size)
+            wholes = [self._clear(node, group.part(node.size)) for node in self._up(nodes) if node.size]
             return sorted((each.cost, each.node.size) for each in wholes if each)
         size = group.spec.segment or 1
         parts = domains_among(self.cluster, group.segment_level, nodes) if group.spec.segment else [nodes]
         costs = [self._costs(group, group.task, each, need) for each in parts]
-        firsts = ((each, first) for each in costs for first in range(0, len(each) - size + 1, size))
+        firsts = [(each, first) for each in costs for first in range(0, len(each) - size + 1, size)]
         return sorted((self.total(each[first : first + size]), size) for each, first in firsts)
 
     def _costs(self, group: GroupShape, task: TaskRequest, nodes: NodeSet, most: int) -> list[float]:
@@ -181,7 +181,7 @@ class _Search:
         self, group: GroupShape, task: TaskRequest, nodes: list[NodeState]
     ) -> Iterator[tuple[float, VictimSet]]:
         """Give each task in turn to the node where one more costs least: that cost, and all of the node's victims."""
-        firsts = filter(None, (self._clear(node, task) for node in nodes))
+        firsts = filter(None, [self._clear(node, task) for node in nodes])
         offers = [(each.cost, index, each) for index, each in enumerate(firsts)]
         heapify(offers)
         while offers:

@@ -63,7 +63,7 @@ class Reservation:
             self._in_part = any(each.task.gpus * each.copies < each.node.size for each in self.sets)
         if other.shape.gpus and not self._in_part:
             return self._nodes
-        return nodes_of(each for each in self.sets if not self._can_spare(each, other))
+        return nodes_of([each for each in self.sets if not self._can_spare(each, other)])
 
     def _can_spare(self, reserved: VictimSet, other: Entry) -> bool:
         shape, node, task, copies = other.shape, reserved.node, reserved.task, reserved.copies

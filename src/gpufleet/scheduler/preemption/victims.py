@@ -63,11 +63,13 @@ def _find(
         nodes &= (-1 if among else _worth_a_look(state, entry, cluster, prices)) & ~avoid.get(cluster, 0)
         for domain in entry.shape.network_domains(cluster, nodes):
             if sets := cheapest_victim_sets(entry.shape, cluster, domain, prices.of_task, sum, exact):
-                victims = [state.entries[job] for job in dict.fromkeys(t.job for each in sets for t in each.victims)]
+                victims = [state.entries[job] for job in dict.fromkeys([t.job for each in sets for t in each.victims])]
                 ways.append((sum(map(prices.of_job, victims)), victims, cluster, nodes_of(sets)))
     # The cheapest way fails only for want of links, or if a job's groups cannot be placed as they were counted.
-    evictions = (_verify(state, entry, *way[1:], prices, avoid) for way in sorted(ways, key=itemgetter(0)))
-    return next(filter(None, evictions), None)
+    for _, victims, cluster, nodes in sorted(ways, key=itemgetter(0)):
+        if eviction := _verify(state, entry, victims, cluster, nodes, prices, avoid):
+            return eviction
+    return None
 
 
 def may_stop(state: SchedulerView, entry: Entry, victim: Entry) -> bool:
@@ -83,7 +85,7 @@ def may_stop(state: SchedulerView, entry: Entry, victim: Entry) -> bool:
 
 def guaranteed_among(state: SchedulerView, entry: Entry, victims: list[Entry]) -> list[Entry]:
     """The victims that are within their quotas once the others have been stopped."""
-    jobs = state.ledger.quotas.guaranteed_among(entry.job, (victim.job for victim in victims))
+    jobs = state.ledger.quotas.guaranteed_among(entry.job, [victim.job for victim in victims])
     return [state.entries[job.id] for job in jobs]
 
 

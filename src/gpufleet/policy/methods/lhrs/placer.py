@@ -15,8 +15,8 @@ from gpufleet.model.units import GPU, HOUR
 from gpufleet.policy.methods.lhrs.actor import PARAMETERS, Actor, Decision
 from gpufleet.policy.methods.lhrs.rule import Lhrs
 from gpufleet.scheduler.jobs.queue import Entry
-from gpufleet.scheduler.placement.stages import NodeChoice, TightestFit
-from gpufleet.scheduler.view import SchedulerView
+from gpufleet.scheduler.placement.stages import TightestFit
+from gpufleet.scheduler.view import NodeChoice, SchedulerView
 
 _NODES_ON_OFFER = 6
 _FOR_EACH_GPU_LEFT = -1.5  # the rule's logit for a node

@@ -12,7 +12,8 @@ from gpufleet.model.slurm import WEIGHT_LABEL
 from gpufleet.model.units import UNLIMITED
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.placement.scratch import ScratchNode
-from gpufleet.scheduler.placement.stages import NodeChoice, Place
+from gpufleet.scheduler.placement.stages import Place
+from gpufleet.scheduler.view import NodeChoice
 
 
 class Candidate(NamedTuple):

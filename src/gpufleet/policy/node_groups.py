@@ -1,0 +1,130 @@
+"""Nodes with the same free resources form a group, and are scored once.
+
+For each task the groups are kept in order of score, and only groups that appeared since that task was last placed are
+scored anew.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.model.allocation import TaskRequest
+from gpufleet.model.units import GPU
+from gpufleet.policy.fragmentation import FreeResources
+from gpufleet.scheduler.view import NodeChoice
+
+_TIE: Final = 1e-12  # times a node's turn, so that ties between clusters fall as they do inside one
+
+ScoreOfGroup = Callable[[FreeResources, TaskRequest], tuple[float, int] | None]
+"""As `ScoredPlace.score`."""
+
+
+@dataclass(slots=True, eq=False)
+class NodeGroup:
+    """Nodes with the same free resources. `members` holds each with its tie-break order, sorted by that."""
+
+    left: FreeResources
+    born: int
+    nodes: NodeSet = 0
+    members: list[tuple[int, NodeState]] = field(default_factory=list)
+
+    def choice(self, score: float, part: int, nodes: NodeSet) -> NodeChoice:
+        """The first of `nodes` in this group, and its GPU that has `part` left."""
+        turn, node = next(member for member in self.members if member[1].bit & nodes)
+        return score + turn * _TIE, node, device_with(node, part)
+
+
+class NodeGroups:
+    """The nodes of one cluster that are up, grouped by free resources, oldest group first."""
+
+    def __init__(self, cluster: ClusterState, turns: Sequence[int]) -> None:
+        self.births = 0
+        self._cluster, self._turns = cluster, turns
+        self._groups: dict[FreeResources, NodeGroup] = {}
+        self._group_of: dict[int, NodeGroup] = {}  # by number, which a new node may take over from a removed one
+        cluster.touched = (1 << len(cluster.nodes)) - 1
+
+    def current(self) -> dict[FreeResources, NodeGroup]:
+        cluster = self._cluster
+        if cluster.touched:
+            for node in cluster.members(cluster.touched):
+                self._regroup(node)
+            cluster.touched = 0
+        return self._groups
+
+    def _regroup(self, node: NodeState) -> None:
+        left, old, member = FreeResources.of(node), self._group_of.get(node.number), (self._turns[node.number], node)
+        if old:
+            position = bisect_left(old.members, member[:1])
+            if node.up and old.left == left and old.members[position][1] is node:
+                return
+            del self._group_of[node.number], old.members[position]
+            old.nodes ^= node.bit
+            if not old.nodes:
+                del self._groups[old.left]
+        if node.up:
+            group = self._groups.get(left)
+            if group is None or member < group.members[0]:
+                # A group with a new first member counts as new, since it may now win ties that it lost.
+                group = self._groups.pop(left, None) or NodeGroup(left, 0)
+                self._groups[left] = group
+                group.born = self.births = self.births + 1
+            group.nodes |= node.bit
+            insort(group.members, member)
+            self._group_of[node.number] = group
+
+
+_Row = tuple[float, int, int, int, NodeGroup]  # score, turn, birth, part, group
+
+
+@dataclass(slots=True)
+class _Ranking:
+    seen: int = 0
+    rows: list[_Row] = field(default_factory=list)
+
+
+class Rankings:
+    """The groups in order of one way of scoring them, for each cluster and task."""
+
+    def __init__(self, score: ScoreOfGroup) -> None:
+        self._score = score
+        self._rankings: dict[tuple[NodeGroups, int, int, int, int], _Ranking] = {}
+
+    def best_first(
+        self, groups: NodeGroups, nodes: NodeSet, task: TaskRequest
+    ) -> Iterator[tuple[float, int, NodeGroup]]:
+        """The score and part of each group that fits and has some of `nodes`."""
+        rows, index = self._rows(groups, task), 0
+        while index < len(rows):
+            score, turn, born, part, group = rows[index]
+            if not group.nodes or group.born != born:
+                del rows[index]
+            elif group.members[0][0] != turn:
+                del rows[index]
+                insort(rows, (score, group.members[0][0], born, part, group))
+            else:
+                index += 1
+                if group.nodes & nodes:
+                    yield score, part, group
+
+    def _rows(self, groups: NodeGroups, task: TaskRequest) -> list[_Row]:
+        ranking = self._rankings.get(key := (groups, task.gpus, task.share, task.cpus, task.memory))
+        if ranking is None:
+            ranking = self._rankings[key] = _Ranking()
+        current = groups.current()
+        for group in reversed(current.values()):
+            if group.born <= ranking.seen:
+                break
+            if scored := self._score(group.left, task):
+                insort(ranking.rows, (scored[0], group.members[0][0], group.born, scored[1], group))
+        ranking.seen = groups.births
+        if len(ranking.rows) > 4 * len(current) + 16:
+            ranking.rows = [row for row in ranking.rows if row[4].nodes and row[4].born == row[2]]
+        return ranking.rows
+
+
+def device_with(node: NodeState, part: int) -> int | None:
+    """The GPU that has `part` left, as `ScoredPlace.score` names it. None for whole GPUs."""
+    return node.used.index(GPU - part) if part else None
