@@ -98,7 +98,7 @@ class Scheduler:
             self.queues.report_joined()
         time = self._hooks.next_wake() if self._hooks.next_wake else math.inf
         if self.state.plans:
-            time = min(time, *(plan.ready_at for plan in self.state.plans))
+            time = min(time, *[plan.ready_at for plan in self.state.plans])
         decisions = self._decisions.copy()
         self._decisions.clear()
         if time != self._wake_at:

@@ -5,9 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import Enum, auto
 
-from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
+from gpufleet.scheduler.jobs.queue import Entry, Rank, WaitQueue
 from gpufleet.scheduler.plugin import ReservedNodes, Stage
-from gpufleet.scheduler.view import Score
 
 
 class Outcome(Enum):
@@ -26,7 +25,7 @@ class Order(Stage, ABC):
     """Orders the queue, within each priority."""
 
     @abstractmethod
-    def rank(self, entry: Entry) -> Score:
+    def rank(self, entry: Entry) -> Rank:
         """Lower goes first, and ties go by arrival. Never negative. Asked of running jobs too."""
 
     def review_at(self, entry: Entry) -> float:

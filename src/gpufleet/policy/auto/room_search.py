@@ -11,7 +11,7 @@ from gpufleet.model.units import MINUTE
 from gpufleet.policy.auto.saves import next_save
 from gpufleet.scheduler.features.type_choice import GpuTypeStage
 from gpufleet.scheduler.jobs.gpu_types import OnOneType, gpu_types_of, idle_of_type
-from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.queue import Entry, Rank
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import RUNNING
 from gpufleet.scheduler.preemption.rights import RIGHTS, Tier, tier_of, was_spared
@@ -38,7 +38,7 @@ class RoomStage(Protocol):
     lost_work: float
 
     @property
-    def rank(self) -> Callable[[Entry], float]: ...
+    def rank(self) -> Callable[[Entry], Rank]: ...
 
     def harm_by_right(self, entry: Entry, victim: Entry) -> float: ...
 

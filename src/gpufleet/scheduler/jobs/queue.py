@@ -15,7 +15,10 @@ from gpufleet.model.reason import Cause, Reason
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import WAITING
 
-Key = tuple[int, float, int, "Entry"]
+Rank = Any
+"""The lowest goes first. Ours are floats. A user's stage may give others, which compiled code must not convert."""
+
+Key = tuple[int, Rank, int, "Entry"]
 """Minus the priority, the rank, the order of arrival, and the entry, which is never compared."""
 
 SortKey = tuple[Any, ...]
@@ -139,7 +142,7 @@ class WaitQueue:
 
     def remove(self, entry: Entry) -> None:
         key, keys = entry.key, entry.request_class.keys
-        if keys[0] is key:
+        if keys[0][-1] is entry:
             del keys[0]
             del self.heads[bisect_left(self.heads, key)]
             if keys:
@@ -157,8 +160,8 @@ class WaitQueue:
 
     def in_order(self, classes: Iterable[RequestClass]) -> Iterator[Entry]:
         """The jobs of these classes. The queue must not change meanwhile."""
-        keys = merge(*(each.keys for each in classes), key=self.sort_key if self.standing else None)
-        return (key[-1] for key in keys)
+        for key in merge(*[each.keys for each in classes], key=self.sort_key if self.standing else None):
+            yield key[-1]
 
     def all_in_order(self) -> list[Entry]:
         """As `in_order` of every class, but many times as fast: the jobs of a class and priority share a standing."""
