@@ -1,6 +1,7 @@
 """Real services on loopback, and waiting for what they do."""
 
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -21,6 +22,11 @@ def until(condition, deadline=60):
         assert time.monotonic() < end, "waited in vain"
         time.sleep(0.03)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return taken.getsockname()[1]
 
 
 def saved(content, name="fleet.yaml"):
