@@ -11,7 +11,7 @@ from gpufleet.model.units import MINUTE
 from gpufleet.policy.auto.saves import next_save
 from gpufleet.scheduler.features.type_choice import GpuTypeStage
 from gpufleet.scheduler.jobs.gpu_types import OnOneType, gpu_types_of, idle_of_type
-from gpufleet.scheduler.jobs.queue import Entry, Rank
+from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import RUNNING
 from gpufleet.scheduler.preemption.rights import RIGHTS, Tier, tier_of, was_spared
@@ -38,7 +38,7 @@ class RoomStage(Protocol):
     lost_work: float
 
     @property
-    def rank(self) -> Callable[[Entry], Rank]: ...
+    def rank(self) -> Callable[[Entry], float]: ...
 
     def harm_by_right(self, entry: Entry, victim: Entry) -> float: ...
 
@@ -97,7 +97,8 @@ class RoomSearch:
             return _STOP * self._stage.harm_by_right(self._entry, victim)
         if self._types and not self._types.allows_stop(self._entry, victim):
             return math.inf
-        mine, theirs = self._entry.key[1], self._rank(victim)
+        mine: float = self._entry.key[1]
+        theirs = self._rank(victim)
         margin, own = self._stage.margin, self._entry.shape.gpus
         if self._entry.attempts and victim.shape.gpus > own > 0:
             # Or a small job that was stopped to spare a large one would stop that in turn, for being smaller.
