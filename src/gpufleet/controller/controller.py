@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from gpufleet.backends.base import Phase, Submission
@@ -15,6 +15,7 @@ from gpufleet.controller.reconcile.progress import note_progress
 from gpufleet.controller.reconcile.saves import CLOCK_SKEW, note_save
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.status.attempts import attempts_of
 from gpufleet.controller.status.dry_run import DryRun
 from gpufleet.controller.status.fleet import FleetSnapshot
 from gpufleet.controller.status.jobs import explain, job_view
@@ -170,15 +171,17 @@ class Controller:
 
     def status(self, estimates: bool = False) -> FleetStatus:
         """With `estimates`, waiting jobs have expected starts, which may be some seconds old."""
-        starts = self._expected_starts() if estimates else {}
         with self._locked() as loop:
             snapshot = FleetSnapshot(loop.state)
         status = snapshot.status(job_events(self.manager.database, _EVENTS_SHOWN))
-        jobs = (
+        return replace(status, jobs=tuple(self.with_expected_starts(status.jobs))) if estimates else status
+
+    def with_expected_starts(self, views: Iterable[JobView]) -> list[JobView]:
+        starts = self._expected_starts()
+        return [
             replace(job, expected_start=starts[job.id]) if job.phase is Phase.WAITING and job.id in starts else job
-            for job in status.jobs
-        )
-        return replace(status, jobs=tuple(jobs))
+            for job in views
+        ]
 
     def _expected_starts(self) -> dict[str, float]:
         with self._estimating:
@@ -192,7 +195,8 @@ class Controller:
     def _with_events(self, answer: JobExplanation) -> JobExplanation:
         """Without those of an earlier job of the same name."""
         events = job_events(self.manager.database, _EVENTS_SHOWN, answer.job.id)[::-1]
-        return replace(answer, story=tuple(each for each in events if each.time >= answer.job.submit_time))
+        story = tuple(each for each in events if each.time >= answer.job.submit_time)
+        return replace(answer, story=story, attempts=attempts_of(answer.job, story))
 
 
 def _view(state: ControllerState, id: str) -> JobView:

@@ -19,11 +19,13 @@ from gpufleet.controller.clusters.pool import WorkerPool, cluster_folder
 from gpufleet.controller.fleet_check import StoredState, check_fleet, describe_backends, local_gpus_of
 from gpufleet.controller.loop import ControlLoop
 from gpufleet.controller.settings import Settings
+from gpufleet.controller.status.teams import JobTotals
 from gpufleet.controller.storage import disk
 from gpufleet.controller.storage.archive import apply_retention
 from gpufleet.controller.storage.database import Database
 from gpufleet.controller.storage.job_store import JobStore
 from gpufleet.controller.storage.recovery import recover
+from gpufleet.controller.storage.team_samples import SECONDS_BETWEEN_SAMPLES, add_sample
 from gpufleet.controller.views import Health
 from gpufleet.controller.wording import listed
 from gpufleet.formats.backends.kubernetes import KubernetesSection
@@ -60,7 +62,7 @@ class ControllerManager:
         self._thread = threading.Thread(target=self._run, name="gpufleet-controller", daemon=True)
         self._database: Database | None = None
         self._loop: ControlLoop | None = None
-        self._ran_at, self._next_cleanup = math.inf, 0.0
+        self._ran_at, self._next_cleanup, self._next_sample = math.inf, 0.0, 0.0
 
     def start(self) -> None:
         """With a Lease this returns at once, and the replica stands by until it leads."""
@@ -211,6 +213,7 @@ class ControllerManager:
                 self._wake.clear()
                 with self._lock:
                     next_run = self.run_once(self._loop)
+                self._sample_teams(self._loop)
                 self._clean_up()
                 self._wake.wait(min(next_run - time.time(), _LONGEST_SLEEP))
         except Exception as error:
@@ -223,6 +226,15 @@ class ControllerManager:
             self._release()
         self._ready.set()
         self._ended.set()
+
+    def _sample_teams(self, loop: ControlLoop) -> None:
+        assert self._database
+        if loop.ready and (now := time.time()) >= self._next_sample:
+            self._next_sample = (now // SECONDS_BETWEEN_SAMPLES + 1) * SECONDS_BETWEEN_SAMPLES
+            with self._lock:
+                teams = JobTotals(loop.state).teams
+            with suppress(DiskFullError):  # the charts have a gap
+                add_sample(self._database, now, teams)
 
     def _clean_up(self) -> None:
         assert self._database

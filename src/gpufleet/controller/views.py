@@ -62,6 +62,17 @@ class JobExplanation:
     ahead: tuple[str, ...]  # from the head of the queue; the first 1,000
     story: tuple["JobEvent", ...] = ()
     ahead_count: int = 0  # all of them
+    attempts: tuple["AttemptView", ...] = ()  # those that the story tells of
+
+
+@dataclass(frozen=True)
+class AttemptView:
+    """From the decision to start a job until it has left its nodes."""
+
+    start: float
+    end: float | None
+    place: str
+    outcome: str  # blank while it lasts
 
 
 @dataclass(frozen=True)

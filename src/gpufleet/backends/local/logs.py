@@ -81,6 +81,14 @@ def read_log(folder: Path, offset: int, limit: int) -> tuple[bytes, int]:
     return b"", offset
 
 
+def log_end(folder: Path) -> int:
+    """How many bytes the job has written."""
+    while starts := _starts_in(folder):
+        with suppress(FileNotFoundError):  # as above
+            return starts[-1] + _path(folder, starts[-1]).stat().st_size
+    return 0
+
+
 def prune_logs(folder: Path, unfinished: Collection[str], keep_seconds: float) -> None:
     """Remove the folders of ended jobs that are too old, or that together pass a quarter of the file system."""
     jobs = (job for job in folder.iterdir() if _JOB_FOLDER.fullmatch(job.name) and job.is_dir())

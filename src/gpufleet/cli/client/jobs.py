@@ -14,6 +14,8 @@ from gpufleet.model.errors import InputError
 if TYPE_CHECKING:
     from gpufleet.service.client import Client
 
+_JOBS_LISTED = 100
+
 
 class SubmitCommand(TyperCommand):
     """What follows a command's first word is that command's. Options after a manifest or an sbatch script are ours."""
@@ -141,6 +143,17 @@ def status(
     everyone: Annotated[bool, Option("--all", help="List everyone's jobs.")] = False,
     nodes: Annotated[bool, Option("--nodes", help="List the nodes instead.")] = False,
     ended: Annotated[int, Option(metavar="N", help="How many ended jobs to list.")] = 10,
+    search: Annotated[
+        str, Option(metavar="WORDS", help="Only jobs with this id, user, team, cluster or node, or this in their name.")
+    ] = "",
+    limit: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            min=0,
+            help="How many waiting jobs, and how many running ones, to list.  [default: 100; with --json all]",
+        ),
+    ] = None,
     json: o.Json = False,
 ) -> None:
     """Show live jobs, or the nodes."""
@@ -150,21 +163,36 @@ def status(
     if job is not None:
         found = client.job(job)
         print_json(found) if json else say(w.summary(found), *w.saves(found), *w.speeds(found))
+    elif nodes and json:
+        print_json(client.nodes(search=search, limit=limit) if search or limit is not None else client.fleet())
     elif nodes:
-        fleet = client.fleet()
-        if json:
-            print_json(fleet)
-        else:
-            say(*w.overview(fleet))
-            print_table(w.NODE_COLUMNS, w.node_rows(fleet), text_columns=len(w.NODE_COLUMNS))
-    elif json:
-        print_json({"jobs": client.jobs(everyone=everyone, ended=ended)})
+        say(*w.overview(client.overview()))
+        rows = map(w.node_row, client.nodes(search=search, limit=limit)["nodes"])
+        print_table(w.NODE_COLUMNS, rows, text_columns=len(w.NODE_COLUMNS))
+    elif json and limit is None:
+        print_json({"jobs": client.jobs(everyone=everyone, ended=ended, search=search)})
     else:
-        say(*w.overview(client.fleet()))
-        if jobs := client.jobs(everyone=everyone, ended=ended):
+        most = _JOBS_LISTED if limit is None else limit
+        limits = {"waiting": most, "running": most, "ended": ended}
+        pages = [client.find_jobs(state, everyone=everyone, search=search, limit=limits[state]) for state in limits]
+        # A job that has moved on meanwhile is listed once.
+        jobs = list({(each["id"], each["submit_time"]): each for page in pages for each in page["jobs"]}.values())
+        if json:
+            print_json({"jobs": jobs})
+            return
+        say(*w.overview(client.overview()))
+        if jobs:
             print_table(w.JOB_COLUMNS, map(w.job_row, jobs), text_columns=len(w.JOB_COLUMNS))
-        else:
-            say("There are no jobs." if everyone else "You have no jobs. --all lists everyone's.")
+        if left_out := w.left_out(pages[0]["total"] - most, pages[1]["total"] - most):
+            say(left_out)
+        elif not jobs:
+            say(
+                "No job matches."
+                if search
+                else "There are no jobs."
+                if everyone
+                else "You have no jobs. --all lists everyone's."
+            )
 
 
 @c.calling

@@ -3,7 +3,6 @@
 import codecs
 import re
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -116,12 +115,15 @@ def job_row(job: Json) -> list[str]:
     return [job["id"], job["name"], job["user"], f"{job['gpus']:g}", job["phase"], lasted, note]
 
 
-def node_rows(fleet: Json) -> Iterator[list[str]]:
-    for cluster in fleet["clusters"]:
-        for node in cluster["nodes"]:
-            jobs = list(dict.fromkeys(job for on_gpu in node["jobs"] for job in on_gpu))
-            held = f"{_held(node):g} of {len(node['used'])}"
-            yield [cluster["name"], node["name"], node["gpu_type"], held, node["closed"] or "open", some_of(jobs)]
+def left_out(waiting: int, running: int) -> str:
+    counts = [f"{count:,} more {state}" for state, count in (("waiting", waiting), ("running", running)) if count > 0]
+    return f"Not listed: {' and '.join(counts)}. Use --limit or --search." if counts else ""
+
+
+def node_row(node: Json) -> list[str]:
+    jobs = list(dict.fromkeys(job for on_gpu in node["jobs"] for job in on_gpu))
+    held = f"{_held(node):g} of {len(node['used'])}"
+    return [node["cluster"], node["name"], node["gpu_type"], held, node["closed"] or "open", some_of(jobs)]
 
 
 def _held(node: Json) -> float:
@@ -129,15 +131,14 @@ def _held(node: Json) -> float:
 
 
 def overview(fleet: Json) -> Iterator[str]:
-    nodes = [node for cluster in fleet["clusters"] for node in cluster["nodes"]]
-    phases = Counter(job["phase"] for job in fleet["jobs"])
-    gpus = f"{sum(map(_held, nodes)):,g} of {counted(sum(len(node['used']) for node in nodes), 'GPU')} held"
+    held, owned = (sum(cluster[key] for cluster in fleet["clusters"]) for key in ("held_gpus", "gpus"))
+    gpus, phases = f"{held:,g} of {counted(owned, 'GPU')} held", fleet["phases"]
     yield f"{gpus}; {phases['running']:,} running and {phases['waiting']:,} waiting, under {fleet['policy']}."
     if error := fleet.get("reload_error"):
         yield f"The fleet file is not in force, and the old settings stay: {error}"
-    if fleet["shadow"]:
-        same = sum(difference["same"] for difference in fleet["differences"])
-        yield f"Shadow mode: nothing is changed. {same:,} of the last {len(fleet['differences']):,} decisions agree."
+    if shadow := fleet["shadow"]:
+        same, decisions = shadow["same"], shadow["decisions"]
+        yield f"Shadow mode: nothing is changed. {same:,} of the last {decisions:,} decisions agree."
     if cap := fleet["cap"]:
         charged, amount = (money(cap[key], fleet["currency"]) for key in ("charged", "amount"))
         yield f"Clouds: {charged} of the cap of {amount} is spent or committed."

@@ -1,15 +1,24 @@
-"""What is wrong with a cluster's fabric, for those who look at the fleet."""
+"""What is wrong with the clusters' fabrics, for those who look at the fleet."""
 
+from collections.abc import Iterator
+
+from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.wording import listed
 
 
-def fabric_faults(state: ControllerState, cluster: str) -> tuple[str, ...]:
-    faults, known, loader = [], state.subnets.get(cluster), state.table_loaders.get(cluster)
+def fabric_faults(state: ControllerState) -> dict[str, tuple[str, ...]]:
+    """Of each cluster that has a fabric."""
+    clusters = [cluster.name for cluster in state.nodes.fleet.clusters if cluster.fabric]
+    rerouted = [each for each in state.records.values() if each.run and each.run.rerouted] if clusters else []
+    return {cluster: tuple(_faults(state, cluster, rerouted)) for cluster in clusters}
+
+
+def _faults(state: ControllerState, cluster: str, rerouted: list[JobRecord]) -> Iterator[str]:
+    known, loader = state.subnets.get(cluster), state.table_loaders.get(cluster)
     if known and (down := known.faults()):
-        faults.append(f"down: {listed(down)}")
-    if touched := [each.id for each in state.records_in(cluster) if each.run and each.run.rerouted]:
-        faults.append(f"jobs that lost links: {listed(touched)}")
+        yield f"down: {listed(down)}"
+    if touched := [each.id for each in rerouted if each.cluster == cluster]:
+        yield f"jobs that lost links: {listed(touched)}"
     if loader and loader.error:
-        faults.append(f"the forwarding tables are not loaded, so no job of several nodes can start: {loader.error}")
-    return tuple(faults)
+        yield f"the forwarding tables are not loaded, so no job of several nodes can start: {loader.error}"

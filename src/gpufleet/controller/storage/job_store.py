@@ -31,7 +31,16 @@ _VERSIONS = [
             hourly REAL NOT NULL, transfer REAL NOT NULL)""",
         "CREATE TABLE happenings (time REAL NOT NULL, job TEXT NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL)",
         "CREATE INDEX happenings_by_job ON happenings (job)",
-    ]
+    ],
+    [
+        """CREATE TABLE team_samples (
+            step INTEGER NOT NULL, team TEXT NOT NULL, period INTEGER NOT NULL, samples INTEGER NOT NULL,
+            held REAL NOT NULL, waiting REAL NOT NULL, quota REAL NOT NULL, PRIMARY KEY (step, team, period))""",
+        # A search of ended jobs reads this alone, and so parses no JSON.
+        """CREATE INDEX history_search ON history (
+            json_extract(view, '$.end_time'), id, user, json_extract(view, '$.team'), json_extract(view, '$.cluster'),
+            json_extract(view, '$.phase'), json_extract(view, '$.name'), json_extract(view, '$.seats'))""",
+    ],
 ]
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -12,8 +12,10 @@ from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
 from gpufleet.backends.errors import NoSuchError
+from gpufleet.controller.pages.nodes import NodeFilter
+from gpufleet.controller.pages.views import ListedNode
 from gpufleet.controller.storage.export import export_history
-from gpufleet.controller.views import FleetStatus, JobView
+from gpufleet.controller.views import JobView
 from gpufleet.formats.hosts import expand_hosts
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.audit import AuditEntry
@@ -63,19 +65,19 @@ class AuditLog:
 @router.post("/drain")
 def drain(call: Administrator, body: DrainBody) -> DrainResponse:
     """The nodes get no new jobs. Checkpointable jobs on them are stopped and placed again, and others finish."""
-    nodes = _nodes_named(body, call.controller.status())
+    present = replace(call.pages, newer_than=time.monotonic()).nodes(NodeFilter(body.cluster))
+    nodes = _nodes_named(body, present.nodes)
     for each in nodes:
         call.controller.drain(each.cluster, each.node, not body.undo)
         call.record("undrain" if body.undo else "drain", cluster=each.cluster, node=each.node)
     return DrainResponse(nodes)
 
 
-def _nodes_named(body: DrainBody, status: FleetStatus) -> list[DrainedNode]:
+def _nodes_named(body: DrainBody, present: list[ListedNode]) -> list[DrainedNode]:
     known: dict[str, list[DrainedNode]] = {}
-    for cluster in status.clusters:
-        for node in cluster.nodes if body.cluster in ("", cluster.name) else ():
-            jobs = list(dict.fromkeys(job for on_gpu in node.jobs for job in on_gpu))
-            known.setdefault(node.name, []).append(DrainedNode(cluster.name, node.name, jobs))
+    for node in present:
+        jobs = list(dict.fromkeys(job for on_gpu in node.jobs for job in on_gpu))
+        known.setdefault(node.name, []).append(DrainedNode(node.cluster, node.name, jobs))
     try:
         names = [body.node] if body.node in known else expand_hosts(body.node)
     except ValueError as advice:

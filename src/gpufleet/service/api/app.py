@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from importlib.resources import files
+from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from gpufleet.backends.errors import DiskFullError, ForbiddenError, NoSuchError, UnavailableError, UnreachableError
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.sign_in.settings import SignInSettings
-from gpufleet.service.api import admin_routes, metrics, save_routes, sign_in_routes, user_routes
+from gpufleet.service.api import admin_routes, fleet_routes, metrics, save_routes, sign_in_routes, user_routes
 from gpufleet.service.api.context import ApiContext, User
 from gpufleet.service.api.middleware import AdmissionMiddleware, Limits, refusal_response
 from gpufleet.service.errors import ServiceError
@@ -27,6 +27,7 @@ def build_app(context: ApiContext, limits: Limits, sign_in: SignInSettings | Non
     app.router.redirect_slashes = False
     app.state.context = context
     app.include_router(user_routes.router)
+    app.include_router(fleet_routes.router)
     app.include_router(save_routes.router)
     app.include_router(admin_routes.router)
     app.include_router(sign_in_routes.router(context, sign_in))
@@ -66,10 +67,13 @@ def _dashboard() -> dict[str, Callable[[], Awaitable[Response]]]:
 
         return endpoint
 
+    folder = Path(__file__).parents[1] / "dashboard"
     return {
-        "/" if file.name == "index.html" else f"/dashboard/{file.name}": serving(file.read_bytes(), media_type)
-        for file in (files("gpufleet.service") / "dashboard").iterdir()
-        if (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]))
+        "/" if file.name == "index.html" else f"/dashboard/{file.relative_to(folder).as_posix()}": serving(
+            file.read_bytes(), media_type
+        )
+        for file in folder.rglob("*")
+        if (media_type := _MEDIA_TYPES.get(file.suffix[1:]))
     }
 
 

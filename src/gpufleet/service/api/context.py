@@ -1,5 +1,6 @@
 """What the routes share: the controller, who is calling, and what that caller may see."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +11,8 @@ from fastapi import Depends, Request
 
 from gpufleet.backends.errors import ForbiddenError, UnavailableError
 from gpufleet.controller.controller import Controller
+from gpufleet.controller.pages.pages import Pages
+from gpufleet.controller.pages.shared import SharedResults
 from gpufleet.controller.views import FleetStatus, JobView
 from gpufleet.service.access import Access
 from gpufleet.service.access.tokens import Token
@@ -19,10 +22,12 @@ _CACHED_FOR = 10  # a status is reused for this many times as long as it took to
 
 class ApiContext:
     def __init__(self, controller: Controller, reload_error: Callable[[], str]) -> None:
-        self.controller, self._reload_error = controller, reload_error
+        self.controller, self.reload_error = controller, reload_error
         self._access: Access | None = None
         self._lock = threading.Lock()
         self._cached: dict[bool, tuple[FleetStatus, float]] = {}
+        self._shared = SharedResults()
+        self._changed_at: dict[str | None, float] = {}
 
     def open(self, access: Access) -> None:
         self._access = access
@@ -38,11 +43,16 @@ class ApiContext:
             if estimates not in cached or cached[estimates][1] <= began:
                 status = self.controller.status(estimates)
                 cached[estimates] = status, began + (1 + _CACHED_FOR) * (time.monotonic() - began)
-            return replace(cached[estimates][0], reload_error=self._reload_error())
+            return replace(cached[estimates][0], reload_error=self.reload_error())
 
-    def changed(self) -> None:
-        """Whoever has just acted must see the effect."""
+    def pages(self, user: str | None = None) -> Pages:
+        newer_than = max(self._changed_at.get(each, -math.inf) for each in (user, None))
+        return Pages(self.controller, self._shared, newer_than)
+
+    def changed(self, user: str | None = None) -> None:
+        """Whoever has just acted must see the effect. With no `user`, everyone must."""
         self._cached = {}
+        self._changed_at[user] = time.monotonic()
 
 
 @dataclass(frozen=True)
@@ -58,8 +68,12 @@ class ApiRequest:
     def controller(self) -> Controller:
         return self.context.controller
 
+    @property
+    def pages(self) -> Pages:
+        return self.context.pages(self.token.user)
+
     def record(self, action: str, **details: object) -> None:
-        self.context.changed()
+        self.context.changed(self.token.user)
         self.access.audit.record(action, self.token, self.address, **details)
 
     def may_see(self, job: JobView) -> bool:

@@ -1,6 +1,6 @@
-"""What any holder of a token may ask."""
+"""What any holder of a token may ask about jobs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -8,25 +8,24 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from gpufleet.backends.local import LocalBackend
-from gpufleet.backends.local.logs import read_log
+from gpufleet.backends.local.logs import log_end, read_log
 from gpufleet.controller.clusters.pool import cluster_folder
 from gpufleet.controller.controller import Controller
-from gpufleet.controller.views import FleetStatus, JobExplanation, JobView
+from gpufleet.controller.pages.job_filter import JobFilter
+from gpufleet.controller.pages.jobs import JobState
+from gpufleet.controller.pages.views import JobPage
+from gpufleet.controller.views import JobExplanation, JobView
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.rights import check_job, check_priority, team_for
 from gpufleet.service.access.tokens import Token
 from gpufleet.service.api.bodies import JobBody
 from gpufleet.service.api.context import User
+from gpufleet.service.api.queries import Limit, Name, Offset, Search
 
 _LOG_PIECE = 2**20
 _AUDITED_CHARACTERS = 500
 
 router = APIRouter(prefix="/v1")
-
-
-@dataclass(frozen=True)
-class Jobs:
-    jobs: list[JobView]
 
 
 @router.post("/jobs")
@@ -47,15 +46,44 @@ def submit(call: User, body: JobBody) -> JobExplanation:
 
 
 @router.get("/jobs")
-def jobs(call: User, everyone: bool = False, ended: Annotated[int, Query(ge=0, le=10_000)] = 10) -> Jobs:
-    """The queue in order, the jobs that hold GPUs, and the last `ended` jobs that have ended."""
-    present = [job for job in call.context.status(estimates=True).jobs if everyone or job.user == call.token.user]
-    past = call.controller.ended(ended, None if everyone else call.token.user)
+def jobs(
+    call: User,
+    everyone: bool = False,
+    ended: Annotated[int, Query(ge=0, le=10_000)] = 10,
+    state: JobState | None = None,
+    user: Name = "",
+    team: Name = "",
+    cluster: Name = "",
+    node: Name = "",
+    search: Search = "",
+    offset: Offset = 0,
+    limit: Limit = None,
+    seats: Annotated[int | None, Query(ge=0, description="The most of each job's seats to list.")] = None,
+) -> JobPage:
+    """Your jobs, a `user`'s or `everyone`'s, in one `state`.
+
+    With no `state`: the queue in order, the jobs that hold GPUs, and the last `ended` jobs that have ended. Each word
+    of `search` must be a job's whole id, user, team, cluster or node, or part of a name that you may see.
+    """
+    own = call.token.user
+    whose, reader = user or (None if everyone else own), None if call.token.admin else own
+    wanted = JobFilter(whose, (team,) if team else (), cluster, node, search, reader)
+    page = call.pages.jobs(state or "unfinished", wanted, offset, limit)
+    if state is None and ended:
+        # The controller also knows the jobs whose end is not yet on a full disk.
+        narrowed = team or cluster or node or search
+        past = call.pages.jobs("ended", wanted, limit=ended).jobs if narrowed else call.controller.ended(ended, whose)
+        page = replace(page, jobs=_joined(page.jobs, past))
+    listed = map(call.listed, page.jobs)
+    return replace(page, jobs=[job if seats is None else replace(job, seats=job.seats[:seats]) for job in listed])
+
+
+def _joined(present: list[JobView], past: list[JobView]) -> list[JobView]:
     by_id = {job.id: job for job in present}
-    for job in past:  # one may have ended since the status, or its name may have been used again
+    for job in past:  # one may have ended between the two, or its name may have been used again
         if job.submit_time >= by_id.get(job.id, job).submit_time:
             by_id[job.id] = job
-    return Jobs([call.listed(job) for job in by_id.values()])
+    return list(by_id.values())
 
 
 @router.get("/jobs/{job:path}")
@@ -81,12 +109,19 @@ def why(call: User, job: str) -> JobExplanation:
 
 
 @router.get("/logs/{job:path}", response_class=Response)
-def logs(call: User, job: str, offset: Annotated[int, Query(ge=0, lt=2**62)] = 0) -> Response:
-    """Up to a MiB of its output. Gpufleet-Offset is the next offset, and Gpufleet-Ended says if more can come."""
+def logs(
+    call: User, job: str, offset: Offset = 0, tail: Annotated[int | None, Query(ge=1, le=_LOG_PIECE)] = None
+) -> Response:
+    """Up to a MiB of its output. Gpufleet-Offset is the next offset, and Gpufleet-Ended says if more can come.
+
+    `tail` skips all but so many of the last bytes.
+    """
     found = call.own(call.controller.job(job))
     piece = b""
     if found.cluster:
-        piece, offset = read_log(_log_folder(call.controller, found), offset, _LOG_PIECE)
+        folder = _log_folder(call.controller, found)
+        start = max(offset, log_end(folder) - tail) if tail else offset
+        piece, offset = read_log(folder, start, tail or _LOG_PIECE)
     headers = {"Gpufleet-Ended": str(found.phase.ended).lower(), "Gpufleet-Offset": str(offset)}
     return Response(piece, headers=headers, media_type="application/octet-stream")
 
@@ -98,13 +133,6 @@ def _log_folder(controller: Controller, job: JobView) -> Path:
     if (worker and isinstance(worker.backend, LocalBackend)) or (job.submitted and folder.is_dir()):
         return folder
     raise InputError(f"{job.cluster} keeps this job's output, under the name {job.local_name}.")
-
-
-@router.get("/fleet")
-def fleet(call: User, estimates: bool = False) -> FleetStatus:
-    """All that the dashboard shows. `estimates` adds the expected starts."""
-    status = call.context.status(estimates)
-    return replace(status, jobs=tuple(map(call.listed, status.jobs)))
 
 
 @router.get("/me")

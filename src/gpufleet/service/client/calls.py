@@ -119,9 +119,26 @@ class Client:
     def job(self, job: str) -> Json:
         return self._call("GET", _at("/jobs", job))
 
-    def jobs(self, *, everyone: bool = False, ended: int = 10) -> list[Json]:
+    def jobs(self, *, everyone: bool = False, ended: int = 10, search: str = "") -> list[Json]:
         """The jobs that have not ended, and then the last that have."""
-        return list(self._call("GET", "/jobs?" + urlencode({"everyone": everyone, "ended": ended}))["jobs"])
+        return list(self._get("/jobs", everyone=everyone, ended=ended, search=search)["jobs"])
+
+    def find_jobs(
+        self,
+        state: str = "unfinished",
+        *,
+        everyone: bool = False,
+        user: str = "",
+        team: str = "",
+        cluster: str = "",
+        node: str = "",
+        search: str = "",
+        offset: int = 0,
+        limit: int | None = 100,
+    ) -> Json:
+        """A page of the `jobs` that are unfinished, waiting, running or ended, and the `total` that match."""
+        whose = {"everyone": everyone, "user": user, "team": team, "cluster": cluster, "node": node}
+        return self._get("/jobs", state=state, search=search, offset=offset, limit=limit, **whose)
 
     def why(self, job: str) -> Json:
         return self._call("GET", _at("/why", job))
@@ -166,6 +183,30 @@ class Client:
             piece, ended = b"", False
             with poller.ignoring_outages() if follow else nullcontext():
                 piece, offset, ended = self._log(job, offset)
+
+    def overview(self) -> Json:
+        """Totals, faults and the latest events. Unlike `fleet`, it stays small however large the fleet is."""
+        return self._get("/overview")
+
+    def gpu_map(self) -> Json:
+        return self._get("/map")
+
+    def nodes(
+        self,
+        state: str | None = None,
+        *,
+        cluster: str = "",
+        name: str = "",
+        search: str = "",
+        offset: int = 0,
+        limit: int | None = None,
+    ) -> Json:
+        """`state` is idle, mixed, allocated or closed."""
+        return self._get("/nodes", state=state, cluster=cluster, name=name, search=search, offset=offset, limit=limit)
+
+    def teams(self, span: str = "day", *, search: str = "", offset: int = 0, limit: int | None = None) -> Json:
+        """Each team now, and over the last hour, day, week or month."""
+        return self._get("/teams", span=span, search=search, offset=offset, limit=limit)
 
     def fleet(self, *, estimates: bool = False) -> Json:
         return self._call("GET", "/fleet?" + urlencode({"estimates": estimates}))
@@ -243,10 +284,14 @@ class Client:
             return piece, offset, response.headers.get("Gpufleet-Ended") == "true"
 
     def _kinds(self) -> set[str]:
-        return {cluster["kind"] for cluster in self.fleet()["clusters"]}
+        return {cluster["kind"] for cluster in self.overview()["clusters"]}
 
     def _request(self, method: str, path: str, body: object = None) -> AbstractContextManager[httpx.Response]:
         return self._endpoint().request(method, f"/v1{path}", body)
+
+    def _get(self, path: str, **query: object) -> Json:
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        return self._call("GET", f"{path}?{urlencode(given, errors='replace')}")
 
     def _call(self, method: str, path: str, body: object = None) -> Json:
         return self._endpoint().call(method, f"/v1{path}", body)

@@ -1,0 +1,102 @@
+"""Which jobs a reader asks for. The same rules are applied to records in memory, and to the history in SQL."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gpufleet.controller.records import JobRecord
+
+
+@dataclass(frozen=True)
+class JobFilter:
+    """Each word of `search` must be a job's whole id, user, team, cluster or node, or part of its name, in any case.
+
+    A number is found in a name only whole. Names are private, so with a `reader` only that user's are searched.
+    """
+
+    user: str | None = None
+    teams: tuple[str, ...] = ()
+    cluster: str = ""
+    node: str = ""
+    search: str = ""
+    reader: str | None = None
+
+    @property
+    def words(self) -> list[str]:
+        return self.search.replace("\0", " ").lower().split()
+
+    def positions(self, records: Sequence[JobRecord]) -> Sequence[int]:
+        """Of the records that match."""
+        found: Sequence[int] = range(len(records))
+        for test in self._tests():
+            found = [position for position in found if test(records[position])]
+        return found
+
+    def _tests(self) -> Iterator[Callable[[JobRecord], bool]]:
+        user, teams, cluster, node = self.user, set(self.teams), self.cluster, self.node
+        if user is not None:
+            yield lambda record: record.job.user == user
+        if teams:
+            yield lambda record: record.job.team in teams
+        if node:
+            yield lambda record: record.run is not None and node in _nodes_of(record)
+        if cluster:
+            yield lambda record: _cluster_of(record) == cluster
+        yield from map(self._test_of_word, self.words)
+
+    def _test_of_word(self, word: str) -> Callable[[JobRecord], bool]:
+        reader, whole_number = self.reader, re.compile(rf"(?<![0-9]){word}(?![0-9])") if _is_number(word) else None
+
+        def test(record: JobRecord) -> bool:
+            job = record.job
+            if word in (job.id.lower(), job.user.lower(), job.team.lower(), _cluster_of(record).lower()):
+                return True
+            if record.run and word in map(str.lower, _nodes_of(record)):
+                return True
+            if reader not in (None, job.user) or word not in job.name.lower():
+                return False
+            return whole_number is None or whole_number.search(job.name) is not None
+
+        return test
+
+    def conditions(self) -> Iterator[tuple[str, Sequence[object]]]:
+        """On the table `history`, each with its values. They use only what the index `history_search` holds."""
+        if self.user is not None:
+            yield "user = ?", [self.user]
+        if self.teams:
+            yield f"{field('team')} IN ({', '.join('?' * len(self.teams))})", self.teams
+        if self.cluster:
+            yield f"{field('cluster')} = ?", [self.cluster]
+        if self.node:
+            yield f"instr({field('seats')}, '\"node\":' || json_quote(?))", [self.node]
+        for word in self.words:
+            pattern = _in_any_case(word)
+            whole = " OR ".join(f"{column} GLOB ?" for column in ("id", "user", field("team"), field("cluster")))
+            in_name = f"*[^0-9]{word}[^0-9]*" if _is_number(word) else f"*{pattern}*"
+            named = f"user = coalesce(?, user) AND ' ' || {field('name')} || ' ' GLOB ?"
+            values = [*[pattern] * 4, f'*"node":"{pattern}"*', self.reader, in_name]
+            yield f"({whole} OR {field('seats')} GLOB ? OR {named})", values
+
+
+def field(name: str) -> str:
+    """Of an ended job's view, written as in the index."""
+    return f"json_extract(view, '$.{name}')"
+
+
+def _is_number(word: str) -> bool:
+    return word.isascii() and word.isdigit()
+
+
+def _in_any_case(word: str) -> str:
+    """As a GLOB pattern, since LIKE knows the cases of English letters alone."""
+    cases = ({letter, letter.upper() if len(letter.upper()) == 1 else letter} for letter in word)
+    return "".join(f"[{''.join(each)}]" if len(each) > 1 or each & set("*?[") else "".join(each) for each in cases)
+
+
+def _cluster_of(record: JobRecord) -> str:
+    run = record.run and record.real_run
+    return run.rental.quote.cloud.name if run and run.rental else record.cluster
+
+
+def _nodes_of(record: JobRecord) -> list[str]:
+    return [task.node for task in run.tasks] if (run := record.real_run) else []

@@ -1,0 +1,122 @@
+"""What the dashboard and `gpufleet status` ask.
+
+Totals, orders and filters read every job or node, so readers share them, and in a large fleet they are some seconds
+old. The jobs and nodes on a page are read as they are now.
+"""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from gpufleet.controller.controller import Controller
+from gpufleet.controller.pages.job_filter import JobFilter
+from gpufleet.controller.pages.jobs import JobState, ended_jobs, unfinished_jobs
+from gpufleet.controller.pages.nodes import NodeFilter, NodeTable, listed_nodes
+from gpufleet.controller.pages.overview import overview_of
+from gpufleet.controller.pages.shared import Result, SharedResults
+from gpufleet.controller.pages.views import GpuMap, JobPage, NodePage, Overview, TeamHistory, TeamPage
+from gpufleet.controller.records import JobRecord
+from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.status.jobs import JobSnapshot
+from gpufleet.controller.status.teams import NOT_STARTED, JobTotals
+from gpufleet.controller.storage.job_store import job_events
+from gpufleet.controller.storage.team_samples import Span, TeamSamples
+from gpufleet.controller.views import JobView, TeamView
+
+_EVENTS_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class Pages:
+    """For any thread. Nothing in an answer is older than `newer_than`, which is on the monotonic clock."""
+
+    controller: Controller
+    shared: SharedResults
+    newer_than: float = -math.inf
+
+    def overview(self) -> Overview:
+        def compute() -> Overview:
+            totals, nodes = self._totals(), self._node_table()
+            events = job_events(self.controller.manager.database, _EVENTS_SHOWN)
+            return self._read(lambda state: overview_of(state, totals, nodes, events))
+
+        return replace(self._shared("overview", compute), time=time.time())
+
+    def jobs(self, state: JobState, wanted: JobFilter, offset: int = 0, limit: int | None = None) -> JobPage:
+        """A team's jobs include those of the teams under it."""
+        wanted = replace(
+            wanted, teams=self._with_children(wanted.teams), reader=wanted.reader if wanted.words else None
+        )
+        if state in ("unfinished", "waiting", "running"):
+            total, placed = self._unfinished(state, wanted, offset, limit)
+            views = self.controller.with_expected_starts([view for _, view in placed])
+            places = {view.id: place + 1 for place, view in placed if view.phase in NOT_STARTED}
+        else:
+            asked, database = (state, wanted, offset, limit), self.controller.manager.database
+            (total, views), places = self._shared(asked, lambda: ended_jobs(database, *asked)), {}
+        node_counts = {view.id: len({seat.node for seat in view.seats}) for view in views if view.seats}
+        return JobPage(time.time(), total, views, places, node_counts)
+
+    def nodes(self, wanted: NodeFilter, offset: int = 0, limit: int | None = None) -> NodePage:
+        owners, rows = self._shared(wanted, lambda: ((table := self._node_table()).owners, wanted.select(table.rows)))
+        nodes, holders = self._read(lambda state: listed_nodes(state, rows[_slice(offset, limit)]))
+        return NodePage(time.time(), len(rows), nodes, holders, owners)
+
+    def map(self) -> GpuMap:
+        return self._shared("map", lambda: self._node_table().map())
+
+    def teams(self, span: Span, search: str = "", offset: int = 0, limit: int | None = None) -> TeamPage:
+        """Those of the fleet file in its order, and then any other that has had jobs in the span."""
+
+        def compute() -> TeamPage:
+            samples = TeamSamples(self.controller.manager.database, span, time.time())
+            teams = {team.name: team for team in self._totals().teams}
+            teams |= {name: TeamView(name, 0, None, 0, 0) for name in samples.teams() if name not in teams}
+            found = [team for team in teams.values() if search.strip().lower() in team.name.lower()]
+            page = [TeamHistory(team, *samples.of(team.name)) for team in found[_slice(offset, limit)]]
+            currency = self.controller.manager.settings.fleet.fleet.currency
+            return TeamPage(0.0, len(found), currency, samples.start, samples.step, page)
+
+        return replace(self._shared((span, search, offset, limit), compute), time=time.time())
+
+    def _unfinished(
+        self, state: JobState, wanted: JobFilter, offset: int, limit: int | None
+    ) -> tuple[int, list[tuple[int, JobView]]]:
+        """How many match, and the page's jobs with their positions. One that has since left the state is left out."""
+
+        def search() -> tuple[list[JobRecord], Sequence[int]]:
+            records = self._shared("jobs", lambda: self._read(unfinished_jobs))[state]
+            return records, wanted.positions(records)
+
+        records, found = self._shared((state, wanted), search)
+        with self.controller.manager.locked() as loop:
+            page = ((position, records[position]) for position in found[_slice(offset, limit)])
+            copies = [(at, JobSnapshot(loop.state, record)) for at, record in page if loop.state.is_current(record)]
+        views = [(position, copy.view()) for position, copy in copies]
+        if state != "unfinished":
+            views = [(at, view) for at, view in views if (view.phase in NOT_STARTED) == (state == "waiting")]
+        return len(found), views
+
+    def _with_children(self, teams: tuple[str, ...]) -> tuple[str, ...]:
+        if not teams:
+            return ()
+        queues = self.controller.manager.settings.fleet.fleet.queues
+        return teams + self._with_children(tuple(queue.name for queue in queues if queue.parent in teams))
+
+    def _totals(self) -> JobTotals:
+        return self._shared("totals", lambda: self._read(JobTotals))
+
+    def _node_table(self) -> NodeTable:
+        return self._shared("nodes", lambda: self._read(NodeTable))
+
+    def _shared(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        return self.shared.get(key, compute, self.newer_than)
+
+    def _read(self, reader: Callable[[ControllerState], Result]) -> Result:
+        with self.controller.manager.locked() as loop:
+            return reader(loop.state)
+
+
+def _slice(offset: int, limit: int | None) -> slice:
+    return slice(offset, None if limit is None else offset + limit)
