@@ -26,7 +26,7 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: gpufleet, namespace: gpufleet}
+metadata: {name: gpufleet, namespace: gpufleet, labels: {app: gpufleet}}
 spec:
   selector: {app: gpufleet}
   ports: [{name: https, port: 8470}]
@@ -40,7 +40,8 @@ spec:
   strategy: {type: Recreate}
   selector: {matchLabels: {app: gpufleet}}
   template:
-    metadata: {labels: {app: gpufleet}}
+    metadata:
+      labels: {app: gpufleet}
     spec:
       serviceAccountName: gpufleet
       securityContext: {runAsNonRoot: true, fsGroup: 8470, fsGroupChangePolicy: OnRootMismatch}

@@ -31,6 +31,25 @@ storage:
 # A Secret of the type kubernetes.io/tls. With none, the chart makes a self-signed certificate.
 tlsSecret: ""
 
+# Secrets to mount, such as the sign-in's and the webhooks'. Each key becomes /etc/gpufleet-secrets/NAME/KEY.
+secrets: []
+
+# The sign-in file of docs/sign-in.md. A change to it restarts the service.
+signIn: {}
+
+monitoring:
+  # For the Prometheus Operator: scrape the service, and load monitoring/alerts.yaml.
+  serviceMonitor: false
+  rules: false
+  # A Secret that has a read-only token under the key `token`.
+  tokenSecret: ""
+  # The labels by which your Prometheus selects these objects, such as {release: kube-prometheus-stack}.
+  labels: {}
+  # With tlsSecret: the `ca` and `serverName` of its certificate, as a ServiceMonitor takes them.
+  tlsConfig: {}
+  # A ConfigMap of monitoring/grafana.json, with the label that Grafana's sidecar looks for.
+  grafana: false
+
 resources: {requests: {cpu: "1", memory: 1Gi}}
 priorityClassName: ""
 nodeSelector: {}

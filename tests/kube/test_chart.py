@@ -3,12 +3,15 @@
 import shutil
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import yaml
 
 import gpufleet
+from gpufleet.service.access.sign_in.settings import SignInSettings, read_sign_in
 
+from support.build import write
 from support.kubernetes import DEPLOY, job, node, pod
 from support.needs import missing
 from support.serving import saved, until
@@ -21,8 +24,8 @@ ACCOUNT = "system:serviceaccount:tools:fleet"
 
 @pytest.fixture(autouse=True)
 def _helm():
-    if not shutil.which("helm"):
-        missing("no helm on PATH; `make test-live` installs it")
+    if not shutil.which("helm") or not shutil.which("promtool"):
+        missing("no helm or promtool on PATH; `make test-live` installs them")
 
 
 @contextmanager
@@ -93,6 +96,46 @@ def test_a_shadow_may_change_only_its_lease(kube):
     with installed(kube, shadow=True, backend={"namespaces": {"*": "tools"}}), serve_as_installed(kube, shadow=True):
         reaches(gpufleet.Client(), "main/default/theirs", "waiting")
         assert writes(kube, "tools") == {"leases"}
+
+
+def rendered(**values):
+    words = ["helm", "template", "fleet", DEPLOY / "chart", "--namespace=tools", "--kube-version=1.34.0"]
+    text = subprocess.check_output([*words, "--values", saved(values, "values.yaml")])
+    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
+
+
+def test_the_service_is_given_its_sign_in_file_and_its_secret(kube):
+    settings = {"url": "https://fleet.test", "issuer": "https://login.test", "client_id": "0123"}
+    settings["groups"] = {"staff": {}, "vision": {"teams": ["vision"], "max_priority": 2_000_000}}
+    with installed(kube, signIn=settings, secrets=["oidc"]) as helm:
+        files = kube.call("GET", "/api/v1/namespaces/tools/configmaps/fleet")["data"]
+        assert read_sign_in(Path(write("sign-in.yaml", files["sign-in.yaml"]))) == SignInSettings(**settings)
+        deployment = "/apis/apps/v1/namespaces/tools/deployments/fleet"
+        template = kube.call("GET", deployment)["spec"]["template"]
+        (container,) = template["spec"]["containers"]
+        assert "--sign-in=/etc/gpufleet/sign-in.yaml" in container["args"]
+        assert container["volumeMounts"][-1]["mountPath"] == "/etc/gpufleet-secrets/oidc"
+        assert template["spec"]["volumes"][-1]["secret"] == {"secretName": "oidc", "defaultMode": 0o440}
+        helm("upgrade", "fleet", DEPLOY / "chart", "--reuse-values", "--set=signIn.session=1h")
+        assert kube.call("GET", deployment)["spec"]["template"] != template
+
+
+def test_the_monitoring_objects_name_the_charts_own_service():
+    made = rendered(monitoring={"serviceMonitor": True, "rules": True, "grafana": True, "tokenSecret": "scrape"})
+    service, monitor = made["Service", "fleet"], made["ServiceMonitor", "fleet"]["spec"]
+    (endpoint,) = monitor["endpoints"]
+    assert monitor["selector"]["matchLabels"] == service["metadata"]["labels"]
+    assert endpoint["port"] == service["spec"]["ports"][0]["name"]
+    assert endpoint["tlsConfig"]["serverName"] == "fleet.tools.svc"
+    authority = endpoint["tlsConfig"]["ca"]["secret"]
+    assert authority["key"] in made["Secret", authority["name"]]["data"]
+
+    rules = made["PrometheusRule", "fleet"]["spec"]
+    subprocess.run(["promtool", "check", "rules", saved(rules, "rules.yaml")], check=True)
+    for rule in (rule for group in rules["groups"] for rule in group["rules"]):
+        assert rule["expr"].count('{job="fleet", namespace="tools"') == rule["expr"].count("{") > 0
+    dashboard = made["ConfigMap", "fleet-grafana"]["data"]["gpufleet.json"]
+    assert dashboard == (DEPLOY / "chart/monitoring/grafana.json").read_text()
 
 
 def test_the_plain_manifests_are_what_the_chart_renders(tmp_path):

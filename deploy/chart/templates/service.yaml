@@ -8,6 +8,10 @@ metadata: {{ $metadata }}
 data:
   fleet.yaml: |
     {{- merge (dict "version" 1 "clusters" $clusters) .Values.fleet | toYaml | nindent 4 }}
+  {{- with .Values.signIn }}
+  sign-in.yaml: |
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 # Only the leader opens the database. The volume must have working file locks, as NFS 4 has.
 apiVersion: v1
@@ -32,7 +36,11 @@ spec:
   strategy: {type: Recreate}
   selector: {matchLabels: {app: {{ $name }}}}
   template:
-    metadata: {labels: {app: {{ $name }}}}
+    metadata:
+      labels: {app: {{ $name }}}
+      {{- with .Values.signIn }}{{/* it is read only at a start */}}
+      annotations: {checksum/sign-in: {{ toYaml . | sha256sum | quote }}}
+      {{- end }}
     spec:
       serviceAccountName: {{ $name }}
       securityContext: {runAsNonRoot: true, fsGroup: 8470, fsGroupChangePolicy: OnRootMismatch}
@@ -58,6 +66,9 @@ spec:
             {{- if .Values.shadow }}
             - --shadow
             {{- end }}
+            {{- if .Values.signIn }}
+            - --sign-in=/etc/gpufleet/sign-in.yaml
+            {{- end }}
             {{- range .Values.options }}
             - {{ quote . }}
             {{- end }}
@@ -76,15 +87,21 @@ spec:
             - {name: tls, mountPath: /etc/tls}
             - {name: state, mountPath: /var/lib/gpufleet}
             - {name: scratch, mountPath: /tmp}
+            {{- range $index, $secret := .Values.secrets }}
+            - {name: secret-{{ $index }}, mountPath: /etc/gpufleet-secrets/{{ $secret }}}
+            {{- end }}
       volumes:
         - {name: fleet, configMap: {name: {{ $name }}}}
         - {name: tls, secret: {secretName: {{ .Values.tlsSecret | default (printf "%s-self-signed" $name) }}}}
         - {name: state, persistentVolumeClaim: {claimName: {{ $name }}}}
         - {name: scratch, emptyDir: {}}
+        {{- range $index, $secret := .Values.secrets }}{{/* 288 is the mode 0440 */}}
+        - {name: secret-{{ $index }}, secret: {secretName: {{ quote $secret }}, defaultMode: 288}}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service
-metadata: {{ $metadata }}
+metadata: {name: {{ $name }}, namespace: {{ .Release.Namespace }}, labels: {app: {{ $name }}}}
 spec:
   selector: {app: {{ $name }}}
   ports: [{name: https, port: 8470}]
