@@ -34,7 +34,7 @@ class FleetSnapshot:
         self._jobs = {id: JobSnapshot(state, record) for id, record in state.records.items()}
         self._queue = [entry.job.id for entry in state.scheduler.queues.waiting_jobs()]
         self._teams = JobTotals(state).teams
-        self._counts, self._pass_seconds = state.store.counts.copy(), state.pass_seconds
+        self._counts, self._pass_seconds = event_counts(state), state.pass_seconds
 
     def status(self, events: Iterable[JobEvent]) -> FleetStatus:
         shadows = _shadows(self._workers)
@@ -53,7 +53,7 @@ class FleetSnapshot:
             jobs=in_order,
             happenings=tuple(events),
             differences=tuple(shadow_decisions(self._workers)),
-            counts=dict(sum((shadow.counts.copy() for shadow in shadows), self._counts)),
+            counts=self._counts,
             pass_seconds=self._pass_seconds,
         )
 
@@ -101,6 +101,11 @@ def cap_view(state: ControllerState) -> CapView | None:
     return CapView(
         accounts.cap.amount, accounts.charged_at(state.now), accounts.next_period(state.now), state.renting_held
     )
+
+
+def event_counts(state: ControllerState) -> dict[str, int]:
+    """Of each kind of event, and of `passes`, since this process began."""
+    return dict(sum((shadow.counts.copy() for shadow in _shadows(state.workers)), state.store.counts))
 
 
 def shadow_decisions(workers: Mapping[str, BackendWorker]) -> list[ShadowDecision]:

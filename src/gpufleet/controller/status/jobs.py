@@ -9,6 +9,7 @@ from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.state.outbox import DISK_FULL
 from gpufleet.controller.views import JobExplanation, JobView, TaskView
 from gpufleet.controller.wording import where
+from gpufleet.model.reason import Reason
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.scheduler import Scheduler
 
@@ -20,6 +21,12 @@ Ending = tuple[Phase, str, float]
 
 def reason_of(state: ControllerState, record: JobRecord) -> tuple[str, str]:
     """The main reason why the job is not simply running: its cause, and its sentence."""
+    cause, why = unworded_reason_of(state, record)
+    return cause, str(why)
+
+
+def unworded_reason_of(state: ControllerState, record: JobRecord) -> tuple[str, Reason | str]:
+    """For those who only count causes, since wording a reason takes most of the time."""
     worker, run, report = state.workers.get(record.cluster), record.run, record.report
     note = report.note if report else ""
     if worker and worker.error:
@@ -40,7 +47,7 @@ def reason_of(state: ControllerState, record: JobRecord) -> tuple[str, str]:
     if report and report.phase is Phase.HELD:
         return "held", note
     if record.rejected:
-        return record.rejected[1].cause.value, str(record.rejected[1])
+        return record.rejected[1].cause.value, record.rejected[1]
     if record.scheduled_as:
         return queue_reason(state.scheduler, record.id)
     if record.failures:
@@ -48,13 +55,13 @@ def reason_of(state: ControllerState, record: JobRecord) -> tuple[str, str]:
     return "held", record.last_error or note
 
 
-def queue_reason(scheduler: Scheduler, job: str) -> tuple[str, str]:
+def queue_reason(scheduler: Scheduler, job: str) -> tuple[str, Reason | str]:
     entry = scheduler.state.entries.get(job)
     if not entry or not (reason := scheduler.reason(job)):
         return "behind", "it is behind other jobs"
     if reason.cause is entry.request_class.diagnosis.cause:
         reason = entry.request_class.diagnosis  # the same cause, with newer numbers
-    return reason.cause.value, str(reason)
+    return reason.cause.value, reason
 
 
 def job_view(state: ControllerState, record: JobRecord, ending: Ending | None = None) -> JobView:

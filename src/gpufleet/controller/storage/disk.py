@@ -10,10 +10,14 @@ _RESERVE_FILE = "space.reserved"
 _MOST_KEPT_FREE, _MOST_RESERVED = 2**26, 2**22
 
 
-def check_room(folder: Path) -> None:
+def has_room(folder: Path) -> bool:
     """The last of the space is for recording what becomes of the jobs that have been accepted."""
     disk = shutil.disk_usage(folder)
-    if disk.free < min(disk.total // 32, _MOST_KEPT_FREE):
+    return disk.free >= min(disk.total // 32, _MOST_KEPT_FREE)
+
+
+def check_room(folder: Path) -> None:
+    if not has_room(folder):
         raise DiskFullError(f"The disk of {folder} is full, so no new job is accepted. Free some space there.")
 
 
