@@ -1,4 +1,4 @@
-"""Who holds each GPU, CPU, byte and link, each queue's quota, and what is rented.
+"""Who holds each GPU, CPU, byte and link, each queue's quota and budget, and what is rented.
 
 The ledger records and does not judge: it accepts usage above capacity, because real clusters report
 that, and because a job is nominated to nodes that its victims have not yet left. Whether something fits
@@ -9,6 +9,7 @@ from bisect import insort
 from collections.abc import Iterable
 
 from gpufleet.ledger.accounts import CloudAccounts
+from gpufleet.ledger.budgets import Budgets
 from gpufleet.ledger.nodes import ClusterState, NodeState
 from gpufleet.ledger.occupancy import JobTags, Tags
 from gpufleet.ledger.quotas import Quotas
@@ -31,6 +32,7 @@ class Ledger:
         self._transaction = Transaction()
         self.quotas = Quotas(fleet.queues, self._transaction, fleet.gpu_weights)
         self.accounts = CloudAccounts(fleet.clouds, fleet.spending_cap, self._transaction)
+        self.budgets = Budgets(self.quotas, fleet.gpu_prices, self._transaction)
         self.sites = SlurmSites(self.clusters)
         self._removed: list[NodeState] = []
         for cluster in fleet.clusters:
@@ -167,7 +169,8 @@ class Ledger:
             specs = tuple([node.spec for node in nodes])
             clusters.append(Cluster(cluster.name, specs, fabric, self.sites.rules_of(cluster.name)))
         queues, weights = tuple(self.quotas.queues.values()), self.quotas.weights.given
-        return Fleet(tuple(clusters), queues, self.accounts.clouds, self.accounts.cap, gpu_weights=weights)
+        clouds, cap, prices = self.accounts.clouds, self.accounts.cap, self.budgets.prices.given
+        return Fleet(tuple(clusters), queues, clouds, cap, gpu_weights=weights, gpu_prices=prices)
 
     def _lies_on(self, tasks: Tasks, leaves: tuple[int, ...]) -> bool:
         links = self.nodes[tasks[0].node].cluster.links

@@ -1,4 +1,4 @@
-"""What a GPU of each type counts as, in quotas and fair share."""
+"""What a GPU of each type counts as, in quotas and fair share, or what an hour of it costs."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,11 @@ from gpufleet.model.gpu_types import gpu_type_key, nearest_type
 
 
 class TypeWeights:
-    """A type that is not listed counts as 1. It is false if none is."""
+    """A type that is not listed counts as `unlisted`, or else as `default`. It is false if none is listed."""
 
-    def __init__(self, given: GpuWeights = ()) -> None:
+    def __init__(self, given: GpuWeights = (), unlisted: float | None = None, default: float = 1.0) -> None:
         self.given = given
+        self._covers_all, self._other = unlisted is not None, default if unlisted is None else unlisted
         self._by_key = {gpu_type_key(name): weight for name, weight in given}
         self._known: dict[str, float] = {}
 
@@ -21,7 +22,7 @@ class TypeWeights:
 
     def of_type(self, gpu_type: str) -> float:
         if gpu_type not in self._known:
-            self._known[gpu_type] = self._by_key.get(self.listed_as(gpu_type) or "", 1.0)
+            self._known[gpu_type] = self._by_key.get(self.listed_as(gpu_type) or "", self._other)
         return self._known[gpu_type]
 
     def listed_as(self, gpu_type: str) -> str | None:
@@ -30,6 +31,9 @@ class TypeWeights:
 
     def lacks(self, gpu_type: str) -> bool:
         return bool(self.given) and self.listed_as(gpu_type) is None
+
+    def covers(self, gpu_type: str) -> bool:
+        return self._covers_all or self.listed_as(gpu_type) is not None
 
     def of(self, allocation: Allocation, nodes: Sequence[NodeState]) -> float:
         """The mean over its GPUs. `nodes` are the ledger's."""

@@ -32,6 +32,7 @@ class Adopted:
     attempts: int = 0
     progress: float = 0.0
     share: GpuShare | None = None  # from its last `Repartition`
+    deadline: float | None = None  # of its lease under its team's budget
 
 
 @dataclass(slots=True)
@@ -168,6 +169,7 @@ class SettingsChanged:
     clouds: tuple[Cloud, ...]
     spending_cap: SpendingCap | None
     gpu_weights: GpuWeights = ()
+    gpu_prices: GpuWeights = ()
 
 
 @dataclass(slots=True)
@@ -216,7 +218,7 @@ def fleet_changes(old: Fleet, new: Fleet) -> Iterator[FleetChange]:
         if was != now:
             yield from _cluster_changes(was, now)
     if replace(old, clusters=()) != replace(new, clusters=()):
-        yield SettingsChanged(new.queues, new.clouds, new.spending_cap, new.gpu_weights)
+        yield SettingsChanged(new.queues, new.clouds, new.spending_cap, new.gpu_weights, new.gpu_prices)
 
 
 def _cluster_changes(old: Cluster, new: Cluster) -> Iterator[FleetChange]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
+from gpufleet.model.budget import Budget
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.fabric import Fabric as Fabric
 from gpufleet.model.job import Labels, NodeName
@@ -95,6 +96,7 @@ class Queue:
     weight: float = 1.0
     parent: str = ""
     node_selector: Labels = ()  # its jobs, and those of the queues below it, run only on nodes with these labels
+    budget: Budget | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +108,7 @@ class Fleet:
     files: tuple[str, ...] = field(default=(), compare=False, repr=False)  # its sources, which no output may replace
     gpu_weights: GpuWeights = ()
     currency: str = DEFAULT_CURRENCY  # the three-letter code of every amount of money; nothing is ever converted
+    gpu_prices: GpuWeights = ()  # for an hour of an owned GPU, by type; `ANY_GPU` stands for the other types
 
     @property
     def node_names(self) -> list[NodeName]:

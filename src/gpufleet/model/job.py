@@ -153,6 +153,7 @@ class Job:
     restartable: bool = True  # whether it can be stopped at the end of a lease and run again later
     extendable: bool = True  # whether the deadline of its rental can be moved once it runs
     grace: float = 0.0  # the most seconds from being told to stop until it has left
+    start_timeout: float = 0.0  # and from the decision to start it until its time limit begins to count
 
     @property
     def preemptible(self) -> bool:

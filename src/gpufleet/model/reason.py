@@ -17,6 +17,9 @@ class Cause(StrEnum):
     TOO_MUCH_MEMORY = "too-much-memory"
     OVER_TEAM_LIMIT = "over-team-limit"
     OVER_WEIGHTED_LIMIT = "over-weighted-limit"
+    OVER_GPU_HOUR_BUDGET = "over-gpu-hour-budget"
+    OVER_MONEY_BUDGET = "over-money-budget"
+    NO_TIME_LIMIT = "no-time-limit"
     OVER_SITE_LIMIT = "over-site-limit"
     NOT_PERMITTED = "not-permitted"
     NO_SUCH_NETWORK = "no-such-network"
@@ -50,6 +53,9 @@ class Cause(StrEnum):
     NEXT_ROUND = "next-round"
     CLOUD_FULL = "cloud-full"
     SPENDING_CAP = "spending-cap"
+    GPU_HOUR_BUDGET = "gpu-hour-budget"
+    MONEY_BUDGET = "money-budget"
+    BUDGET_HELD = "budget-held"
     # The job was stopped or moved.
     OUTRANKED = "outranked"
     PRIORITY = "priority"
@@ -64,10 +70,14 @@ class Cause(StrEnum):
     LINK_FAILED = "link-failed"
     INTERRUPTED = "interrupted"
     LEASE_ENDED = "lease-ended"
+    BUDGET_SPENT = "budget-spent"
+    TERM_ENDED = "term-ended"
     PROBE_ENDED = "probe-ended"
     CHEAPER_TO_WAIT = "cheaper-to-wait"
     CAME_HOME = "came-home"
 
+
+BUDGET_WAITS = (Cause.GPU_HOUR_BUDGET, Cause.MONEY_BUDGET, Cause.BUDGET_HELD)
 
 _SENTENCES = {
     Cause.NO_SUCH_CLUSTER: "can never fit: the fleet has no cluster named '{other}'",
@@ -84,6 +94,11 @@ _SENTENCES = {
     Cause.OVER_TEAM_LIMIT: "can never fit: it needs {needs:g} GPUs, and team {other} may hold at most {has:g}",
     Cause.OVER_WEIGHTED_LIMIT: "can never fit: by the weight of their type its GPUs count as {needs:g}, and team "
     "{other} may hold at most {has:g}",
+    Cause.OVER_GPU_HOUR_BUDGET: "can never start: it must commit {needs:,.2f} GPU-hours in one period, which is more "
+    "than {other}",
+    Cause.OVER_MONEY_BUDGET: "can never start: it must commit {needs:,.2f} in one period, which is more than {other}",
+    Cause.NO_TIME_LIMIT: "can never start: team {other} has a budget, so it needs a time limit, or else must be "
+    "checkpointable and able to restart",
     Cause.OVER_SITE_LIMIT: "can never start: {other} is {has:.10g}, and it asks for {needs:.10g}",
     Cause.NOT_PERMITTED: "can never start: {other}",
     Cause.NO_SUCH_NETWORK: "can never fit: no cluster that it may use can give {needs:g} GPUs {other}",
@@ -117,6 +132,10 @@ _SENTENCES = {
     Cause.NEXT_ROUND: "GPUs are given out in rounds, and it has none in this one",
     Cause.CLOUD_FULL: "it can run only in a cloud, and none has {needs:g} GPUs left",
     Cause.SPENDING_CAP: "it can run only in a cloud, and that would pass the spending cap",
+    Cause.GPU_HOUR_BUDGET: "it must commit {needs:,.2f} GPU-hours, and {has:,.2f} are left of {other}",
+    Cause.MONEY_BUDGET: "it must commit {needs:,.2f}, and {has:,.2f} is left of {other}",
+    Cause.BUDGET_HELD: "the state was restored from a backup, so team {other} may have used more of its budget than "
+    "is known. An administrator can run: gpufleet release --budgets",
     Cause.OUTRANKED: "job {other} ranked ahead of it",
     Cause.PRIORITY: "job {other} has a higher priority",
     Cause.RECLAIMED: "its team had borrowed these GPUs, and job {other} was within its quota",
@@ -130,6 +149,8 @@ _SENTENCES = {
     Cause.LINK_FAILED: "no path was left between its nodes without {other}",
     Cause.INTERRUPTED: "{other} took its spot machines back",
     Cause.LEASE_ENDED: "its lease has ended, and could not be renewed under the spending cap",
+    Cause.BUDGET_SPENT: "too little was left of {other}",
+    Cause.TERM_ENDED: "its lease under the team's budget has ended, and its cluster cannot extend a deadline",
     Cause.PROBE_ENDED: "it outlasted its trial run in the cloud",
     Cause.CHEAPER_TO_WAIT: "it had proved long enough to be worth waiting for owned GPUs",
     Cause.CAME_HOME: "owned GPUs had come free",

@@ -13,6 +13,7 @@ from gpufleet.estimate.clairvoyant import Clairvoyant
 from gpufleet.formats.chip.profiles import read_profiles
 from gpufleet.formats.run import VERSION, Run
 from gpufleet.formats.trace import Trace
+from gpufleet.ledger.budgets import Budgets
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import LARGE_JOB_GPUS
@@ -30,7 +31,7 @@ from gpufleet.replay.speeds import with_speeds
 from gpufleet.replay.tables import tables_of
 from gpufleet.replay.timeline import Timeline
 from gpufleet.replay.warnings import runaways_of, warnings_of
-from gpufleet.replay.workload import arrange, jobs_of
+from gpufleet.replay.workload import DECIMALS, arrange, jobs_of
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
 
@@ -87,6 +88,8 @@ def replay(
         "traces": [source.path.name for source in trace.sources],
         **_figures(Timeline(run), run.waits),
         "currency": fleet.currency,
+        "first_submission": epoch,
+        "budgets": _budgets(scheduler.state.ledger.budgets),
         "estimates": None if clairvoyant else accuracy_of(history.guesses),
         "replay_cpu_seconds": spent,
         "recorded": _recorded(run.jobs) if options.compress == 1 else None,
@@ -117,6 +120,23 @@ def _figures(timeline: Timeline, waits: pl.DataFrame) -> dict[str, Any]:
         "cloud_gpu_hours": float((rented["gpus"] * (rented["end_time"] - rented["start_time"])).sum()) / HOUR,
         "cloud_cost": jobs["cloud_cost"].sum(),
     }
+
+
+def _budgets(budgets: Budgets) -> list[dict[str, Any]]:
+    """How much of each budget was used, in each period that had any use."""
+    return [
+        {
+            "team": limit.team,
+            "unit": limit.unit.value,
+            "amount": limit.amount,
+            "periods": [
+                {"start": start, "end": end, "used": round(used, DECIMALS)}
+                for (team, unit, start, end), used in sorted(budgets.spent.items())
+                if (team, unit) == (limit.team, limit.unit) and used
+            ],
+        }
+        for limit in budgets.limits
+    ]
 
 
 def _delays(jobs: pl.DataFrame) -> dict[str, Any]:

@@ -122,6 +122,8 @@ def _jobs(rows: pl.DataFrame, tables: dict[str, pl.DataFrame], history: History,
     slowed = [(attempt.job, attempt.slowdown) for attempt in history.attempts if attempt.slowdown]
     slowdowns = pl.DataFrame(slowed, {"job_id": pl.String, "slowdown_seconds": pl.Float64}, orient="row")
     refusals = {job: str(reason) for job, reason in history.rejected.items()}
+    # A job may be rejected after it has run, once it has outlasted its team's budget.
+    ran = ran.with_columns(end_time=pl.when(~pl.col("job_id").is_in(list(refusals))).then("end_time"))
     finished, skipped = pl.col("end_time").is_not_null(), pl.col("duration").is_null()
     return (
         rows.join(ran, on="job_id", how="left", maintain_order="left")

@@ -36,6 +36,8 @@ class _Criteria:
     sites: Mapping[str, SiteLimits]
     gpu_types: tuple[str, ...]  # with speeds or weights
     weights: GpuWeights
+    budgets: bool
+    prices: GpuWeights
 
 
 class JobClassifier:
@@ -45,7 +47,7 @@ class JobClassifier:
         self._ids = count()
         self._as_asked: dict[tuple[Request, str, object], RequestClass | Reason] = {}
         self._classes: dict[tuple[Request, object], RequestClass] = {}
-        self._cloud_classes: dict[Request, RequestClass] = {}
+        self._cloud_classes: dict[tuple[Request, object], RequestClass] = {}
         self._shapes: dict[Request, JobShape | Reason] = {}
 
     def class_for(self, job: Job, gpu_types: tuple[str, ...] = ()) -> RequestClass | Reason:
@@ -55,6 +57,8 @@ class JobClassifier:
             if refusal := limits.refusal(job):
                 return refusal
             kind = kind, limits, limits.kind_of(job)
+        if self._criteria.budgets:
+            kind = kind, self._ledger.budgets.kind_of(job)
         request: Request | Reason = job.request
         if speeds := self._state.speeds:
             request = runnable_request(job, gpu_types or self._criteria.gpu_types, speeds)
@@ -69,9 +73,10 @@ class JobClassifier:
         return found
 
     def cloud_class(self, job: Job) -> RequestClass:
-        if job.request not in self._cloud_classes:
-            self._cloud_classes[job.request] = self._with_no_nodes(job, self._queues.cloud_only, next(self._ids))
-        return self._cloud_classes[job.request]
+        asked = job.request, self._ledger.budgets.kind_of(job)
+        if asked not in self._cloud_classes:
+            self._cloud_classes[asked] = self._with_no_nodes(job, self._queues.cloud_only, next(self._ids))
+        return self._cloud_classes[asked]
 
     def running_class(self, job: Job, cluster: ClusterState) -> RequestClass:
         """A job that already runs gets a class even if it could never be placed."""
@@ -114,7 +119,7 @@ class JobClassifier:
     def _forget_unused(self) -> None:
         used = {entry.request_class for entry in self._state.entries.values()}
         self._keep([item for item in self._classes.items() if item[1] in used])
-        self._cloud_classes = {request: each for request, each in self._cloud_classes.items() if each in used}
+        self._cloud_classes = {asked: each for asked, each in self._cloud_classes.items() if each in used}
         self._state.demand.merge_alike()
 
     def _keep(self, classes: list[tuple[tuple[Request, object], RequestClass]]) -> None:
@@ -192,6 +197,8 @@ class JobClassifier:
             sites=self._ledger.sites.by_cluster,
             gpu_types=gpu_types_in(self._ledger) if self._state.speeds or self._ledger.quotas.weights else (),
             weights=self._ledger.quotas.weights.given,
+            budgets=bool(self._ledger.budgets),
+            prices=self._ledger.budgets.prices.given,
         )
 
 

@@ -116,10 +116,13 @@ class EventHandler:
             return
         if entry := self._state.entries.get(job.id):
             self._nominations.give_up_on(entry)
+            self._ledger.budgets.close(job.id, None)  # or the same run would be charged twice
             self._jobs.readmit(entry, job, found)
         else:
             entry = self._jobs.admit(job, found)
         entry.since, entry.attempts, entry.progress = event.since, event.attempts, event.progress
+        if event.deadline and self._ledger.budgets:
+            self._ledger.budgets.deadlines[job.id] = event.deadline
         if allocation.rental:
             self._ledger.accounts.adopt(allocation.rental, self._state.now)
         elif allocation.tasks:
@@ -271,6 +274,7 @@ class EventHandler:
     def _change_settings(self, change: SettingsChanged) -> None:
         accounts = self._ledger.accounts
         self._ledger.quotas.set_queues(change.queues, change.gpu_weights)
+        self._ledger.budgets.follow_teams(change.gpu_prices)
         accounts.clouds = change.clouds
         if change.spending_cap != accounts.cap:
             rentals = [each.allocation.rental for each in self._state.entries.values() if each.allocation.rental]

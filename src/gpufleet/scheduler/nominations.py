@@ -8,6 +8,7 @@ from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import RUNNING, STOPPING
 from gpufleet.scheduler.lifecycle import JobLifecycle
+from gpufleet.scheduler.placement.budgeted import commit_budgets, within_budgets
 from gpufleet.scheduler.placement.weighted_limits import within_limits
 from gpufleet.scheduler.view import SchedulerView
 
@@ -19,9 +20,13 @@ class Nominations:
     def commit(self, plan: PreemptionPlan) -> bool:
         """Tell the victims to stop, and hold the nodes for the jobs that are to start.
 
-        Returns False, and does nothing, if those jobs would together pass a limit that weighs GPUs by type.
+        Returns False, and does nothing, if those jobs would together pass a budget, or a limit that weighs GPUs
+        by type.
         """
-        if self._state.ledger.quotas.weights and not within_limits(plan, self._state.ledger):
+        ledger, now = self._state.ledger, self._state.now
+        if ledger.quotas.weights and not within_limits(plan, ledger):
+            return False
+        if ledger.budgets.limits and not (within_budgets(plan, ledger, now) and commit_budgets(plan, ledger, now)):
             return False
         for entry, reason in plan.leaving.items():
             if entry.state is RUNNING:

@@ -13,7 +13,7 @@ from gpufleet.model.decisions import Decision, WakeAt
 from gpufleet.model.events import Event
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job, Request
-from gpufleet.model.reason import Cause, Reason
+from gpufleet.model.reason import BUDGET_WAITS, Cause, Reason
 from gpufleet.model.speeds import Speeds
 from gpufleet.scheduler.classifier import JobClassifier
 from gpufleet.scheduler.events import EventHandler
@@ -114,7 +114,10 @@ class Scheduler:
             return dependencies.reason(job)
         entry = self.state.entries[job]
         if entry.state is WAITING:
-            return entry.request_class.reason
+            reason = entry.request_class.reason
+            if reason and reason.cause in BUDGET_WAITS:  # its amounts change with every start
+                return self.state.placer.limit_reached(entry) or reason
+            return reason
         return None if entry.state is RUNNING else Reason(Cause.DRAINING)
 
     def refusal(self, job: Job) -> Reason | None:

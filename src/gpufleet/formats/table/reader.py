@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 import polars as pl
 
@@ -102,7 +102,7 @@ def _trimmed(cells: pl.Series) -> pl.Series:
     return text.replace("", None)
 
 
-def write_table(frame: pl.DataFrame, path: Path) -> None:
+def write_table(frame: pl.DataFrame, path: Path | TextIO) -> None:
     """CSV in which a leading apostrophe keeps text from being run as a formula. `read_table` removes it."""
     guarded = pl.col(pl.String).str.replace(f"^({_FORMULA})", "'${1}").replace("", None)
     frame.with_columns(guarded).write_csv(path, float_scientific=False)

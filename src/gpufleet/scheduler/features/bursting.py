@@ -79,7 +79,7 @@ class Bursting(Feature):
         self._rented: dict[Entry, None] = {}
         self._timers: list[tuple[float, int, Entry]] = []
         self._timer_of: dict[Entry, float] = {}
-        self._refused: dict[Entry, None] = {}  # due to rent, but the clouds are full or the cap is reached
+        self._refused: dict[Entry, None] = {}  # due to rent, but the clouds are full, or the cap or a budget is reached
         self._retry_at = math.inf
         self._wasted_runs: dict[Entry, int] = {}
         self._outlasted: dict[Entry, float] = {}  # the last term that ended before the job did
@@ -212,16 +212,25 @@ class Bursting(Feature):
         quotes = self.offers.quotes(job)
         if self._wasted_runs.get(entry, 0) >= _WASTED_SPOT_RUNS:
             quotes = [quote for quote in quotes if not quote.spot]
-        cause = Cause.CLOUD_FULL
+        reason = Reason(Cause.CLOUD_FULL, job.request.gpus / GPU)
         for quote in filter(self._accounts.has_room, self._stage.prefer(entry, quotes)):
+            if over_budget := self._over_budget(entry, quote):
+                reason = over_budget
+                continue
             terms = self._terms(entry, quote)
             if rental := next(filter(None, (self._accounts.open(quote, state.now, term) for term in terms)), None):
                 entry.request_class.queue.remove(entry)
                 self.jobs.begin_attempt(entry, Allocation((), rental=rental), state.now + quote.cloud.startup_time)
                 self.decisions.append(Burst(job.id, quote))
                 return None
-            cause = Cause.SPENDING_CAP
-        return Reason(cause, job.request.gpus / GPU)
+            reason = Reason(Cause.SPENDING_CAP, job.request.gpus / GPU)
+        return reason
+
+    def _over_budget(self, entry: Entry, quote: Quote) -> Reason | None:
+        if not (budgets := self.state.ledger.budgets):
+            return None
+        charge = budgets.first_charge(entry.job, self.state.now, quote)
+        return budgets.refusal(entry.job, charge) or budgets.shortfall(charge)
 
     def _terms(self, entry: Entry, quote: Quote) -> list[float]:
         """The seconds to commit for the job, the preferred first.

@@ -10,6 +10,7 @@ from gpufleet.scheduler.jobs.gpu_types import OnOneType
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
 from gpufleet.scheduler.jobs.states import WAITING
+from gpufleet.scheduler.placement.budgeted import within_budgets
 from gpufleet.scheduler.plugin import Stage
 
 
@@ -66,6 +67,8 @@ class TypeChoice(Feature):
         while plan := self._stage.plan():
             waiting = {entry: each for entry, each in plan.starts.items() if entry.state is WAITING}
             if plan.leaving:
+                if self.state.ledger.budgets and not within_budgets(plan, self.state.ledger, self.state.now):
+                    return
                 plan.starts = {entry: each for entry, each in plan.starts.items() if entry not in waiting}
                 if not self.nominations.commit(plan):
                     return

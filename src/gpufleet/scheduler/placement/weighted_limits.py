@@ -13,10 +13,13 @@ from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.view import NodesByCluster
 
 
+def types_for(shape: JobShape) -> set[str]:
+    return {name for cluster in shape.options for name in _types_in(cluster, shape)}
+
+
 def weights_for(shape: JobShape, ledger: Ledger) -> list[float]:
     """Of the types that the job could run on, the lightest first."""
-    names = {name for cluster in shape.options for name in _types_in(cluster, shape)}
-    return sorted(set(map(ledger.quotas.weights.of_type, names))) or [1.0]
+    return sorted(set(map(ledger.quotas.weights.of_type, types_for(shape)))) or [1.0]
 
 
 def nodes_over_limit(entry: Entry, ledger: Ledger, others: NodesByCluster | None = None) -> NodesByCluster:
