@@ -102,8 +102,10 @@ class ControlLoop:
     def commit(self, closing: bool = False) -> None:
         state, was_full = self.state, self.state.disk_full
         self._checkpoint.save(force=closing)
+        state.webhooks.before_commit()
         try:
             state.store.commit()
+            state.webhooks.after_commit(state.now)
             state.disk_full = False
         except DiskFullError as error:
             state.disk_full = True
@@ -120,6 +122,7 @@ class ControlLoop:
         """Take up an edited fleet file."""
         state = self.state
         state.settings, state.workers, self._outdated = settings, workers, dict.fromkeys(workers)
+        state.webhooks.configure(settings.fleet.webhooks)
         state.constraints = PlacementConstraints(settings.fleet, state.nodes)
         state.queue.add_all(state.records.values())
         for record in state.records.values():

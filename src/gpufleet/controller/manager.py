@@ -27,6 +27,7 @@ from gpufleet.controller.storage.job_store import JobStore
 from gpufleet.controller.storage.recovery import recover
 from gpufleet.controller.storage.team_samples import SECONDS_BETWEEN_SAMPLES, add_sample
 from gpufleet.controller.views import Health
+from gpufleet.controller.webhooks.sender import Senders
 from gpufleet.controller.wording import listed
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.formats.backends.live_fleet import LiveFleet
@@ -59,6 +60,7 @@ class ControllerManager:
         self._election, self._gpu_locks = self._choose_election(), GpuLocks()
         self.pool = WorkerPool(folder, settings.shadow, self._election.leading, self._wake.set)
         self.pool.configure(settings.fleet)
+        self._senders = Senders(self._election.leading)
         self._thread = threading.Thread(target=self._run, name="gpufleet-controller", daemon=True)
         self._database: Database | None = None
         self._loop: ControlLoop | None = None
@@ -169,7 +171,7 @@ class ControllerManager:
             with self._lock:
                 disk.release_space(self.folder)
                 self._database = Database(self.folder)
-                JobStore.migrate(self._database)  # refuses the database of a later release
+                JobStore.prepare(self._database)
                 recover(self._database, time.time())
                 store, settings = JobStore(self._database), self.settings
                 jobs = [] if settings.shadow else store.records({})
@@ -214,10 +216,12 @@ class ControllerManager:
                 with self._lock:
                     next_run = self.run_once(self._loop)
                 self._sample_teams(self._loop)
+                self._senders.follow(self._loop.state.webhooks.backlogs.values())
                 self._clean_up()
                 self._wake.wait(min(next_run - time.time(), _LONGEST_SLEEP))
         except Exception as error:
             self._fail(error)
+        self._senders.stop()
         with self._lock, suppress(UnavailableError):
             if self._loop and not self.failure and self._election.leading():
                 self._loop.commit(closing=True)

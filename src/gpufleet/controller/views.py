@@ -144,6 +144,19 @@ class TeamView:
 
 
 @dataclass(frozen=True)
+class WebhookView:
+    """The last three counts are since this process began."""
+
+    name: str
+    waiting: int  # messages
+    oldest: float | None  # when the first of those was made
+    delivered: int
+    failed: int  # attempts
+    dropped: int  # messages that were given up
+    error: str  # why the last attempt failed, or blank if it did not
+
+
+@dataclass(frozen=True)
 class FleetStatus:
     """`jobs` are those that have not ended: the queue in order, and then the rest. The logs are the newest first."""
 
@@ -161,6 +174,7 @@ class FleetStatus:
     pass_seconds: float  # spent in those passes
     reload_error: str = ""  # why the fleet file, as it is now, is not in force
     currency: str = DEFAULT_CURRENCY  # of every amount of money
+    webhooks: tuple[WebhookView, ...] = ()
 
 
 @dataclass(frozen=True)

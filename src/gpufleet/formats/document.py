@@ -1,6 +1,7 @@
 """YAML files checked against a Pydantic model, with errors that name the line."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, TypeVar, get_args
@@ -59,6 +60,21 @@ class Document:
             # A misspelt key is also a missing one, and the misspelling is the one to report.
             error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
             self.fail(error["loc"], _advice(model, error))
+
+    def section(self, model: type[SectionT], content: Mapping[str, Any], where: Where) -> SectionT:
+        """Keys that are at `where`, and were left unchecked in the whole."""
+        return _Part(self.path, dict(content), {}, self, where).as_model(model, 1)
+
+
+@dataclass
+class _Part(Document):
+    """Part of a document, whose faults are placed in the whole."""
+
+    whole: Document
+    at: Where
+
+    def fail(self, where: Where, message: str) -> NoReturn:
+        self.whole.fail((*self.at, *where), message)
 
 
 def _advice(model: type[Section], error: ErrorDetails) -> str:

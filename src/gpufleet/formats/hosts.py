@@ -1,5 +1,6 @@
-"""Host lists such as `gpu[01-16]`. A `ValueError` carries advice."""
+"""Names of hosts, and lists such as `gpu[01-16]`. A `ValueError` carries advice."""
 
+import ipaddress
 import re
 from contextlib import suppress
 
@@ -61,3 +62,9 @@ def _count(text: str) -> int:
 def _span(part: str) -> int:
     ends = _RANGE.fullmatch(part)
     return max(int(ends[2]) - int(ends[1]) + 1, 1) if ends else 1
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"

@@ -4,7 +4,6 @@ It holds a lock for as long as it has the port. Another account may take the por
 without the lock a client would hand that account the administrator's token.
 """
 
-import ipaddress
 import json
 import re
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from urllib.parse import urlsplit
 from filelock import BaseFileLock, FileLock, Timeout
 
 from gpufleet.formats.atomic import write_private
+from gpufleet.formats.hosts import is_loopback
 
 _FILE, _SERVICE_LOCK, _CLIENT_LOCK = "service.json", "service.lock", "client.lock"
 _VERSION = 1
@@ -26,12 +26,6 @@ class ServerAddress(NamedTuple):
 
     url: str
     certificate: str = ""
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def is_private_url(address: str) -> bool:

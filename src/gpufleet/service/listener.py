@@ -12,8 +12,9 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from gpufleet.formats.hosts import is_loopback
 from gpufleet.model.errors import InputError
-from gpufleet.service.address import ServerAddress, is_loopback
+from gpufleet.service.address import ServerAddress
 
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _MOST_CONNECTIONS = 256

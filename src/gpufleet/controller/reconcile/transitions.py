@@ -13,7 +13,10 @@ from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.state.node_index import placed_tasks
 from gpufleet.controller.state.speeds import type_of_run
 from gpufleet.controller.status.jobs import job_view
+from gpufleet.controller.views import JobView
+from gpufleet.controller.webhooks.messages import body_of
 from gpufleet.controller.wording import where
+from gpufleet.formats.backends.webhooks import EventName
 from gpufleet.formats.routes.stored import cells_of
 from gpufleet.model.allocation import NOTHING
 from gpufleet.model.attempt import Attempt
@@ -120,6 +123,7 @@ class JobTransitions:
             run.since = min(max(report.started or self._state.now, run.rental.start), self._state.now)
         record.first_start = record.first_start or max(run.since, min(report.started or 0.0, self._state.now))
         self._state.store.save(record)
+        self._notify("started", record, max(run.since, min(report.started or 0.0, self._state.now)))
 
     def adopt(self, record: JobRecord, report: JobReport) -> Run:
         """The job is on nodes that the scheduler did not give it."""
@@ -143,6 +147,8 @@ class JobTransitions:
             why += f"; it lost {lost:,.0f} s of work that it had not saved"
         if record.scheduled_as and (entry := state.entries.get(record.id)):
             state.events.add(Stopped(record.id, max(0.0, entry.ran(state.now) - record.progress)), about=record)
+        if run.has_run:
+            self._notify("stopped", record, end, why)
         self._close_run(record, end)
         state.store.add_event(state.now, record, "stopped", f"stopped: {why}")
 
@@ -152,6 +158,8 @@ class JobTransitions:
         state.events.withdraw(record)
         if run := record.run:
             self._keep_progress(record, run, state.now)
+            if run.has_run:
+                self._notify("stopped", record, state.now, why)
             record.runs -= never_ran
             record.failed_runs += not (never_ran or run.has_run)
             self._close_run(record, run.rental.start if run.rental and not run.may_have_started else state.now)
@@ -167,8 +175,10 @@ class JobTransitions:
         end = self._end_time(run, time)
         finished = run is not None and run.may_have_started and phase is not Phase.CANCELLED
         if run and finished:  # perhaps between two polls
-            run.change(CONFIRM)
             record.first_start = record.first_start or run.since
+            if not run.has_run:
+                self._notify("started", record, min(run.since, end))
+            run.change(CONFIRM)
         duration = self._measured_duration(record, end) if record.first_start else None
         if run and finished and phase is Phase.SUCCEEDED:
             note_success(state, record, run, end)
@@ -179,12 +189,22 @@ class JobTransitions:
         else:
             state.events.withdraw(record)
         view = job_view(state, record, (phase, why, end))
+        self._notify("ended", record, end, why, view)
         self._close_run(record, end)
         record.scheduled_as = None
         del state.records[record.id]
         state.store.move_to_history(record, view, duration, finished)
         if record.managed:
             state.store.add_event(state.now, record, phase.value, f"{phase.value}: {why}" if why else phase.value)
+
+    def _notify(
+        self, event: EventName, record: JobRecord, time: float, why: str = "", view: JobView | None = None
+    ) -> None:
+        """Call it while the record still has its run, which has the nodes."""
+        state = self._state
+        if record.managed and state.webhooks.wants(event):
+            body = body_of(event, view or job_view(state, record), time, why, state.settings.fleet.fleet.currency)
+            state.webhooks.add(event, record.id, body, state.now)
 
     def _end_time(self, run: Run | None, reported: float | None) -> float:
         """A rented job that left unseen did so by the deadline that its cluster enforces."""

@@ -16,6 +16,7 @@ from gpufleet.controller.state.speeds import JobSpeeds
 from gpufleet.controller.state.work_queue import WorkQueue
 from gpufleet.controller.storage.job_store import JobStore
 from gpufleet.controller.storage.recovery import RENTING_HELD
+from gpufleet.controller.webhooks.notifier import Notifier
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job, NodeName
 from gpufleet.model.units import GPU
@@ -45,6 +46,7 @@ class ControllerState:
         self.constraints = PlacementConstraints(settings.fleet, self.nodes)
         self.subnets: dict[str, KnownSubnet] = {}  # of the InfiniBand clusters
         self.table_loaders: dict[str, TableLoader] = {}  # of those whose switches the service programs
+        self.webhooks = Notifier(store, settings.fleet.webhooks, settings.shadow)
         self.queue = WorkQueue()
         self.outbox = Outbox(self.queue)
         self.events = EventBuffer(self.scheduler, self.nodes, self.queue)

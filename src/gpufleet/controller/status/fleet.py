@@ -34,6 +34,7 @@ class FleetSnapshot:
         self._jobs = {id: JobSnapshot(state, record) for id, record in state.records.items()}
         self._queue = [entry.job.id for entry in state.scheduler.queues.waiting_jobs()]
         self._teams = JobTotals(state).teams
+        self._webhooks = state.webhooks.views()
         self._counts, self._pass_seconds = event_counts(state), state.pass_seconds
 
     def status(self, events: Iterable[JobEvent]) -> FleetStatus:
@@ -55,6 +56,7 @@ class FleetSnapshot:
             differences=tuple(shadow_decisions(self._workers)),
             counts=self._counts,
             pass_seconds=self._pass_seconds,
+            webhooks=self._webhooks,
         )
 
     def _cluster(self, cluster: Cluster) -> ClusterView:

@@ -1,8 +1,10 @@
 """The one SQLite database of a state folder."""
 
+import logging
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -12,7 +14,10 @@ from gpufleet.backends.errors import DiskFullError
 from gpufleet.formats.atomic import staged
 from gpufleet.model.errors import InputError
 
+log = logging.getLogger("gpufleet.live")
+
 FILE = "gpufleet.db"
+BEFORE_UPGRADE = "before-upgrade"  # how the name of a copy begins that was made before a migration
 ARCHIVE = "history.archive"  # a folder beside it; no cluster's folder has a dot in its name
 _APPLICATION_ID = 0x67707566  # "gpuf"
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)  # also a quota, and no inodes
@@ -22,10 +27,32 @@ def tables_of(db: sqlite3.Connection, schema: str = "main") -> set[str]:
     return {name for (name,) in db.execute(f"SELECT name FROM {schema}.sqlite_master WHERE type = 'table'")}
 
 
+def dated_copy(folder: Path, kind: str) -> Path:
+    """Names of one kind sort by their age."""
+    return folder / f"{kind}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.db"
+
+
+def is_new(db: sqlite3.Connection) -> bool:
+    """Raises for another program's database."""
+    is_ours = db.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID
+    if not is_ours and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise sqlite3.DatabaseError("it is another program's database")
+    return not is_ours
+
+
+def check_version(path: Path, present: int, known: int) -> None:
+    if present > known:
+        raise InputError(
+            f"{path} was written by a later gpufleet. Install that release again, and to go back run its "
+            "`gpufleet roll-back` first."
+        )
+
+
 class Database:
     """For any thread, and for other processes beside the service. What a transaction wrote survives a power cut.
 
-    It keeps a rollback journal, since a write-ahead log does not work on a volume that hosts share.
+    It keeps a rollback journal, since a write-ahead log does not work on a volume that hosts share. Without
+    `create` it is only for reading, and never migrates the file, which an earlier release may still be using.
     """
 
     def __init__(self, folder: Path, create: bool = True) -> None:
@@ -33,7 +60,7 @@ class Database:
         self.after_migration: Callable[[sqlite3.Connection], None] = lambda db: None
         self.count_file: Path | None = None  # if set, it and the table `meta` count the commits
         self.deferred: list[tuple[str, Sequence[object]]] = []  # writes that wait for room on the disk
-        self._lock = threading.RLock()
+        self._lock, self._only_reads, self._is_copied = threading.RLock(), not create, False
         if not create and not self.path.is_file():
             raise InputError(f"{folder} holds no {FILE}. Give the folder that `gpufleet serve --state` was given.")
         try:
@@ -56,9 +83,7 @@ class Database:
         self._db.execute("PRAGMA recursive_triggers = ON")  # so that triggers see the row that REPLACE deletes
         self._db.execute("PRAGMA secure_delete = ON")  # a job's variables may hold secrets
         with self.transaction() as db:
-            if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-                if db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                    raise sqlite3.DatabaseError("it is another program's database")
+            if is_new(db):
                 db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 db.execute("CREATE TABLE schema (part TEXT PRIMARY KEY, version INTEGER NOT NULL)")
 
@@ -117,18 +142,44 @@ class Database:
 
     def migrate(self, part: str, versions: Sequence[Sequence[str]]) -> None:
         """Bring one part's tables up to date. `versions` has each version's statements: add to it, and never edit."""
-        if self.read("SELECT version FROM schema WHERE part = ?", part) == [(len(versions),)]:
+        if self.prepare_migration(part, len(versions)) == len(versions):
             return
         with self.transaction() as db:
             (present,) = db.execute("SELECT version FROM schema WHERE part = ?", (part,)).fetchone() or (0,)
-            if present > len(versions):
-                raise InputError(f"{self.path} was written by a later gpufleet. Upgrade, or restore an older backup.")
+            check_version(self.path, present, len(versions))
             for statements in versions[present:]:
                 for statement in statements:
                     db.execute(statement)
             if present < len(versions):
                 db.execute("REPLACE INTO schema VALUES (?, ?)", (part, len(versions)))
                 self.after_migration(db)
+
+    def prepare_migration(self, part: str, version: int) -> int:
+        """Refuse a later release's database, and copy an earlier one's. Returns the part's version, or 0 for none."""
+        [(present,)] = self.read("SELECT version FROM schema WHERE part = ?", part) or [(0,)]
+        check_version(self.path, present, version)
+        if present < version and not self._is_copied and (present or self._only_reads):
+            if self._only_reads:
+                self._move_to_memory()
+            else:
+                self._keep_for_roll_back()
+            self._is_copied = True
+        return int(present)
+
+    def _move_to_memory(self) -> None:
+        with self._lock, closing(self._db) as stored:
+            self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+            stored.backup(self._db)
+
+    def _keep_for_roll_back(self) -> None:
+        try:
+            self.backup(copy := dated_copy(self.path.parent, BEFORE_UPGRADE))
+        except InputError:
+            raise InputError(
+                f"{self.path} must be migrated, and no copy of it can be made first, so it is left as it is. "
+                f"Make room for {self.path.stat().st_size:,} more bytes in its folder, and for the archive."
+            ) from None
+        log.warning("%s is being migrated. `gpufleet roll-back` returns to its copy, %s.", self.path, copy.name)
 
     def backup(self, path: Path) -> None:
         """A consistent copy with the archive in it, which appears whole or not at all."""

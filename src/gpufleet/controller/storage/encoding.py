@@ -1,4 +1,7 @@
-"""Records as JSON. What a release has written must always load, so a key is never renamed or given a new meaning."""
+"""Records as JSON. What a release has written must always load, so a key is never renamed or given a new meaning.
+
+A release that adds a key also adds a version in `job_store.py`, so that earlier ones refuse its database.
+"""
 
 import json
 import math

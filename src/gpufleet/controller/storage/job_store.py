@@ -41,12 +41,18 @@ _VERSIONS = [
             json_extract(view, '$.end_time'), id, user, json_extract(view, '$.team'), json_extract(view, '$.cluster'),
             json_extract(view, '$.phase'), json_extract(view, '$.name'), json_extract(view, '$.seats'))""",
     ],
+    [
+        """CREATE TABLE webhook_messages (
+            webhook TEXT NOT NULL, id TEXT NOT NULL UNIQUE, job TEXT NOT NULL, time REAL NOT NULL,
+            body TEXT NOT NULL)""",
+    ],
 ]
+PART, VERSION = "live", len(_VERSIONS)
 
 
 class JobStore:
     def __init__(self, database: Database) -> None:
-        self.migrate(database)
+        database.migrate(PART, _VERSIONS)
         self.counts: Counter[str] = Counter()
         self._database, self._read = database, database.read
         self._changed: dict[JobRecord, None] = {}
@@ -59,8 +65,10 @@ class JobStore:
             self.spent[bill.cloud] += bill.cost
 
     @staticmethod
-    def migrate(database: Database) -> None:
-        database.migrate("live", _VERSIONS)
+    def prepare(database: Database) -> None:
+        """Before `recover`, which needs the tables, and knows a backup by its never having been written to."""
+        if not database.prepare_migration(PART, VERSION):
+            database.migrate(PART, _VERSIONS)
 
     def become_only_writer(self) -> None:
         """From now on, a commit of any earlier service fails."""
@@ -125,6 +133,15 @@ class JobStore:
         self._writes.append(("INSERT INTO happenings VALUES (?, '', ?, ?)", (time, kind, f"{cluster}: {text}")))
         log.warning("%s: %s", cluster, text, extra={"cluster": cluster, "kind": kind})
 
+    def add_webhook_message(self, webhook: str, id: str, job: str, time: float, body: str) -> None:
+        self._writes.append(("INSERT INTO webhook_messages VALUES (?, ?, ?, ?, ?)", (webhook, id, job, time, body)))
+
+    def remove_webhook_message(self, id: str) -> None:
+        self._writes.append(("DELETE FROM webhook_messages WHERE id = ?", (id,)))
+
+    def remove_webhook(self, webhook: str) -> None:
+        self._writes.append(("DELETE FROM webhook_messages WHERE webhook = ?", (webhook,)))
+
     def set(self, key: str, value: Any) -> None:
         self._meta[key] = value
         self._writes.append(("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value))))
@@ -180,6 +197,10 @@ class JobStore:
         archived = ((row["job"], row["view"], row["duration"]) for row in archived_history(self._database))
         rows = dict.fromkeys([*archived, *recent])
         return ((encoding.load_job(job), encoding.load_view(view), duration) for job, view, duration in rows)
+
+    def webhook_messages(self) -> list[Any]:
+        """Each is its webhook, id, job, time and body. The oldest is first."""
+        return self._read("SELECT * FROM webhook_messages ORDER BY rowid")
 
     def bills(self) -> list[Bill]:
         return [Bill(*row) for _, *row in self._read("SELECT * FROM bills")]

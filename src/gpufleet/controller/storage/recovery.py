@@ -56,6 +56,12 @@ def recover(database: Database, now: float) -> None:
     database.after_migration = _keep_copy
 
 
+def forget_recovery(folder: Path) -> None:
+    """For a database that is meant to go back in time."""
+    for name in (_COPY, f"{_COPY}-journal", _MARKER, _COUNT):
+        (folder / name).unlink(missing_ok=True)
+
+
 def _is_untouched_backup(path: Path) -> bool:
     """SQLite's header counts a file's commits, and a backup is written in one."""
     with path.open("rb") as file:

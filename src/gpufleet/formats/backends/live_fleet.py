@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from gpufleet.formats.backends.base import BackendSection, PoolSection
 from gpufleet.formats.backends.fabric import FabricBuilder, default_fabric
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.formats.backends.local import LocalSection
 from gpufleet.formats.backends.slurm import SlurmSection
-from gpufleet.formats.document import Document, SectionT, Where
+from gpufleet.formats.backends.webhooks import Webhook
+from gpufleet.formats.document import Document, Where
 from gpufleet.model.errors import suggest
 from gpufleet.model.fleet import Cluster, Fleet
 
@@ -36,6 +37,7 @@ class LiveFleet:
 
     fleet: Fleet
     backends: Mapping[str, BackendConfig]
+    webhooks: tuple[Webhook, ...] = ()
 
 
 def local_fleet() -> LiveFleet:
@@ -47,7 +49,7 @@ def settings_from(content: Mapping[str, Any], document: Document, where: Where) 
     kind = str(content.get("kind", ""))
     if kind not in _SECTIONS:
         document.fail((*where, "kind"), f"there is no backend of the kind '{kind}'. {suggest(kind, _SECTIONS)}")
-    settings = _section(_SECTIONS[kind], content, document, where)
+    settings = document.section(_SECTIONS[kind], content, where)
     folder = document.path.absolute().parent
     paths = {key: folder / value.expanduser() for key, value in settings if isinstance(value, Path)}
     return settings.model_copy(update=paths)
@@ -58,7 +60,7 @@ def add_cloud(
 ) -> None:
     """Add the cloud to the backend of the `cluster` that it names, or else give it a backend of its own."""
     of_pool = {key: value for key, value in content.items() if key in PoolSection.model_fields}
-    pool = _section(PoolSection, of_pool, document, where)
+    pool = document.section(PoolSection, of_pool, where)
     rest = {key: value for key, value in content.items() if key not in of_pool}
     if "cluster" not in rest:
         config = backends[name] = BackendConfig(settings_from(rest, document, where))
@@ -79,18 +81,3 @@ def add_cloud(
     ):
         document.fail((*where, wrong), "Kubernetes nodes are chosen by a selector, and Slurm's by a partition.")
     config.clouds[name] = pool
-
-
-@dataclass
-class _Part(Document):
-    """Part of a document, whose faults are placed in the whole."""
-
-    whole: Document
-    at: Where
-
-    def fail(self, where: Where, message: str) -> NoReturn:
-        self.whole.fail((*self.at, *where), message)
-
-
-def _section(model: type[SectionT], content: Mapping[str, Any], document: Document, where: Where) -> SectionT:
-    return _Part(document.path, dict(content), {}, document, where).as_model(model, 1)

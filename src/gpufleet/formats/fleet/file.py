@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from gpufleet.chip.model.gpu import PRESETS, preset_for
 from gpufleet.formats.backends.fabric import DeclaredFabric, check_routes_format
 from gpufleet.formats.backends.live_fleet import BackendConfig, LiveFleet, add_cloud, settings_from
+from gpufleet.formats.backends.webhooks import webhooks_from
 from gpufleet.formats.clouds.section import (
     CapSection,
     CloudSection,
@@ -85,6 +86,7 @@ class _Fleet(Section):
     spending_cap: CapSection | None = None
     currency: Currency = DEFAULT_CURRENCY
     gpu_weights: dict[Name, Weight] = Field(default_factory=dict)
+    webhooks: Any = ()  # only the service reads them
 
 
 def fleet_in(path: Path, text: str) -> Fleet:
@@ -125,7 +127,7 @@ def read_live_fleet(path: PathLike) -> LiveFleet:
         if cloud.backend is None:
             document.fail(where, "say where this cloud's machines appear, such as {cluster: NAME, partition: cloud}.")
         add_cloud(cloud.name, cloud.backend, backends, document, where)
-    return LiveFleet(fleet, backends)
+    return LiveFleet(fleet, backends, webhooks_from(content.webhooks or [], document))
 
 
 def _fleet(content: _Fleet, document: Document) -> Fleet:

@@ -14,8 +14,9 @@ from joserfc import jws, jwt
 from joserfc.errors import JoseError
 from joserfc.jwk import KeySet, KeySetSerialization
 
+from gpufleet.formats.hosts import is_loopback
 from gpufleet.service.access.sign_in.settings import SignInSettings
-from gpufleet.service.address import is_loopback, is_private_url
+from gpufleet.service.address import is_private_url
 from gpufleet.service.client.connection import trusting
 from gpufleet.service.client.login import challenge_of
 from gpufleet.service.errors import ServiceError
