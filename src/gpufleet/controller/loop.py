@@ -97,7 +97,8 @@ class ControlLoop:
         for decision in state.events.step(state.now, state.constrained):
             self._decisions.handle(decision)
         state.store.counts["passes"] += 1
-        state.pass_seconds += time.perf_counter() - began
+        state.pass_seconds += (took := time.perf_counter() - began)
+        state.histograms.passes.observe(took)
 
     def commit(self, closing: bool = False) -> None:
         state, was_full = self.state, self.state.disk_full
@@ -123,6 +124,7 @@ class ControlLoop:
         state = self.state
         state.settings, state.workers, self._outdated = settings, workers, dict.fromkeys(workers)
         state.webhooks.configure(settings.fleet.webhooks)
+        state.histograms.expect(settings.fleet.fleet.queues)
         state.constraints = PlacementConstraints(settings.fleet, state.nodes)
         state.queue.add_all(state.records.values())
         for record in state.records.values():

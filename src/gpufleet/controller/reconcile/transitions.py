@@ -121,9 +121,15 @@ class JobTransitions:
         record.avoids.clear()
         if run.rental:
             run.since = min(max(report.started or self._state.now, run.rental.start), self._state.now)
-        record.first_start = record.first_start or max(run.since, min(report.started or 0.0, self._state.now))
+        started = max(run.since, min(report.started or 0.0, self._state.now))
+        self._note_start(record, started)
         self._state.store.save(record)
-        self._notify("started", record, max(run.since, min(report.started or 0.0, self._state.now)))
+        self._notify("started", record, started)
+
+    def _note_start(self, record: JobRecord, time: float) -> None:
+        if not record.first_start:
+            record.first_start = time
+            self._state.histograms.note_first_start(record, time)
 
     def adopt(self, record: JobRecord, report: JobReport) -> Run:
         """The job is on nodes that the scheduler did not give it."""
@@ -175,7 +181,7 @@ class JobTransitions:
         end = self._end_time(run, time)
         finished = run is not None and run.may_have_started and phase is not Phase.CANCELLED
         if run and finished:  # perhaps between two polls
-            record.first_start = record.first_start or run.since
+            self._note_start(record, run.since)
             if not run.has_run:
                 self._notify("started", record, min(run.since, end))
             run.change(CONFIRM)

@@ -9,6 +9,7 @@ from gpufleet.controller.records import JobRecord
 from gpufleet.controller.settings import Settings
 from gpufleet.controller.state.constraints import PlacementConstraints
 from gpufleet.controller.state.event_buffer import EventBuffer
+from gpufleet.controller.state.histograms import Histograms
 from gpufleet.controller.state.known_subnet import KnownSubnet
 from gpufleet.controller.state.node_index import NodeIndex
 from gpufleet.controller.state.outbox import Outbox
@@ -31,6 +32,7 @@ class ControllerState:
     def __init__(self, settings: Settings, store: JobStore, workers: Mapping[str, BackendWorker]) -> None:
         self.settings, self.store, self.workers = settings, store, workers
         self.now = self.pass_seconds = 0.0
+        self.histograms = Histograms(settings.fleet.fleet.queues)
         self.disk_full = False  # the last commit failed, so memory is ahead of the disk
         clouds = {cloud.name: cloud for cloud in settings.fleet.fleet.clouds}
         self.records = {record.id: record for record in store.records(clouds)}  # in order of arrival
