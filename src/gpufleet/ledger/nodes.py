@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import Final
 
 from gpufleet.fabric.links import Links
 from gpufleet.ledger.occupancy import JobTags, Occupancy
@@ -20,7 +21,8 @@ from gpufleet.model.units import GPU, UNLIMITED
 
 NodeSet = int
 
-_WRONG_TYPE = 2 * GPU  # more than is ever free
+_WRONG_TYPE: Final = 2 * GPU  # more than is ever free
+_new_tuple: Final = tuple.__new__  # the constructor of a named tuple is written in Python, and costs twice this
 
 
 @dataclass(slots=True, eq=False)
@@ -99,8 +101,7 @@ class NodeState:
             devices = _first(gpus)
         else:
             devices = tuple([index for index, held in enumerate(used) if not held][:gpus])
-        # The constructor of a named tuple is written in Python, and costs twice this.
-        return tuple.__new__(TaskAllocation, (job, self.number, devices, share, task.cpus, task.memory, task.group))
+        return _new_tuple(TaskAllocation, (job, self.number, devices, share, task.cpus, task.memory, task.group))
 
     def usable(self, task: TaskRequest, used: list[int]) -> list[int]:
         """`used`, with the devices that are of the wrong type for the task shown as full."""

@@ -1,7 +1,7 @@
 """What a task needs on a node, and what a job holds."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from gpufleet.model.cloud import Rental
 from gpufleet.model.wiring import Wiring
@@ -34,7 +34,7 @@ class TaskAllocation(NamedTuple):
 Tasks = tuple[TaskAllocation, ...]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, init=False)
 class Allocation:
     """All that one attempt holds: tasks in one cluster and the links between them, or else rented machines.
 
@@ -42,8 +42,11 @@ class Allocation:
     """
 
     tasks: Tasks
-    wiring: Wiring | None = field(default=None, compare=False)
-    rental: Rental | None = None
+    wiring: Wiring | None = field(compare=False)
+    rental: Rental | None
+
+    def __init__(self, tasks: Tasks, wiring: Wiring | None = None, rental: Rental | None = None) -> None:
+        self.tasks, self.wiring, self.rental = tasks, wiring, rental
 
 
-NOTHING = Allocation(())
+NOTHING: Final = Allocation(())

@@ -1,11 +1,12 @@
 """One run of a job. Progress, slowdown and lost work are computed here, for a replay and live alike."""
 
 import math
+from typing import Final
 
 from gpufleet.model.allocation import Allocation
 from gpufleet.model.job import Job
 
-_ROUNDING = 1e-6  # seconds: a job that is this close to a save has made it
+_ROUNDING: Final = 1e-6  # seconds: a job that is this close to a save has made it
 
 
 class Attempt:
@@ -94,4 +95,4 @@ class Attempt:
         if self.speed != 1.0:
             self.set_speed(now, 1.0)
         kept = self.progress_at(now) - lost
-        return max(kept, self.resumed_from, 0.0)
+        return max(max(kept, self.resumed_from), 0.0)

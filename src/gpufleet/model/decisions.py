@@ -9,12 +9,15 @@ from gpufleet.model.reason import Reason
 from gpufleet.model.sharing import GpuShare, MigInstance
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, init=False)
 class Start:
     """Run the job here. The ledger already counts it, so a start that fails must be reported as `Stopped`."""
 
     job: str
     allocation: Allocation
+
+    def __init__(self, job: str, allocation: Allocation) -> None:
+        self.job, self.allocation = job, allocation
 
 
 @dataclass(slots=True)

@@ -1,17 +1,19 @@
 """Amounts are integers, so that booking and releasing them is exact."""
 
-GPU = 1000
+from typing import Final
+
+GPU: Final = 1000
 """One whole GPU. Shares are counted in thousandths."""
 
-CPU = 1000
+CPU: Final = 1000
 """One CPU core, also in thousandths."""
 
-GIB = 2**30
+GIB: Final = 2**30
 """Memory is counted in bytes."""
 
-UNLIMITED = 2**62
+UNLIMITED: Final = 2**62
 """The CPUs or memory of a node that states none."""
 
-MINUTE = 60.0
-HOUR = 3600.0
-DAY = 86400.0
+MINUTE: Final = 60.0
+HOUR: Final = 3600.0
+DAY: Final = 86400.0

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.allocation import TaskRequest
 from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.model.units import GPU
@@ -28,12 +27,6 @@ class FreeResources(NamedTuple):
     parts: tuple[int, ...]
     cpus: int
     memory: int
-
-    @classmethod
-    def of(cls, node: NodeState) -> "FreeResources":
-        shared = node.cluster.shared & node.bit
-        parts = tuple(sorted([GPU - held for held in node.used if 0 < held < GPU])) if shared else ()
-        return cls(NodeType(node.size, node.gpu_type), node.idle, parts, node.cpus, node.memory)
 
     @property
     def gpus(self) -> int:

@@ -12,7 +12,7 @@ from typing import Final
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import TaskRequest
 from gpufleet.model.units import GPU
-from gpufleet.policy.fragmentation import FreeResources
+from gpufleet.policy.fragmentation import FreeResources, NodeType
 from gpufleet.scheduler.view import NodeChoice
 
 _TIE: Final = 1e-12  # times a node's turn, so that ties between clusters fall as they do inside one
@@ -21,14 +21,13 @@ ScoreOfGroup = Callable[[FreeResources, TaskRequest], tuple[float, int] | None]
 """As `ScoredPlace.score`."""
 
 
-@dataclass(slots=True, eq=False)
 class NodeGroup:
     """Nodes with the same free resources. `members` holds each with its tie-break order, sorted by that."""
 
-    left: FreeResources
-    born: int
-    nodes: NodeSet = 0
-    members: list[tuple[int, NodeState]] = field(default_factory=list)
+    def __init__(self, left: FreeResources) -> None:
+        self.left, self.born = left, 0
+        self.nodes: NodeSet = 0
+        self.members: list[tuple[int, NodeState]] = []
 
     def choice(self, score: float, part: int, nodes: NodeSet) -> NodeChoice:
         """The first of `nodes` in this group, and its GPU that has `part` left."""
@@ -55,7 +54,7 @@ class NodeGroups:
         return self._groups
 
     def _regroup(self, node: NodeState) -> None:
-        left, old, member = FreeResources.of(node), self._group_of.get(node.number), (self._turns[node.number], node)
+        left, old, member = _free_resources(node), self._group_of.get(node.number), (self._turns[node.number], node)
         if old:
             position = bisect_left(old.members, member[:1])
             if node.up and old.left == left and old.members[position][1] is node:
@@ -68,7 +67,7 @@ class NodeGroups:
             group = self._groups.get(left)
             if group is None or member < group.members[0]:
                 # A group with a new first member counts as new, since it may now win ties that it lost.
-                group = self._groups.pop(left, None) or NodeGroup(left, 0)
+                group = self._groups.pop(left, None) or NodeGroup(left)
                 self._groups[left] = group
                 group.born = self.births = self.births + 1
             group.nodes |= node.bit
@@ -123,6 +122,12 @@ class Rankings:
         if len(ranking.rows) > 4 * len(current) + 16:
             ranking.rows = [row for row in ranking.rows if row[4].nodes and row[4].born == row[2]]
         return ranking.rows
+
+
+def _free_resources(node: NodeState) -> FreeResources:
+    shared = node.cluster.shared & node.bit
+    parts = tuple(sorted([GPU - held for held in node.used if 0 < held < GPU])) if shared else ()
+    return FreeResources(NodeType(node.size, node.gpu_type), node.idle, parts, node.cpus, node.memory)
 
 
 def device_with(node: NodeState, part: int) -> int | None:

@@ -2,12 +2,12 @@
 
 import gc
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from itertools import count
 from random import Random
+from typing import Final
 
 from gpufleet.formats.routes.stored import Cells, cells_of
 from gpufleet.formats.trace.failures import Failing
@@ -40,9 +40,9 @@ from gpufleet.scheduler.scheduler import Scheduler
 Progress = Callable[[float], None]
 """Told from time to time what share of the work is done."""
 
-_JOBS_BETWEEN_REPORTS = 2048
-_JOBS_BETWEEN_GUESSES = 8
-_NO_CLASS = -1  # of a job that waits for its machines to start
+_JOBS_BETWEEN_REPORTS: Final = 2048
+_JOBS_BETWEEN_GUESSES: Final = 8
+_NO_CLASS: Final = -1  # of a job that waits for its machines to start
 
 
 @dataclass
@@ -67,8 +67,8 @@ class Replay:
     def __init__(
         self,
         scheduler: Scheduler,
-        jobs: Sequence[Job],
-        durations: Mapping[str, float],
+        jobs: list[Job],
+        durations: dict[str, float],
         changes: Sequence[Change] = (),
     ) -> None:
         self._changes: list[Change] = [(math.inf, 0, True), *reversed(changes)]
@@ -82,7 +82,7 @@ class Replay:
         self._wired: list[Attempt] = []
         self._cut: list[Rerouted] = []
         self._wake_at = math.inf
-        self._tickets = count()
+        self._tickets = 0
 
     def run(self, progress: Progress | None = None) -> History:
         jobs, ends, running = self._jobs, self._ends, self._running
@@ -195,7 +195,7 @@ class Replay:
 
     def _expect_end(self, attempt: Attempt, now: float) -> None:
         end = attempt.time_of(self._durations[attempt.job])
-        ticket = self._running[attempt.job] = next(self._tickets)
+        ticket = self._running[attempt.job] = self._tickets = self._tickets + 1
         heappush(self._ends, (end if end > now else now, ticket, attempt.job, True))
 
     def _drop_old_wiring(self) -> None:

@@ -6,13 +6,13 @@ from typing import Annotated
 
 from annotated_types import Ge, Gt, Interval
 
-from gpufleet.model.units import DAY, GPU, HOUR
-from gpufleet.policy.auto.weights import LARGE_JOB_WEIGHT, size_weight, urgency
+from gpufleet.model.units import DAY, HOUR
+from gpufleet.policy.auto.weights import LARGE_JOB_WEIGHT, Ranks
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.stages import Order
+from gpufleet.scheduler.view import SchedulerView
 
 _SHORTEST_REVIEW = 128.0
-_SMALLEST_GPUS = 0.1
 
 
 @dataclass
@@ -34,11 +34,12 @@ class ExpectedWork(Order):
     horizon: Annotated[float, Gt(0)] = DAY
     large: Annotated[float, Gt(0)] = LARGE_JOB_WEIGHT
 
+    def attach(self, state: SchedulerView) -> None:
+        super().attach(state)
+        self._ranks = Ranks(state, self.size, self.early, self.ceiling, self.late, self.horizon, self.large)
+
     def rank(self, entry: Entry) -> float:
-        if not entry.allocation.tasks:
-            return self._rank(entry)
-        notes = self.state.notes(entry)
-        return notes.get("rank") or notes.setdefault("rank", self._rank(entry))
+        return self._ranks.of(entry)
 
     def review_at(self, entry: Entry) -> float:
         """At steps that grow with the wait, on a grid so that jobs share their wake-ups."""
@@ -47,14 +48,3 @@ class ExpectedWork(Order):
         now = self.state.now
         step = 2.0 ** int(math.log2(max(_SHORTEST_REVIEW, (now - entry.since) / 2)))
         return (now // step + 1) * step
-
-    def _rank(self, entry: Entry) -> float:
-        state, job = self.state, entry.job
-        ran, forecast = entry.ran(state.now), state.estimator.forecast(job)
-        size: float = max(entry.shape.gpus / GPU, _SMALLEST_GPUS) ** self.size
-        if job.checkpointable:
-            work = (1 + forecast.time_per_finish(ran, state.restart_cost)) * size
-        else:
-            work = (1 + forecast.mean_remaining(ran, self.horizon)) * size**2 / size_weight(entry, self.large)
-        waited = max(0.0, state.now - job.submit_time - ran)
-        return work / urgency(waited, self.early, self.ceiling, self.late)

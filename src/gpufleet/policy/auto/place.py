@@ -1,9 +1,7 @@
 """Where a job goes: the cluster that others need least, and there the node that wastes least in space and time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from operator import itemgetter
 from typing import Annotated
 
 from annotated_types import Ge, Gt
@@ -12,16 +10,15 @@ from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import TaskRequest
 from gpufleet.model.fleet import NVLINK
 from gpufleet.model.units import DAY
+from gpufleet.policy.auto.stays import Stays
 from gpufleet.policy.auto.waste import Waste
 from gpufleet.policy.fragmentation import FreeResources
-from gpufleet.policy.node_groups import device_with
 from gpufleet.policy.scoring import ScoredPlace, best_way
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.placement.stages import ChooseCluster
 from gpufleet.scheduler.view import NodeChoice, SchedulerView
 
-_ORDINARY_STAY = 0.05  # of the horizon; shorter jobs leave the nodes that are taken anyway to longer ones
 _SIZE_ALONE = 0.5  # the pressure on the largest cluster before any job has been seen
 _GPU_NODE = 1000.0  # for a task without GPUs, so that it takes a GPU node's cores only if no other node has room
 
@@ -43,6 +40,10 @@ class LeastWaste(ScoredPlace):
     look: Annotated[int, Ge(1)] = 10
     pack: str = NVLINK
 
+    def attach(self, state: SchedulerView) -> None:
+        super().attach(state)
+        self._stays = Stays(state, self.tight, self.time, self.horizon, self.look)
+
     def on_demand(self) -> None:
         self._waste = Waste(self.state.demand.shares(), self.state.ledger.named.values())
 
@@ -56,37 +57,7 @@ class LeastWaste(ScoredPlace):
     def pick(self, entry: Entry, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> NodeChoice | None:
         if not self.state.estimator.informed or task.gpus == len(cluster.by_idle) - 1:
             return super().pick(entry, cluster, nodes, task)
-        options = list(islice(self._options(cluster, nodes, task), self.look))
-        if len(options) > 1 or (options and len(entry.shape.options) > 1):
-            lasting = self.time * (self._stay(entry) - _ORDINARY_STAY)
-            options = [
-                (score + self.tight * node.idle / (node.size or 1) + lasting * self._emptying(node), node, device)
-                for score, node, device in options
-            ]
-        return min(options, key=itemgetter(0), default=None)
-
-    def _options(self, cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> Iterator[NodeChoice]:
-        for score, part, group in self.ranked(cluster, nodes, task):
-            for _, node in group.members:
-                if node.bit & nodes:
-                    yield score, node, device_with(node, part)
-                    if not node.tasks:  # empty nodes are all alike
-                        break
-
-    def _emptying(self, node: NodeState) -> float:
-        """Roughly the share of the horizon for which the node would otherwise be empty."""
-        share, entries = 1.0, self.state.entries
-        for task in node.tasks:
-            share *= 1.0 - self._stay(entries[task.job])
-        return share
-
-    def _stay(self, entry: Entry) -> float:
-        state = self.state
-        notes = entry.notes if state.now < entry.notes_until else state.notes(entry)
-        if "stay" not in notes:
-            mean = state.estimator.forecast(entry.job).mean_remaining(entry.ran(state.now), self.horizon)
-            notes["stay"] = mean / self.horizon
-        return notes["stay"]
+        return self._stays.best_node(entry, self.ranked(cluster, nodes, task), nodes)
 
 
 @dataclass

@@ -1,9 +1,14 @@
-"""How much a second of a job's wait counts: more if it is large, and more the longer it has waited."""
+"""How much a second of a job's wait counts, by its size and age, and the ranks that follow from that."""
+
+from typing import Final
 
 from gpufleet.model.job import LARGE_JOB_GPUS
+from gpufleet.model.units import GPU
 from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.view import SchedulerView
 
-LARGE_JOB_WEIGHT = 40.0
+LARGE_JOB_WEIGHT: Final = 40.0
+_SMALLEST_GPUS: Final = 0.1
 
 
 def size_weight(entry: Entry, large: float) -> float:
@@ -23,3 +28,30 @@ def urgency(waited: float, early: float, ceiling: float, late: float) -> float:
     """
     rise = 1.0 + (waited / early) ** 2
     return (rise if rise < ceiling else ceiling) * (1.0 + (waited / late) ** 2)
+
+
+class Ranks:
+    """Those of `ExpectedWork`, which says what the settings mean."""
+
+    def __init__(
+        self, state: SchedulerView, size: float, early: float, ceiling: float, late: float, horizon: float, large: float
+    ) -> None:
+        self._state, self._size, self._horizon, self._large = state, size, horizon, large
+        self._early, self._ceiling, self._late = early, ceiling, late
+
+    def of(self, entry: Entry) -> float:
+        if not entry.allocation.tasks:
+            return self._now(entry)
+        notes = self._state.notes(entry)
+        return notes.get("rank") or notes.setdefault("rank", self._now(entry))
+
+    def _now(self, entry: Entry) -> float:
+        state, job = self._state, entry.job
+        ran, forecast = entry.ran(state.now), state.estimator.forecast(job)
+        size: float = max(entry.shape.gpus / GPU, _SMALLEST_GPUS) ** self._size
+        if job.checkpointable:
+            work = (1 + forecast.time_per_finish(ran, state.restart_cost)) * size
+        else:
+            work = (1 + forecast.mean_remaining(ran, self._horizon)) * size**2 / size_weight(entry, self._large)
+        waited = max(0.0, state.now - job.submit_time - ran)
+        return work / urgency(waited, self._early, self._ceiling, self._late)

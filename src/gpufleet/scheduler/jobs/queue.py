@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, Final
 
 from gpufleet.model.allocation import NOTHING, Allocation
 from gpufleet.model.attempt import Attempt
@@ -24,7 +24,7 @@ Key = tuple[int, Rank, int, "Entry"]
 SortKey = tuple[Any, ...]
 """A key, behind its team's standing where teams have one. It ends with the entry."""
 
-EXPIRED = -math.inf
+EXPIRED: Final = -math.inf
 
 Standing = Callable[["Entry"], tuple[Any, ...]]
 

@@ -7,7 +7,6 @@ taking the latest, it is a reservation.
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 from itertools import islice
 from operator import attrgetter
@@ -34,15 +33,13 @@ _MOST_TO_COMBINE = 10  # tasks of one node
 _COST_THEN_TIGHTEST = attrgetter("cost", "node.idle")
 
 
-@dataclass(slots=True)
 class VictimSet:
     """Once `victims` have gone, `copies` of `task` fit this node."""
 
-    cost: float
-    node: NodeState
-    task: TaskRequest
-    copies: int
-    victims: list[TaskAllocation]
+    def __init__(
+        self, cost: float, node: NodeState, task: TaskRequest, copies: int, victims: list[TaskAllocation]
+    ) -> None:
+        self.cost, self.node, self.task, self.copies, self.victims = cost, node, task, copies, victims
 
 
 def nodes_of(sets: Iterable[VictimSet]) -> NodeSet:
@@ -65,13 +62,10 @@ def cheapest_victim_sets(
     return min(found, key=lambda sets: total([each.cost for each in sets]), default=None)
 
 
-@dataclass(slots=True)
 class _Search:
-    cluster: ClusterState
-    price: Price
-    total: Total
-    exact: bool
-    claimed: dict[NodeState, ScratchNode] = field(default_factory=dict)  # as the job's earlier groups leave them
+    def __init__(self, cluster: ClusterState, price: Price, total: Total, exact: bool) -> None:
+        self.cluster, self.price, self.total, self.exact = cluster, price, total, exact
+        self.claimed: dict[NodeState, ScratchNode] = {}  # as the job's earlier groups leave them
 
     def for_groups(self, groups: Sequence[GroupShape], nodes: NodeSet, within: GroupNodes) -> list[VictimSet] | None:
         found, unused = list[VictimSet](), nodes  # by the groups that are spread
@@ -138,8 +132,8 @@ class _Search:
         if not nodes or not (usable := self._up(nodes)):
             return None
         if group.task and group.spec.rules and group.spec.rules.required:
-            claimed = {node: ScratchNode(scratch) for node, scratch in self.claimed.items()}
-            trial = _Search(self.cluster, self.price, self.total, self.exact, claimed)
+            trial = _Search(self.cluster, self.price, self.total, self.exact)
+            trial.claimed = {node: ScratchNode(scratch) for node, scratch in self.claimed.items()}
             return trial._with_rules(group, group.task, count, group.spec.rules, usable)
         if group.task is None:
             return self._for_whole_nodes(group, usable)
