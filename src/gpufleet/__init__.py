@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from gpufleet.formats.trace import read_trace
     from gpufleet.service.client import Client
     from gpufleet.service.client.login import login, logout
+    from gpufleet.service.doctor import doctor
     from gpufleet.service.errors import ServiceError
+    from gpufleet.service.roll_back import roll_back
     from gpufleet.service.serve import serve
     from gpufleet.study.compare import Comparison, compare
     from gpufleet.study.demo import demo, generate
@@ -39,6 +41,7 @@ __all__ = [
     "ServiceError",
     "compare",
     "demo",
+    "doctor",
     "generate",
     "hand_back",
     "import_fleet",
@@ -54,6 +57,7 @@ __all__ = [
     "read_run",
     "read_speeds",
     "read_trace",
+    "roll_back",
     "routes",
     "serve",
     "simulate",
@@ -72,7 +76,9 @@ _HOMES = {
     "backends.slurm": ["hand_back"],
     "service.client": ["Client"],
     "service.client.login": ["login", "logout"],
+    "service.doctor": ["doctor"],
     "service.errors": ["ServiceError"],
+    "service.roll_back": ["roll_back"],
     "service.serve": ["serve"],
     "study.compare": ["Comparison", "compare"],
     "study.demo": ["demo", "generate"],

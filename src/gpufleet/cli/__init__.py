@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 
 from gpufleet.cli import (
     clouds,
+    operations,
     packing,
     partitions,
     profiles,
@@ -29,7 +30,7 @@ _TAKES_A_COMMAND: dict[object, type[TyperCommand]] = {
     profiles.profile: profiles.ProfileCommand,
 }
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     replays.demo,
     replays.simulate,
@@ -47,6 +48,7 @@ for command in (
     clouds.optimum,
     partitions.partition,
     profiles.profile,
+    operations.doctor,
     serving.serve,
     login.login,
     login.logout,
@@ -59,6 +61,7 @@ for command in (
     admin.drain,
     admin.audit,
     admin.backup,
+    operations.roll_back,
     admin.release,
     admin.export,
     slurm.hand_back,

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from gpufleet.cli.completion import presets
 from gpufleet.model.errors import InputError
 
 DEFAULT_OUT = Path("gpufleet-out")
@@ -16,7 +17,10 @@ Traces = Annotated[list[Path], Argument(metavar="TRACE...", help="Tables of jobs
 Fleet = Annotated[
     Path, Option(metavar="FILE", help="A fleet file, what sinfo or kubectl prints, or a size such as 16x8.")
 ]
-Policy = Annotated[str, Option(metavar="NAME", help="A preset, such as fifo or greedy, or a YAML file of stages.")]
+Policy = Annotated[
+    str,
+    Option(metavar="NAME", help="A preset, such as fifo or greedy, or a YAML file of stages.", autocompletion=presets),
+]
 Out = Annotated[Path, Option(metavar="DIR", help="Where to write the results.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, Option(metavar="N", help="The seed of all randomness.")]

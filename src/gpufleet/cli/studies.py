@@ -6,6 +6,7 @@ from typer import Option
 
 import gpufleet
 from gpufleet.cli import options as o
+from gpufleet.cli.completion import presets
 from gpufleet.model.errors import InputError
 
 Policies = Annotated[list[str], Option(metavar="NAME", help="A preset or a YAML file, once for each.")]
@@ -24,7 +25,12 @@ def plan(
     most_options: Annotated[int, Option(metavar="N", help="With --buy, try no more mixes after so many.")] = 100,
     policy: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="A preset or a YAML file, once for each.", show_default="fifo, easy, auto"),
+        Option(
+            metavar="NAME",
+            help="A preset or a YAML file, once for each.",
+            show_default="fifo, easy, auto",
+            autocompletion=presets,
+        ),
     ] = None,
     growth: Annotated[list[float] | None, Option(metavar="X", help="Also plan for X times the demand.")] = None,
     gpu_price: Annotated[

@@ -26,17 +26,21 @@ def make_private_folder(folder: Path, cluster_folders: Iterable[Path]) -> None:
     """Whoever can write to the state can run commands as the service. Its files are private in any folder."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-        if status.st_mode & stat.S_ISVTX:
-            raise InputError(f"{folder} is a shared folder. Give --state a folder of its own.")
-        _check_names_are_free(folder, cluster_folders)
-        if status.st_uid == os.geteuid():
+        check_private_folder(folder, cluster_folders)
+        if (status := folder.stat()).st_uid == os.geteuid():
             # One that holds other things stays readable, or --state /var/lib would break the machine.
             folder.chmod(stat.S_IMODE(status.st_mode) & ~0o022 if any(folder.iterdir()) else 0o700)
-        elif status.st_uid != 0:  # a volume that Kubernetes mounts belongs to root and to the pod's group
-            raise InputError(f"{folder} belongs to another account. Give --state a folder of your own.")
     except OSError as error:
         raise InputError(f"{folder}: cannot keep the state there ({error.strerror}). Choose another --state.") from None
+
+
+def check_private_folder(folder: Path, cluster_folders: Iterable[Path]) -> None:
+    status = folder.stat()
+    if status.st_mode & stat.S_ISVTX:
+        raise InputError(f"{folder} is a shared folder. Give --state a folder of its own.")
+    _check_names_are_free(folder, cluster_folders)
+    if status.st_uid not in (os.geteuid(), 0):  # a volume that Kubernetes mounts belongs to root and to the pod's group
+        raise InputError(f"{folder} belongs to another account. Give --state a folder of your own.")
 
 
 def _check_names_are_free(folder: Path, cluster_folders: Iterable[Path]) -> None:

@@ -62,16 +62,16 @@ def serve(
         raise InputError("--gpus declares this machine's GPUs when there is no --fleet. List them in the fleet file.")
     if gpu_type and gpus is None:
         raise InputError("--gpu-type names the GPUs that --gpus declares. Add --gpus.")
-    _check_range("--gpus", gpus or 0, 0, MOST_GPUS_IN_A_NODE)
-    _check_range("--restart-cost", restart_cost, 0)
-    _check_range("--delay-budget", delay_budget, 0)
-    _check_range("--max-stops", max_stops, 1)
-    _check_range("--rate-limit", rate_limit, 0.01)
+    check_range("--gpus", gpus or 0, 0, MOST_GPUS_IN_A_NODE)
+    check_range("--restart-cost", restart_cost, 0)
+    check_range("--delay-budget", delay_budget, 0)
+    check_range("--max-stops", max_stops, 1)
+    check_range("--rate-limit", rate_limit, 0.01)
     try:
         keep_seconds = parse_seconds(keep_history) if isinstance(keep_history, str) else keep_history
     except ValueError as error:
         raise InputError(f"--keep-history cannot be '{keep_history}'. {error}") from None
-    _check_range("--keep-history", keep_seconds, 0)
+    check_range("--keep-history", keep_seconds, 0)
     sign_in_settings = read_sign_in(Path(sign_in)) if sign_in else None
     folder, watcher = state_folder(state), FleetFileWatcher(Path(fleet)) if fleet else None
     controller_settings = ControllerSettings(
@@ -109,7 +109,7 @@ def require_extra() -> None:
         raise InputError(f'The service needs {absent[0]}. In the project\'s folder, run: pip install ".[serve]"')
 
 
-def _check_range(option: str, value: float, least: float, most: float = math.inf) -> None:
+def check_range(option: str, value: float, least: float, most: float = math.inf) -> None:
     if not (least <= value <= most and math.isfinite(value)):
         allowed = f"from {least:g} to {most:g}" if most < math.inf else f"of at least {least:g}"
         raise InputError(f"{option} cannot be {value:g}. Give a number {allowed}.")

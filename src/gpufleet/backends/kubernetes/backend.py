@@ -22,10 +22,11 @@ from gpufleet.backends.kubernetes.device_writer import DeviceWriter
 from gpufleet.backends.kubernetes.disruption import check_budgets, check_retries
 from gpufleet.backends.kubernetes.job_specs import JobSpecBuilder, unplaced_spec
 from gpufleet.backends.kubernetes.reports import STOPPED, blocker_of, report_of, with_job_settings
+from gpufleet.backends.kubernetes.rights import CUSTOM_KINDS, WATCHED
 from gpufleet.backends.kubernetes.rules.pods import PodRules
 from gpufleet.backends.kubernetes.rules.volume_binder import VolumeBinder
-from gpufleet.backends.kubernetes.rules.volumes import STORAGE_PATHS, Volumes
-from gpufleet.backends.kubernetes.state.devices.claims import DRA_API, DRA_KINDS
+from gpufleet.backends.kubernetes.rules.volumes import Volumes
+from gpufleet.backends.kubernetes.state.devices.claims import DRA_KINDS
 from gpufleet.backends.kubernetes.state.devices.users import DeviceUsers
 from gpufleet.backends.kubernetes.state.grouper import PodGrouper
 from gpufleet.backends.kubernetes.state.manifest import job_for, template_of
@@ -40,7 +41,6 @@ from gpufleet.backends.kubernetes.writer import ApiWriter
 from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
-from gpufleet.translate.kubernetes.gangs import KINDS
 from gpufleet.translate.kubernetes.gangs.pod_groups import VOLCANO_POD_GROUP
 from gpufleet.translate.kubernetes.objects import Object
 from gpufleet.translate.kubernetes.queues import team_of
@@ -62,14 +62,13 @@ class KubernetesBackend(Backend):
         assert isinstance(setup.settings, KubernetesSection)
         self._settings = settings = setup.settings
         self._api = api = Api(settings, lambda: setup.leading() and not setup.shadow)
-        core = ("nodes", "pods", "namespaces", "resourcequotas")
-        paths = {kind: f"/api/v1/{kind}" for kind in core} | STORAGE_PATHS
-        self._informers = {kind: Informer(api, path, setup.wake, settings.resync) for kind, path in paths.items()}
-        self._informers["jobs"] = Informer(api, "/apis/batch/v1/jobs", setup.wake, settings.resync)
-        for kind in DRA_KINDS:
-            self._informers[kind] = Informer(api, f"{DRA_API}/{kind}", setup.wake, settings.resync, optional=True)
-        kinds = [*KINDS, KUEUE_TOPOLOGY]
-        self._custom = CustomKinds(api, kinds, lambda path: Informer(api, path, setup.wake, settings.resync, True))
+        self._informers = {
+            kind: Informer(api, path, setup.wake, settings.resync, optional=kind in DRA_KINDS)
+            for kind, path in WATCHED.items()
+        }
+        self._custom = CustomKinds(
+            api, CUSTOM_KINDS, lambda path: Informer(api, path, setup.wake, settings.resync, True)
+        )
         self._events = EventRecorder(api, settings.scheduler_name)
         self._writer = ApiWriter(api, self._informers["pods"], self._informers["jobs"], self._events)
         self._nodes, self._volumes = NodeCache(setup.clouds, settings.levels, self._is_ours), Volumes()

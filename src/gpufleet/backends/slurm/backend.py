@@ -209,7 +209,7 @@ class SlurmBackend(Backend):
         cluster = replace(cluster, applies_shares=self._settings.mps_prolog)
         if cluster != self._cluster:
             self._tracker.use_cluster(cluster)
-            self._nodes = _node_reports(cluster)
+            self._nodes = node_reports(cluster)
         return usage, reservations
 
     def _report_jobs(self, queue: list[QueuedJob], reservations: list[Reservation]) -> dict[str, JobReport]:
@@ -258,7 +258,7 @@ class SlurmBackend(Backend):
         return prepare_job(submission, reporter.cluster, reporter.standing, self._settings.accounts)
 
 
-def _node_reports(cluster: SlurmCluster) -> tuple[NodeReport, ...]:
+def node_reports(cluster: SlurmCluster) -> tuple[NodeReport, ...]:
     owned = [each for name, each in cluster.slurm_nodes.items() if name in cluster.owned_nodes]
     members = {name: partition.nodes for name, partition in cluster.config.partitions.items()}
     nodes = in_partitions((with_sharing(each.node, cluster.applies_shares) for each in owned), members)

@@ -136,6 +136,8 @@ def overview(fleet: Json) -> Iterator[str]:
     yield f"{gpus}; {phases['running']:,} running and {phases['waiting']:,} waiting, under {fleet['policy']}."
     if error := fleet.get("reload_error"):
         yield f"The fleet file is not in force, and the old settings stay: {error}"
+    for webhook in (each for each in fleet.get("webhooks", ()) if each["error"]):
+        yield f"The webhook {webhook['name']} fails, with {webhook['waiting']:,} waiting: {webhook['error']}."
     if shadow := fleet["shadow"]:
         same, decisions = shadow["same"], shadow["decisions"]
         yield f"Shadow mode: nothing is changed. {same:,} of the last {decisions:,} decisions agree."

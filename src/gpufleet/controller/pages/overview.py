@@ -43,6 +43,7 @@ def overview_of(state: ControllerState, totals: JobTotals, nodes: NodeTable, eve
         team_count=len(totals.teams),
         happenings=events,
         shadow=_shadow(state) if settings.shadow else None,
+        webhooks=state.webhooks.views(),
     )
 
 

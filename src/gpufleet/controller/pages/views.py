@@ -2,7 +2,16 @@
 
 from dataclasses import dataclass
 
-from gpufleet.controller.views import CapView, CloudView, JobEvent, JobView, NodeView, ShadowDecision, TeamView
+from gpufleet.controller.views import (
+    CapView,
+    CloudView,
+    JobEvent,
+    JobView,
+    NodeView,
+    ShadowDecision,
+    TeamView,
+    WebhookView,
+)
 
 
 @dataclass(frozen=True)
@@ -92,6 +101,7 @@ class Overview:
     happenings: list[JobEvent]  # the newest first
     shadow: ShadowSummary | None
     reload_error: str = ""  # why the fleet file, as it is now, is not in force
+    webhooks: tuple[WebhookView, ...] = ()
 
 
 @dataclass(frozen=True)

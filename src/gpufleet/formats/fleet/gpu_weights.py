@@ -24,7 +24,7 @@ def weights_from(given: Mapping[str, float], document: Document) -> GpuWeights:
 
 def check_weighted_types(fleet: Fleet, document: Document) -> None:
     """A misspelt type would count as 1 without a word."""
-    if (unused := _unused(fleet)) and (unweighted := _unweighted(fleet)):
+    if (unused := unused_weights(fleet)) and (unweighted := _unweighted(fleet)):
         document.fail(
             ("gpu_weights", unused[0]),
             f"no GPU of the fleet is of this type, and {unweighted[0]} has no weight. "
@@ -33,10 +33,10 @@ def check_weighted_types(fleet: Fleet, document: Document) -> None:
 
 
 def weights_as_content(fleet: Fleet) -> dict[str, float]:
-    return dict(fleet.gpu_weights) | dict.fromkeys(_unweighted(fleet) if _unused(fleet) else (), 1.0)
+    return dict(fleet.gpu_weights) | dict.fromkeys(_unweighted(fleet) if unused_weights(fleet) else (), 1.0)
 
 
-def _unused(fleet: Fleet) -> list[str]:
+def unused_weights(fleet: Fleet) -> list[str]:
     used = set(map(TypeWeights(fleet.gpu_weights).listed_as, _types(fleet)))
     return [name for name, _ in fleet.gpu_weights if gpu_type_key(name) not in used]
 

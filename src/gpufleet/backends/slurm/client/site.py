@@ -47,17 +47,21 @@ class SiteReader:
     def _read_accounting(self, cluster: str) -> None:
         """The last limits stay if this fails. Slurm goes on with its own last copy, and has the last word anyway."""
         try:
-            qos = self._show("qos")
-            associations = self._show("assoc", f"cluster={cluster}", f"format={_ASSOCIATION_FIELDS}")
-            self._qos = tuple(_countable(records.QOS.read(each, name=each["Name"])) for each in qos)
-            self._associations = tuple(_countable(records.ASSOCIATION.read(each)) for each in associations)
+            qos, associations = read_accounting(self._commands, cluster)
+            self._qos, self._associations = tuple(map(_countable, qos)), tuple(map(_countable, associations))
             self._read_at = time.monotonic() + len(associations) / _READ_PER_SECOND
         except (RefusedError, UnreachableError, ValueError) as error:
             log.warning("Slurm's QOS and associations cannot be read: %s", error)
             self._read_at = time.monotonic() + _RETRY
 
-    def _show(self, *what: str) -> list[dict[str, str]]:
-        return records.sacctmgr_rows(self._commands.run("sacctmgr", "--parsable2", "show", *what))
+
+def read_accounting(commands: Commands, cluster: str) -> tuple[list[Qos], list[Association]]:
+    def show(*what: str) -> list[dict[str, str]]:
+        return records.sacctmgr_rows(commands.run("sacctmgr", "--parsable2", "show", *what))
+
+    qos = [records.QOS.read(each, name=each["Name"]) for each in show("qos")]
+    associations = show("assoc", f"cluster={cluster}", f"format={_ASSOCIATION_FIELDS}")
+    return qos, [records.ASSOCIATION.read(each) for each in associations]
 
 
 def _countable(owner: T) -> T:

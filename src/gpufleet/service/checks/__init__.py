@@ -1,0 +1,1 @@
+"""The checks of `gpufleet doctor`. Each is a generator of findings, and changes nothing."""
