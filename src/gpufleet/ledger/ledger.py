@@ -57,17 +57,11 @@ class Ledger:
                 insort(on_node, task)
             else:
                 on_node.remove(task)
-            if not on_node:
-                idle = node.size
-                node.used = [0] * idle
-            elif before == len(devices) == node.size:
-                idle = 0
-                node.used = [share] * before
-            else:
-                used, change = node.used, sign * share
-                for device in devices:
-                    used[device] += change
-                idle = used.count(0)
+            used, idle = node.used, before
+            for device in devices:
+                held = used[device]
+                used[device] = now_held = held + sign * share
+                idle += (now_held == 0) - (held == 0)
             node.idle = idle
             cluster.held += sign * share * len(devices)
             if cpus or memory:

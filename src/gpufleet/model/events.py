@@ -13,9 +13,12 @@ from gpufleet.model.sharing import GpuShare
 from gpufleet.model.slurm import SlurmSite
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, init=False)
 class Submitted:
     job: Job
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
 
 
 @dataclass(slots=True)
@@ -74,11 +77,14 @@ class StopFailed:
     job: str
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, init=False)
 class Finished:
     """The job ran to its end and has left its nodes."""
 
     job: str
+
+    def __init__(self, job: str) -> None:
+        self.job = job
 
 
 @dataclass(slots=True)
@@ -212,7 +218,7 @@ Event = (
 
 def fleet_changes(old: Fleet, new: Fleet) -> Iterator[FleetChange]:
     """What turns one fleet into the other. A node that differs is removed and added again."""
-    before, after = ({cluster.name: cluster for cluster in fleet.clusters} for fleet in (old, new))
+    before, after = [{cluster.name: cluster for cluster in fleet.clusters} for fleet in (old, new)]
     for name in before | after:
         was, now = before.get(name, Cluster(name, ())), after.get(name, Cluster(name, ()))
         if was != now:
@@ -228,8 +234,8 @@ def _cluster_changes(old: Cluster, new: Cluster) -> Iterator[FleetChange]:
             del gone[node.name]
         else:
             added.append(node)
-    yield from (NodeRemoved(new.name, name) for name in gone)
-    yield from (NodeAdded(new.name, node) for node in added)
+    yield from [NodeRemoved(new.name, name) for name in gone]
+    yield from [NodeAdded(new.name, node) for node in added]
     if old.fabric or new.fabric:
         yield FabricChanged(new)
     if old.slurm != new.slurm:

@@ -64,7 +64,8 @@ def replay(
     ran, epoch = rows.drop_nulls("duration"), float(trace.jobs["submit_time"].to_numpy().min())
     clairvoyant, profiles = options.clairvoyant or recipe.clairvoyant, _profiles_for(ran, options, speeds)
     with rare_collections():
-        jobs, durations = list(jobs_of(ran)), dict(ran.select("job_id", "duration").iter_rows())
+        jobs = list(jobs_of(ran))
+        durations = {job.id: duration for job, duration in zip(jobs, ran["duration"], strict=True)}
         stages = registry.build(recipe, Clairvoyant(durations) if clairvoyant else None)
         changes = outage_changes(trace, fleet, options, rows["submit_time"][-1])
         began = time.process_time()
