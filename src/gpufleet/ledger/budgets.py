@@ -6,7 +6,6 @@ commits the most that it can use until the scheduler next has a say: all of its 
 
 import math
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gpufleet.ledger.quotas import Quotas
@@ -14,7 +13,7 @@ from gpufleet.ledger.transaction import Transaction
 from gpufleet.ledger.weights import TypeWeights
 from gpufleet.model.budget import Budget, Charge, Unit
 from gpufleet.model.cloud import START_TIMEOUT, Bill, Quote
-from gpufleet.model.dates import is_date
+from gpufleet.model.dates import is_date, to_the_minute
 from gpufleet.model.fleet import ANY_GPU, GpuWeights
 from gpufleet.model.job import Job
 from gpufleet.model.reason import Cause, Reason
@@ -216,9 +215,7 @@ class Budgets:
             self.open.pop(holder, None)
 
     def _in_words(self, time: float) -> str:
-        if is_date(self.epoch + time):
-            return f"{datetime.fromtimestamp(round(self.epoch + time), UTC):%Y-%m-%d %H:%M} UTC"
-        return f"{time:,.0f} s"
+        return to_the_minute(self.epoch + time) if is_date(self.epoch + time) else f"{time:,.0f} s"
 
 
 def _named(limit: Limit) -> str:

@@ -1,12 +1,6 @@
-"""Unix times as dates, in UTC."""
+"""Unix times as dates, in UTC. NumPy has the calendar, since `datetime` would bring a clock."""
 
-from datetime import date
 from functools import lru_cache
-
-from gpufleet.model.units import DAY
-
-_FIRST_DAY = date(1970, 1, 1).toordinal()
-_DAYS_IN_400_YEARS = 146_097  # after which the calendar repeats
 
 
 def is_date(time: float) -> bool:
@@ -17,8 +11,15 @@ def is_date(time: float) -> bool:
 @lru_cache(maxsize=1024)
 def calendar_period(day: int, months: int) -> tuple[float, float]:
     """The start and end of the month, quarter or year that has this day since 1970."""
-    cycles, day = divmod(day, _DAYS_IN_400_YEARS)
-    today = date.fromordinal(_FIRST_DAY + day)
-    first = (today.year * 12 + today.month - 1) // months * months
-    start, end = (date(month // 12, month % 12 + 1, 1).toordinal() - _FIRST_DAY for month in (first, first + months))
-    return (start + cycles * _DAYS_IN_400_YEARS) * DAY, (end + cycles * _DAYS_IN_400_YEARS) * DAY
+    import numpy as np
+
+    first = int(np.datetime64(day, "D").astype("datetime64[M]").astype(int)) // months * months
+    start, end = np.array([first, first + months], "datetime64[M]").astype("datetime64[s]").astype(float)
+    return float(start), float(end)
+
+
+@lru_cache(maxsize=1024)
+def to_the_minute(time: float) -> str:
+    import numpy as np
+
+    return f"{np.datetime64(round(time) // 60, 'm')} UTC".replace("T", " ", 1)
