@@ -247,7 +247,9 @@ class Backend(ABC):
         """
 
     def extend(self, job: str, deadline: float) -> None:
-        """Give a rented job a later deadline. If this is refused, the job is stopped before the present one.
+        """Give a job that is rented, or has a lease under a budget, a later deadline.
+
+        If this is refused, the job is stopped before the present one.
 
         After a restart it is called again with the deadline that the job has, or for a job that has none yet.
         Neither may be refused.

@@ -15,12 +15,14 @@ from gpufleet.controller.reconcile.progress import note_progress
 from gpufleet.controller.reconcile.saves import CLOCK_SKEW, note_save
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.state.usage import release_budgets, running_runs
 from gpufleet.controller.status.attempts import attempts_of
 from gpufleet.controller.status.dry_run import DryRun
 from gpufleet.controller.status.fleet import FleetSnapshot
 from gpufleet.controller.status.jobs import explain, job_view
 from gpufleet.controller.storage import disk
 from gpufleet.controller.storage.job_store import job_events
+from gpufleet.controller.storage.runs import PastRun, all_runs
 from gpufleet.controller.views import FleetStatus, JobExplanation, JobView
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.job import Job
@@ -123,7 +125,7 @@ class Controller:
             self.manager.run_once(loop)
             return _view(state, id)
 
-    def release(self, ids: Sequence[str] | None, renting: bool = False) -> list[JobView]:
+    def release(self, ids: Sequence[str] | None, renting: bool = False, budgets: bool = False) -> list[JobView]:
         """Let jobs run that a restore has held. None means all of them."""
         with self._locked() as loop:
             held = {id: record for id, record in loop.state.records.items() if record.held}
@@ -132,6 +134,8 @@ class Controller:
                     raise InputError(f"Job {_view(loop.state, id).id} is not held because of a restore.")
             chosen = list(held if ids is None else dict.fromkeys(ids))
             loop.release([held[id] for id in chosen], renting)
+            if budgets:
+                release_budgets(loop.state)
             self.manager.run_once(loop)
             _check_recorded(loop, "release")
             return [_view(loop.state, id) for id in chosen]
@@ -168,6 +172,13 @@ class Controller:
         """The newest first."""
         with self._locked() as loop:
             return loop.state.store.ended(limit, user)
+
+    def runs(self) -> list[PastRun]:
+        """Every run of every job, and those under way up to now."""
+        with self._locked() as loop:
+            recent = [*running_runs(loop.state), *loop.state.store.uncommitted_runs()]
+        runs = [*recent, *all_runs(self.manager.database)]  # some may have ended and been stored meanwhile
+        return list({(run.job, run.submit_time, run.billed_from or run.start): run for run in runs}.values())
 
     def status(self, estimates: bool = False) -> FleetStatus:
         """With `estimates`, waiting jobs have expected starts, which may be some seconds old."""

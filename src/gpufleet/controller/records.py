@@ -48,6 +48,7 @@ class Eviction:
     state: EvictionState = EvictionState.REQUESTED
     start_failed: bool = False
     by_priority_class: bool = False
+    ends_spending: bool = False  # its team's budget has no more for it
     deadline: float = math.inf  # for leaving, once it has been sent
 
 
@@ -64,12 +65,13 @@ class Run:
     saved_at: float | None = None  # the last save of a periodic job
     reported_save: float | None = None  # the last time that its cluster gave for one, right or not
     share: GpuShare | None = None  # of its one GPU, if it shares that by profile
+    deadline: float = math.inf  # of its lease under its team's budget
 
     # The rest is not stored.
     eviction: Eviction | None = None
     rerouted: str = ""  # what a failed link has done to it
     start_deadline: float = math.inf
-    sent_deadline: float = 0.0  # of its rental, as the cluster last accepted it
+    sent_deadline: float = 0.0  # `paid_until`, as the cluster last accepted it
     seen_at: float = 0.0  # when the cluster last reported it on its nodes or machines
     gpu_memory: int = 0  # the most that the scheduler has been told of
     resume_at: float = 0.0  # the next step of an unfinished start
@@ -78,6 +80,11 @@ class Run:
 
     def change(self, transition: Transition) -> None:
         self.state = transition.get(self.state, self.state)
+
+    @property
+    def paid_until(self) -> float:
+        """Its cluster ends it by then, even if the service is down."""
+        return min(self.deadline, self.rental.paid_until) if self.rental else self.deadline
 
     @property
     def may_have_started(self) -> bool:

@@ -135,12 +135,26 @@ class CapView:
 
 
 @dataclass(frozen=True)
+class BudgetView:
+    """In the present period, with the teams below. What is left is `amount` less `used` and `committed`."""
+
+    unit: str  # gpu_hours or money
+    amount: float
+    used: float  # up to now
+    committed: float  # to running jobs, for the rest of the period
+    period_starts: float
+    period_ends: float
+    held: bool = False  # no job starts under it, since a restore has left `used` in doubt
+
+
+@dataclass(frozen=True)
 class TeamView:
     name: str
     quota: float
     limit: float | None
     gpus: float  # held now
     waiting_gpus: float
+    budgets: tuple[BudgetView, ...] = ()  # one for each unit
 
 
 @dataclass(frozen=True)

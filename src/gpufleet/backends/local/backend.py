@@ -95,11 +95,18 @@ class LocalBackend(Backend):
         if (job := self.jobs.get(launch.job)) and job.phase() is Phase.WAITING:
             try:
                 self._check_free(launch)
-                job.run.start(self._run_spec(job, launch))
+                job.run.start(self._run_spec(job, launch), launch.deadline)
             except ShareError as error:
                 raise RefusedError(f"its part of a GPU cannot be applied: {error}") from None
             except (OSError, CalledProcessError, InputError) as error:
                 raise RefusedError(f"the command cannot be started: {error}") from None
+
+    def extend(self, job: str, deadline: float) -> None:
+        if (found := self.jobs.get(job)) and found.phase() is Phase.RUNNING:
+            try:
+                found.run.set_deadline(deadline)
+            except OSError as error:
+                raise RefusedError(f"its deadline cannot be recorded: {error.strerror}") from None
 
     def stop(self, job: str, why: str) -> None:
         if (found := self.jobs.get(job)) and found.phase() is Phase.RUNNING:

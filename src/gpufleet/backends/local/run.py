@@ -6,6 +6,7 @@ stored, so none can be mistaken for a later process that has the same one.
 """
 
 import errno
+import math
 import os
 import subprocess
 import sys
@@ -66,16 +67,18 @@ class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._pipe = folder / "control"
+        self._deadline = folder / "deadline.json"
         self._started, self._ended = folder / "started.json", folder / "ended.json"
 
     # What the service does
 
-    def start(self, spec: RunSpec) -> None:
+    def start(self, spec: RunSpec, deadline: float = math.inf) -> None:
         """Start the command unless that has been done, by this process or by one that has died since."""
         if self.begun():
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         durable.write(self.folder / "order.json", asdict(spec))
+        self.set_deadline(deadline)
         with suppress(FileExistsError):
             os.mkfifo(self._pipe, 0o600)
         # Opened here and handed over, so that there is no moment at which a supervisor exists but cannot be seen.
@@ -86,6 +89,13 @@ class Run:
                 subprocess.run(supervisor, stdin=pipe, stdout=errors, stderr=errors, start_new_session=True, check=True)
         finally:
             os.close(pipe)
+
+    def set_deadline(self, time: float) -> None:
+        """The supervisor stops the command in time for it to be gone by then."""
+        if time < math.inf:
+            durable.write(self._deadline, {"time": time})
+        else:
+            self._deadline.unlink(missing_ok=True)
 
     def alive(self) -> bool:
         return self._send(b"")
@@ -121,6 +131,10 @@ class Run:
     def begin(self, time: float) -> None:
         durable.reserve(self._ended)
         durable.write(self._started, {"time": time})
+
+    def deadline(self) -> float:
+        found = durable.read(self._deadline)
+        return float(found["time"]) if found else math.inf
 
     def heartbeat(self) -> None:
         """Record that the run is alive, which gives a lost run its end time."""

@@ -34,6 +34,7 @@ class Supervisor:
         self.log = LogWriter(run.folder.parent, self.spec.log_limit)
         self.outcome = Outcome.EXITED
         self.code: int | None = None
+        self.check_lease_at = 0.0
         self.deadline = time.monotonic() + (math.inf if self.spec.time_limit is None else self.spec.time_limit)
 
     def supervise(self) -> None:
@@ -50,7 +51,8 @@ class Supervisor:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         # `theirs` stays open here, so that a command that closes its output does not make ours always readable.
         while self._reap() and not self._is_over():
-            timeout = min(_HEARTBEAT, max(0.0, self.deadline - time.monotonic()))
+            until_check = self._check_lease()
+            timeout = min(until_check, max(0.0, self.deadline - time.monotonic()))
             ready = select.select([self.output, _CONTROL, signals], [], [], timeout)[0]
             self.run.heartbeat()
             if self.output in ready:
@@ -67,6 +69,15 @@ class Supervisor:
         self._kill_remaining()
         self.log.write(b"")  # reports lost output, if there is room again
         self._record(Ending(self.outcome, self.code, started, time.time(), self.log.lost))
+
+    def _check_lease(self) -> float:
+        """Stop the command if its lease has not been extended. Returns the seconds until the next look."""
+        if (now := time.time()) >= self.check_lease_at:
+            if (stop_at := self.run.deadline() - self.spec.grace) <= now:
+                self._stop(Outcome.STOPPED)
+                stop_at = math.inf
+            self.check_lease_at = min(stop_at, now + _HEARTBEAT)
+        return min(self.check_lease_at - now, _HEARTBEAT)
 
     def _record(self, ending: Ending) -> None:
         """Space was set aside for this, but a copy-on-write file system needs more: then wait for room."""

@@ -26,9 +26,10 @@ from gpufleet.model.decisions import (
     Start,
     WakeAt,
 )
-from gpufleet.model.reason import Cause
+from gpufleet.model.reason import BUDGET_WAITS, Cause
 
-_LIMITS = (Cause.TEAM_LIMIT, Cause.OVER_TEAM_LIMIT, Cause.WEIGHTED_LIMIT, Cause.OVER_WEIGHTED_LIMIT, Cause.SPENDING_CAP)
+_LIMITS = {Cause.TEAM_LIMIT, Cause.OVER_TEAM_LIMIT, Cause.WEIGHTED_LIMIT, Cause.OVER_WEIGHTED_LIMIT, Cause.SPENDING_CAP}
+_LIMITS |= {*BUDGET_WAITS, Cause.OVER_GPU_HOUR_BUDGET, Cause.OVER_MONEY_BUDGET, Cause.NO_TIME_LIMIT}
 
 
 class DecisionHandler:
@@ -48,8 +49,7 @@ class DecisionHandler:
             case Repartition():  # which has the card's MIG layout too, so `SetMigLayout` is not needed
                 grant_share(state, records[decision.job], decision.to)
             case Renew():
-                state.store.save(records[decision.job])
-                state.queue.add(records[decision.job])
+                self._renew(records.get(decision.job))
             case Preempt() | Move():
                 self._evict(records[decision.job], decision)
             case Rerouted():
@@ -65,7 +65,9 @@ class DecisionHandler:
                 self._class_of[record] = decision.request_class
                 self._waiting[decision.request_class][record] = self._to_publish[record] = None
             case Blocked():
-                self._to_publish |= self._waiting.get(decision.request_class, {})
+                self._to_publish |= (waiting := self._waiting.get(decision.request_class, {}))
+                for record in waiting if decision.reason.cause in BUDGET_WAITS else ():
+                    record.published_reason = ""  # it may name a period that has ended
             case WakeAt():
                 self.wake_at = decision.time
 
@@ -87,6 +89,13 @@ class DecisionHandler:
                     record.published_reason = key
                     self._state.outbox.set_pending_reason(record, sentence, by_limit=limited)
 
+    def _renew(self, record: JobRecord | None) -> None:
+        state = self._state
+        if record and (run := record.real_run) and not state.settings.shadow:
+            run.deadline = state.ledger.budgets.deadlines.get(record.id, run.deadline)
+            state.store.save(record)
+            state.queue.add(record)
+
     def _leave_class(self, record: JobRecord) -> None:
         if (number := self._class_of.pop(record, None)) is not None:
             del self._waiting[number][record]
@@ -104,6 +113,7 @@ class DecisionHandler:
         plan = next(plan for plan in state.scheduler.state.plans if state.entries[record.id] in plan.leaving)
         if not run.stop_was_sent:
             run.eviction = Eviction(reason, [state.records[entry.job.id] for entry in plan.leaving])
+            run.eviction.ends_spending = decision.reason.cause in (Cause.BUDGET_SPENT, Cause.TERM_ENDED)
             other = state.records.get(decision.reason.other) if isinstance(decision, Preempt) else None
             run.eviction.by_priority_class = other is not None and other.job.preempts_by_class(record.job)
         state.queue.add(record)

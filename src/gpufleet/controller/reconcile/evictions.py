@@ -13,7 +13,7 @@ from gpufleet.scheduler.preemption.rights import RIGHTS
 
 _STOP_TIMEOUT = 900.0  # after which the job's nodes are no longer counted on
 _PROTECTION = 60.0  # for a job that could not be stopped, before it may be chosen again
-_WHATEVER_IS_LOST = (*RIGHTS, Cause.LEASE_ENDED)
+_WHATEVER_IS_LOST = (*RIGHTS, Cause.LEASE_ENDED, Cause.BUDGET_SPENT, Cause.TERM_ENDED)
 
 
 class Evictor:
@@ -79,7 +79,7 @@ class Evictor:
 
     def _may_send(self, record: JobRecord, eviction: Eviction) -> bool:
         """A stop that ends spending, or a failed start, waits for nothing."""
-        if eviction.start_failed or (record.run and record.run.rental):
+        if eviction.start_failed or eviction.ends_spending or (record.run and record.run.rental):
             return True
         of_plan = filter(None, map(_eviction_of, eviction.victims))
         all_allowed = all(each.state is not EvictionState.REQUESTED for each in of_plan)

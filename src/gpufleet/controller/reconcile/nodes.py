@@ -7,7 +7,8 @@ from gpufleet.controller.reconcile.evictions import Evictor
 from gpufleet.controller.reconcile.subnets import SubnetReconciler
 from gpufleet.controller.state.constraints import PlacementConstraints
 from gpufleet.controller.state.controller_state import ControllerState
-from gpufleet.model.events import FleetChanged, NodeAdded, NodeRemoved
+from gpufleet.controller.state.usage import load_budgets
+from gpufleet.model.events import FleetChanged, NodeAdded, NodeRemoved, SettingsChanged
 from gpufleet.model.job import NodeName
 
 log = logging.getLogger("gpufleet.live")
@@ -30,6 +31,8 @@ class NodeReconciler:
             self._update_jobs(added | {(each.cluster, each.node) for each in changes if isinstance(each, NodeRemoved)})
         if state.events:
             state.events.apply(state.now)  # new nodes have no numbers until then
+        if any(isinstance(each, SettingsChanged) for each in changes):
+            load_budgets(state)
         if state.speeds:
             state.speeds.follow_fleet()
         if changes:

@@ -212,8 +212,8 @@ class JobReconciler:
         if record.held:  # now it is known what has become of it
             record.held = False
             state.store.save(record)
-        if run.rental:
-            state.queue.add_at(record, run.rental.paid_until)  # to see whether it outstays its deadline
+        if run.paid_until < math.inf:
+            state.queue.add_at(record, run.paid_until)  # to see whether it outstays its deadline
         if report.phase is Phase.RUNNING and not run.has_run:
             self._jobs.confirm(record, run, report)
         note_reported_save(state, record, run, report.saved)
@@ -230,8 +230,8 @@ class JobReconciler:
             return
         if run.eviction:
             self._evictor.advance(record, run.eviction)
-        elif run.rental and state.now < run.rental.paid_until < math.inf and run.rental.paid_until != run.sent_deadline:
-            self._jobs.extend(record, run, run.rental.paid_until)
+        elif state.now < run.paid_until < math.inf and run.paid_until != run.sent_deadline:
+            self._jobs.extend(record, run, run.paid_until)
 
     def _follow_resize(self, record: JobRecord, run: Run, report: JobReport) -> None:
         """The same tasks may have other amounts, or be in other groups because a rule now tells them apart."""

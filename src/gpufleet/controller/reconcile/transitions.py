@@ -12,6 +12,7 @@ from gpufleet.controller.records import CONFIRM, LOSE_START, SEND_START, Evictio
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.state.node_index import placed_tasks
 from gpufleet.controller.state.speeds import type_of_run
+from gpufleet.controller.state.usage import record_run
 from gpufleet.controller.status.jobs import job_view
 from gpufleet.controller.views import JobView
 from gpufleet.controller.webhooks.messages import body_of
@@ -49,6 +50,7 @@ class JobTransitions:
                 self.send_start(record, run)
             return
         record.cluster, record.runs = cluster, record.runs + 1
+        run.deadline = state.ledger.budgets.deadlines.get(record.id, math.inf)
         self.set_start_deadline(record, run)
         if allocation.wiring:
             run.wiring = state.nodes.wiring_key(cluster, allocation.tasks), cells_of(allocation.wiring)
@@ -77,7 +79,7 @@ class JobTransitions:
         self, record: JobRecord, run: Run, routes_to_add: dict[str, object] | None = None, first: bool = False
     ) -> None:
         """If the `first` start of a run is refused, the job has not run."""
-        cloud, deadline = (run.rental.quote.cloud.name, run.rental.paid_until) if run.rental else ("", math.inf)
+        cloud, deadline = run.rental.quote.cloud.name if run.rental else "", run.paid_until
         drained = frozenset(node for cluster, node in self._state.drained if cluster == record.cluster)
         launch = Launch(record.name, run.tasks, cloud, record.runs - 1, deadline, drained, record.time_used, run.share)
 
@@ -103,7 +105,7 @@ class JobTransitions:
         self._state.outbox.add_for(record, start, done, needs_commit=True)
 
     def extend(self, record: JobRecord, run: Run, deadline: float) -> None:
-        """Tell the cluster until when the job's machines are paid for."""
+        """Tell the cluster until when the job is paid for."""
 
         def done(failure: Failure | None) -> None:
             if isinstance(failure, RefusedError):
@@ -136,8 +138,8 @@ class JobTransitions:
         state = self._state
         record.runs += record.real_run is None
         share = record.run.share if record.run and record.run.has_run and len(report.tasks) == 1 else None
-        self._close_run(record, state.now)
         since = min(report.started or state.now, state.now - 0.001)  # no job is stopped at the instant of its start
+        self._close_run(record, state.now, continued_from=since)
         run = record.run = Run(RunState.STARTING, report.tasks, since, share=share)
         record.published_reason = ""
         self.set_start_deadline(record, run)
@@ -155,7 +157,7 @@ class JobTransitions:
             state.events.add(Stopped(record.id, max(0.0, entry.ran(state.now) - record.progress)), about=record)
         if run.has_run:
             self._notify("stopped", record, end, why)
-        self._close_run(record, end)
+        self._close_run(record, end, lost if record.job.checkpointable else max(0.0, end - run.since))
         state.store.add_event(state.now, record, "stopped", f"stopped: {why}")
 
     def fail_start(self, record: JobRecord, why: str, never_ran: bool = False, back_off: bool = True) -> None:
@@ -213,12 +215,12 @@ class JobTransitions:
             state.webhooks.add(event, record.id, body, state.now)
 
     def _end_time(self, run: Run | None, reported: float | None) -> float:
-        """A rented job that left unseen did so by the deadline that its cluster enforces."""
+        """A job that left unseen did so by the deadline that its cluster enforces."""
         now = self._state.now
         if reported and (not run or not run.rental or reported >= run.rental.start):
             return min(reported, now)
-        if run and run.rental and run.seen_at < run.rental.paid_until:
-            return min(now, run.rental.paid_until)
+        if run and run.seen_at < run.paid_until:
+            return min(now, run.paid_until)
         return now
 
     def _keep_progress(self, record: JobRecord, run: Run, end: float) -> float:
@@ -261,11 +263,14 @@ class JobTransitions:
             return self._time_used(record, end)
         return work / state.speeds.on(record, record.job.ran_on)
 
-    def _close_run(self, record: JobRecord, end: float) -> None:
+    def _close_run(self, record: JobRecord, end: float, lost: float = 0.0, continued_from: float = math.inf) -> None:
+        """The time from `continued_from` belongs to the run that takes its place."""
         run, record.run = record.real_run, None
         self._state.store.save(record)
         if run and run.rental:
             self._bill(record, run.rental, end)
+        if run:
+            record_run(self._state, record, run, min(end, continued_from), lost)
         if run and run.routes:
             self._routes.remove(record.cluster, run.routes["remove"])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from gpufleet.backends.base import JobSpec
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
+from gpufleet.controller.state.usage import load_budgets
 from gpufleet.formats.fleet import fleet_as_yaml
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job
@@ -25,6 +26,7 @@ class SchedulerCheckpoint:
         state.scheduler.apply(state.now, ())
         state.scheduler.restore(state.store.get(_LEARNED, {}))
         accounts.reset(accounts.cap, state.store.bills(), (), state.now)
+        load_budgets(state)
         past = state.store.past_jobs(_JOBS_LEARNED_FROM)
         for index, (job, duration) in enumerate(past):
             in_mix = len(past) - index <= _JOBS_IN_THE_MIX

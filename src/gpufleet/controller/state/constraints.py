@@ -45,6 +45,7 @@ class PlacementConstraints:
             request=job.request._replace(groups=tuple(groups), clusters=tuple(places) or named or ("",)),
             checkpointable=job.checkpointable and may_be_stopped,
             yields_to_priority=job.yields_to_priority and may_be_stopped,
+            restartable=job.restartable and record.managed,
             reports_saves=job.periodic,
             may_burst=job.may_burst and record.managed and (may_rent or record.run is not None),
             grace=job.grace + _RENEWAL_NOTICE,

@@ -18,6 +18,7 @@ from gpufleet.controller.state.work_queue import WorkQueue
 from gpufleet.controller.storage.job_store import JobStore
 from gpufleet.controller.storage.recovery import RENTING_HELD
 from gpufleet.controller.webhooks.notifier import Notifier
+from gpufleet.model.cloud import START_TIMEOUT
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job, NodeName
 from gpufleet.model.units import GPU
@@ -61,6 +62,9 @@ class ControllerState:
     def constrained(self, record: JobRecord) -> Job:
         """The job as the scheduler should have it."""
         job = self.constraints.apply(record, self.now, may_rent=not self.renting_held)
+        if self.ledger.budgets:
+            timeouts = [worker.backend.start_timeout for name, worker in self.workers.items() if name in record.specs]
+            job = replace(job, start_timeout=min(max(timeouts, default=0.0), START_TIMEOUT))
         if record.needs_idle_gpu:
             job = replace(job, request=job.request.map_groups(lambda group: group._replace(gpus=GPU)))
         return self.speeds.given_to(job, record) if self.speeds else job

@@ -1,8 +1,9 @@
 """The events that the scheduler has yet to be given."""
 
+import math
 from collections.abc import Callable, Iterator
 
-from gpufleet.controller.records import JobRecord
+from gpufleet.controller.records import JobRecord, Run
 from gpufleet.controller.state.node_index import NodeIndex
 from gpufleet.controller.state.work_queue import WorkQueue
 from gpufleet.model.decisions import Decision
@@ -46,7 +47,8 @@ class EventBuffer:
     def step(self, now: float, constrained: Callable[[JobRecord], Job]) -> list[Decision]:
         if self._to_adopt:
             self.apply(now)  # devices are chosen once the jobs that have left are off the ledger
-            self._add_adoptions(constrained)
+            if (unbooked := self._add_adoptions(constrained)) and self._scheduler.state.ledger.budgets:
+                self._keep_commitments(unbooked, now)
         self._needs_pass = False
         return self._scheduler.step(now, self._take_events())
 
@@ -59,9 +61,10 @@ class EventBuffer:
                 about.scheduled_as = None
                 self._queue.add(about)
 
-    def _add_adoptions(self, constrained: Callable[[JobRecord], Job]) -> None:
+    def _add_adoptions(self, constrained: Callable[[JobRecord], Job]) -> list[tuple[Job, Run]]:
+        """Returns the jobs whose nodes are gone."""
         state, runs = self._scheduler.state, [(each, each.run) for each in self._to_adopt if each.run]
-        self._to_adopt = {}
+        self._to_adopt, unbooked = {}, []
         runs.sort(key=lambda each: not any(task.devices for task in each[1].tasks))  # named devices are taken first
         nominations = [allocation for plan in state.plans for allocation in plan.starts.values()]
         nominated = {(task.node, device) for each in nominations for task in each.tasks for device in task.devices}
@@ -78,8 +81,23 @@ class EventBuffer:
                 allocation = self._nodes.book(job := constrained(record), record.cluster, run, nominated, exact)
                 if allocation.tasks or allocation.rental:
                     record.scheduled_as, record.rejected = job, None
-                    self.add(Adopted(job, allocation, run.since, record.runs - 1, record.progress, run.share))
+                    deadline = run.deadline if run.deadline < math.inf else None
+                    self.add(Adopted(job, allocation, run.since, record.runs - 1, record.progress, run.share, deadline))
                     if run.saved_at:
                         self.add(Saved(record.id, run.saved_at), about=record)
-                else:  # its nodes are gone
+                else:
                     self.withdraw(record)
+                    unbooked.append((job, run))
+        return unbooked
+
+    def _keep_commitments(self, jobs: list[tuple[Job, Run]], now: float) -> None:
+        """These may well be running, as in a cluster that has not answered since the service started."""
+        budgets = self._scheduler.state.ledger.budgets
+        for job, _ in jobs:
+            budgets.close(job.id, None)
+        self.apply(now)
+        dearest = max((price for _, price in budgets.prices.given), default=0.0)
+        for job, run in jobs:
+            charge = budgets.first_charge(job, run.since, dearest)
+            until = run.deadline if run.deadline < math.inf else max(charge.until, now)
+            budgets.commit((job.id, False), charge.ending(until))

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 
 from gpufleet.backends.base import Phase
 from gpufleet.controller.state.controller_state import ControllerState
-from gpufleet.controller.views import TeamView
+from gpufleet.controller.views import BudgetView, TeamView
+from gpufleet.ledger.budgets import Budgets
 from gpufleet.ledger.quotas import Quotas
 from gpufleet.ledger.transaction import Transaction
 from gpufleet.model.fleet import Queue
@@ -41,12 +42,28 @@ def team_views(state: ControllerState, held: dict[str, int], waiting: dict[str, 
     tree = Quotas(state.nodes.fleet.queues, Transaction())
     held, waiting = _with_parents(tree, held), _with_parents(tree, waiting)
     teams = tree.queues | {name: Queue(name) for name in sorted({*held, *waiting} - {"", *tree.queues})}
+    budgets = _budget_views(state.ledger.budgets, state.now)
     return tuple(
         TeamView(
-            name, tree.quota_of(team) / GPU, team.limit and team.limit / GPU, held[name] / GPU, waiting[name] / GPU
+            name,
+            tree.quota_of(team) / GPU,
+            team.limit and team.limit / GPU,
+            held[name] / GPU,
+            waiting[name] / GPU,
+            tuple(budgets[name]),
         )
         for name, team in teams.items()
     )
+
+
+def _budget_views(budgets: Budgets, now: float) -> defaultdict[str, list[BudgetView]]:
+    views, used = defaultdict[str, list[BudgetView]](list), budgets.used(now)
+    for limit in budgets.limits:
+        _, unit, start, end = account = budgets.account(limit, now)
+        so_far, held = used.get(account, 0.0), start < budgets.restored_at
+        committed = max(0.0, budgets.charged(account) - so_far)
+        views[limit.team].append(BudgetView(unit.value, limit.amount, so_far, committed, start, end, held))
+    return views
 
 
 def _with_parents(tree: Quotas, amounts: dict[str, int]) -> Counter[str]:

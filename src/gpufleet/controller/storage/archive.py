@@ -1,8 +1,9 @@
-"""Retention: old history and audit rows move from the database to gzipped JSON Lines in the state folder."""
+"""Retention: old history, runs and audit rows move from the database to gzipped JSON Lines in the state folder."""
 
 import gzip
 import hashlib
 import json
+import math
 import sqlite3
 import time
 import zlib
@@ -14,9 +15,10 @@ from typing import Any
 
 from gpufleet.controller.storage.database import ARCHIVE, Database, tables_of
 from gpufleet.formats.atomic import write_private
+from gpufleet.model.budget import LONGEST_PERIOD
 from gpufleet.model.errors import InputError
 
-_TIME_IN = {"history": "json_extract(view, '$.end_time')", "audit": "time"}
+_TIME_IN = {"history": "json_extract(view, '$.end_time')", "audit": "time", "runs": "until"}
 _MOST_ROWS, _MOST_EVENTS = 100_000, 200_000
 _BATCH = 5_000
 
@@ -26,35 +28,49 @@ def apply_retention(database: Database, now: float, keep_seconds: float) -> bool
     moved = []
     with database.transaction() as db:
         for table in _TIME_IN.keys() & tables_of(db):
-            moved.append(_archive_batch(db, table, database.path.parent / ARCHIVE, now - keep_seconds))
+            # Runs stay for as long as a budget may count them, however many they are.
+            kept, most = (
+                (max(keep_seconds, LONGEST_PERIOD), math.inf) if table == "runs" else (keep_seconds, _MOST_ROWS)
+            )
+            moved.append(_archive_batch(db, table, database.path.parent / ARCHIVE, now - kept, most))
         if any(moved):
             db.execute("DELETE FROM keys WHERE id NOT IN (SELECT id FROM jobs UNION SELECT id FROM history)")
         db.execute("DELETE FROM happenings WHERE rowid <= (SELECT max(rowid) FROM happenings) - ?", (_MOST_EVENTS,))
     return _BATCH in moved
 
 
-def _archive_batch(db: sqlite3.Connection, table: str, folder: Path, cutoff: float) -> int:
+def _archive_batch(db: sqlite3.Connection, table: str, folder: Path, cutoff: float, most_rows: float) -> int:
     """The file is written first, so a crash can repeat rows but not lose them. The last row keeps the numbering."""
     (last,) = db.execute(f"SELECT max(rowid) FROM {table}").fetchone()
     query = f"SELECT rowid, {_TIME_IN[table]}, * FROM {table} WHERE rowid < ? ORDER BY rowid LIMIT {_BATCH}"
     with closing(db.execute(query, (last,))) as cursor:
         columns = [column[0] for column in cursor.description[2:]]
-        old = list(takewhile(lambda row: row[1] < cutoff or row[0] <= last - _MOST_ROWS, cursor))
+        old = list(takewhile(lambda row: row[1] < cutoff or row[0] <= last - most_rows, cursor))
     if old:
         text = "".join(json.dumps(dict(zip(columns, row[2:], strict=True))) + "\n" for row in old).encode()
-        day = time.strftime("%Y-%m-%d", time.gmtime(old[0][1]))
-        _write(folder / f"{table}-{day}-{hashlib.sha256(text).hexdigest()[:12]}.jsonl.gz", gzip.compress(text))
+        name = f"{_prefix(table, old[0][1])}-{hashlib.sha256(text).hexdigest()[:12]}.jsonl.gz"
+        _write(folder / name, gzip.compress(text))
         db.execute(f"DELETE FROM {table} WHERE rowid <= ?", (old[-1][0],))
     return len(old)
 
 
-def archived_history(database: Database) -> Iterator[dict[str, Any]]:
-    """The rows, of which some may be repeats."""
-    files = dict(_embedded(database))
-    files |= {path.name: path.read_bytes() for path in (database.path.parent / ARCHIVE).glob("history-*.gz")}
+def _prefix(table: str, first_row: float) -> str:
+    return f"{table}-{time.strftime('%Y-%m-%d', time.gmtime(first_row))}"
+
+
+def archived_rows(database: Database, table: str, before: float = math.inf) -> Iterator[dict[str, Any]]:
+    """Some may be repeats. The files that begin on a later day than `before` are left out."""
+    last = _prefix(table, before) if before < math.inf else table
+
+    def is_wanted(name: str) -> bool:
+        return name.startswith(f"{table}-") and name[: len(last)] <= last
+
+    files = {name: content for name, content in _embedded(database) if is_wanted(name)}
+    paths = (database.path.parent / ARCHIVE).glob("*.gz")
+    files |= {path.name: path.read_bytes() for path in paths if is_wanted(path.name)}
     for name, content in sorted(files.items()):
         try:
-            lines = gzip.decompress(content).splitlines() if name.startswith("history-") else []
+            lines = gzip.decompress(content).splitlines()
         except (OSError, EOFError, zlib.error):
             raise InputError(f"{database.path.parent / ARCHIVE / name} is damaged. Restore it, or remove it.") from None
         yield from map(json.loads, lines)

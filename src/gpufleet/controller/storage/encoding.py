@@ -93,6 +93,8 @@ def _with_tuples(content: Json) -> Json:
 def _run(run: Run) -> Json:
     content = {key: getattr(run, key) for key in ("since", "wiring", "routes", "saved_at", "reported_save")}
     content |= {"seats": run.tasks, "confirmed": run.has_run, "share": run.share and run.share._asdict()}
+    if run.deadline < math.inf:
+        content["deadline"] = run.deadline
     if rental := run.rental:
         content["quote"] = rental.quote._asdict() | {"cloud": rental.quote.cloud.name}
         content["rented"] = rental.start, rental.paid_until if rental.paid_until < math.inf else rental.start
@@ -110,7 +112,7 @@ def _run_from(content: Json, clouds: Mapping[str, Cloud]) -> Run:
         for node, gpus, cpus, memory, devices, *group in content["seats"]
     )
     run = Run(RunState.RECOVERED if content["confirmed"] else RunState.UNCERTAIN, tasks, content["since"])
-    run.routes = content["routes"]
+    run.routes, run.deadline = content["routes"], content.get("deadline", math.inf)
     run.saved_at, run.reported_save = content.get("saved_at"), content.get("reported_save")
     if share := content.get("share"):
         run.share = _share_from(share)

@@ -9,8 +9,9 @@ from typing import Any
 from gpufleet.backends.errors import UnavailableError
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.storage import encoding
-from gpufleet.controller.storage.archive import archived_history
+from gpufleet.controller.storage.archive import archived_rows
 from gpufleet.controller.storage.database import Database
+from gpufleet.controller.storage.runs import ADD_RUN, RUNS_TABLE, PastRun, recent_runs
 from gpufleet.controller.views import JobEvent, JobView
 from gpufleet.model.cloud import Bill, Cloud
 from gpufleet.model.job import Job
@@ -46,6 +47,7 @@ _VERSIONS = [
             webhook TEXT NOT NULL, id TEXT NOT NULL UNIQUE, job TEXT NOT NULL, time REAL NOT NULL,
             body TEXT NOT NULL)""",
     ],
+    [RUNS_TABLE],
 ]
 PART, VERSION = "live", len(_VERSIONS)
 
@@ -114,6 +116,9 @@ class JobStore:
         self.spent[bill.cloud] += bill.cost
         self._writes.append(("INSERT INTO bills VALUES (?, ?, ?, ?, ?, ?)", (job, *bill)))
 
+    def add_run(self, run: PastRun) -> None:
+        self._writes.append((ADD_RUN, run))
+
     def add_event(self, time: float, record: JobRecord, kind: str, text: str) -> None:
         self._writes.append(("INSERT INTO happenings VALUES (?, ?, ?, ?)", (time, record.id, kind, text)))
         self._log(record, kind, text)
@@ -163,7 +168,7 @@ class JobStore:
         self._changed.clear()
         self._ended.clear()
 
-    # Questions. Only `get`, `ended_job` and `ended` see what has not been committed.
+    # Questions. Only `get`, `ended_job`, `ended` and those about runs see what has not been committed.
 
     def get(self, key: str, default: Any) -> Any:
         return self._meta.get(key, default)
@@ -194,13 +199,19 @@ class JobStore:
     def history(self) -> Iterable[tuple[Job, JobView, float | None]]:
         """With the archive, which is read last so that no row is missed on its way there."""
         recent = self._read("SELECT job, view, duration FROM history ORDER BY rowid")
-        archived = ((row["job"], row["view"], row["duration"]) for row in archived_history(self._database))
+        archived = ((row["job"], row["view"], row["duration"]) for row in archived_rows(self._database, "history"))
         rows = dict.fromkeys([*archived, *recent])
         return ((encoding.load_job(job), encoding.load_view(view), duration) for job, view, duration in rows)
 
     def webhook_messages(self) -> list[Any]:
         """Each is its webhook, id, job, time and body. The oldest is first."""
         return self._read("SELECT * FROM webhook_messages ORDER BY rowid")
+
+    def uncommitted_runs(self) -> list[PastRun]:
+        return [PastRun._make(row) for statement, row in self._writes if statement == ADD_RUN]
+
+    def runs_since(self, time: float) -> list[PastRun]:
+        return [*recent_runs(self._database, time), *self.uncommitted_runs()]
 
     def bills(self) -> list[Bill]:
         return [Bill(*row) for _, *row in self._read("SELECT * FROM bills")]

@@ -20,6 +20,7 @@ from gpufleet.controller.storage.database import Database, tables_of
 log = logging.getLogger("gpufleet.live")
 
 RENTING_HELD = "renting_held"
+BUDGETS_HELD = "budgets_held"  # the time of the restore
 _COPY, _MARKER, _COUNT = "recovery.db", "folder.id", "commits.count"
 _MOST_JOBS_A_SECOND = 100  # more than can have been accepted, on average, since a backup
 _ID_BLOCK = 1000
@@ -112,10 +113,11 @@ def _hold_everything(db: sqlite3.Connection, copied: dict[str, Any], now: float)
     last_job = max(_meta(db, "meta").get("last_job", 0), copied.get("last_job", 0)) + unseen
     _set_meta(db, "last_job", (int(last_job) // _ID_BLOCK + 2) * _ID_BLOCK)
     _set_meta(db, RENTING_HELD, True)
+    _set_meta(db, BUDGETS_HELD, now)
     _begin_epoch(db)
     log.warning(
-        "The state was restored or copied, and what has happened since is not known. %d unfinished jobs, all tokens "
-        "and renting under a cap are held. Check them, and then see `gpufleet release --help`.",
+        "The state was restored or copied, and what has happened since is not known. %d unfinished jobs, all tokens, "
+        "renting under a cap and teams' budgets are held. Check them, and then see `gpufleet release --help`.",
         jobs,
     )
 
