@@ -20,6 +20,7 @@ from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.units import DAY, HOUR
 from gpufleet.service.access import Access
+from gpufleet.service.access.sessions import Session
 
 from support.live import Bench, Memory
 
@@ -98,6 +99,14 @@ def test_a_backup_of_the_first_release_is_noticed_where_there_is_no_copy(first_r
     assert bench.view("2").phase is Phase.SUCCEEDED
     assert Access(bench.database, Path("state")).tokens.all()[0].held
     assert int(bench.submit(1)) > 1000
+
+
+def test_a_session_that_may_have_been_revoked_since_the_backup_is_ended():
+    bench = restart(bench_of(Memory("c", [], clouds=["sky"])))
+    secret = Access(bench.database, Path("state")).sessions.begin(Session("ada"))
+    bench.database.backup(Path("backup.db"))
+    assert Access(restart(bench, "backup.db").database, Path("state")).check(secret)
+    assert not Access(restart(bench, "backup.db", keep_folder=False).database, Path("state")).check(secret)
 
 
 def fleet_of(name="c", clouds=("sky",), pool="rented", **settings):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from gpufleet.controller.controller import Controller
 from gpufleet.controller.pages.job_filter import JobFilter
 from gpufleet.controller.pages.jobs import JobState, ended_jobs, unfinished_jobs
+from gpufleet.controller.pages.metrics import MetricsSnapshot, QueueTotals
 from gpufleet.controller.pages.nodes import NodeFilter, NodeTable, listed_nodes
 from gpufleet.controller.pages.overview import overview_of
 from gpufleet.controller.pages.shared import Result, SharedResults
@@ -42,6 +43,13 @@ class Pages:
             return self._read(lambda state: overview_of(state, totals, nodes, events))
 
         return replace(self._shared("overview", compute), time=time.time())
+
+    def metrics(self) -> MetricsSnapshot:
+        def compute() -> MetricsSnapshot:
+            totals, queue, nodes = self._totals(), self._read(QueueTotals), self._node_table()
+            return self._read(lambda state: MetricsSnapshot(state, totals, queue, nodes))
+
+        return self._shared("metrics", compute)
 
     def jobs(self, state: JobState, wanted: JobFilter, offset: int = 0, limit: int | None = None) -> JobPage:
         """A team's jobs include those of the teams under it."""

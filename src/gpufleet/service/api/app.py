@@ -38,7 +38,9 @@ def build_app(context: ApiContext, limits: Limits, sign_in: SignInSettings | Non
 
     @app.get("/metrics", include_in_schema=False)
     def scrape(call: User) -> Response:
-        return Response(metrics.exposition(context.status(), dict(answers)), media_type=metrics.CONTENT_TYPE)
+        folder, reload_failed = context.controller.manager.folder, bool(context.reload_error())
+        text = metrics.Scrape(call.pages.metrics(), dict(answers), reload_failed, folder).text()
+        return Response(text, media_type=metrics.CONTENT_TYPE)
 
     # The probes are async, so that they do not queue behind requests for a thread.
     async def alive() -> Response:
