@@ -32,9 +32,9 @@ class DryRun:
                 return JobExplanation(replace(view, phase=Phase.HELD, cause=reason.cause.value, reason=str(reason)), ())
         ledger, entry = scheduler.state.ledger, scheduler.state.entries[job.id]
         if not entry.attempt:
-            cause, reason = queue_reason(scheduler, job.id)
+            cause, why = queue_reason(scheduler, job.id)
             start = expected_starts(Snapshot(scheduler, now), {job.id}).get(job.id)
-            view = replace(view, cause=cause, reason=str(reason), expected_start=start)
+            view = replace(view, cause=cause, reason=str(why), expected_start=start)
             return with_jobs_ahead(scheduler, view)
         tasks, rental = placed_tasks(ledger, entry.allocation.tasks), entry.allocation.rental
         cluster = rental.quote.cloud.name if rental else ledger.cluster_of(entry.allocation).name
