@@ -99,7 +99,7 @@ def _losses(best: Summary, others: list[Summary]) -> list[str]:
     peers, losses = [other for other in others if other["clairvoyant"] <= best["clairvoyant"]], []
     for key, name in names.items():
         better = min((peer for peer in peers if peer[key] is not None), key=lambda peer: peer[key], default=None)
-        if better and better[key] < best[key] and span(better[key]) != span(best[key]):
+        if better and best[key] is not None and better[key] < best[key] and span(better[key]) != span(best[key]):
             losses.append(f"Its {name} is {span(best[key])}, where {label(better)} has {span(better[key])}.")
     return losses
 
