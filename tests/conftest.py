@@ -40,32 +40,50 @@ def chromium():
     return path
 
 
-@pytest.fixture
-def visit(chromium):
-    """Opens a file offline, or a service on loopback. Any error, dialog or other request fails the test."""
+@pytest.fixture(scope="module")
+def _tab(chromium):
+    """Not for the whole session, since Playwright keeps an event loop running that other tests would meet."""
     from playwright.sync_api import sync_playwright
 
-    problems = []
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
-
-        def open_page(place, width=1200):
-            served = str(place).startswith("http")
-            own = (place,) if served else ("file:",)
-            page = browser.new_page(offline=not served, viewport={"width": width, "height": 900})
-            for event in ("pageerror", "dialog"):
-                page.on(event, problems.append)
-            page.on(
-                "console", lambda said: said.type == "error" and "401" not in said.text and problems.append(said.text)
-            )
-            page.on("request", lambda request: request.url.startswith((*own, "data:")) or problems.append(request))
-            page.goto(place if served else Path(place).resolve().as_uri())
-            page.wait_for_selector("#token" if served else ".main-svg")
-            return page
-
-        yield open_page
+        page = browser.new_page(has_touch=True)
+        page.set_default_timeout(120_000)
+        yield page
         browser.close()
+
+
+@pytest.fixture
+def visit(_tab):
+    """Opens a file offline, or a service on loopback, in the module's one tab, which has a touch screen.
+
+    Any error, dialog or other request fails the test.
+    """
+    problems, own = [], ["data:", "file:"]
+    listeners = {
+        "pageerror": problems.append,
+        "dialog": problems.append,
+        "console": lambda said: said.type == "error" and "401" not in said.text and problems.append(said.text),
+        "request": lambda request: request.url.startswith(tuple(own)) or problems.append(request),
+    }
+
+    def open_page(place, width=1200):
+        if served := str(place).startswith("http"):
+            own.append(place)
+        _tab.context.set_offline(not served)
+        _tab.set_viewport_size({"width": width, "height": 900})
+        _tab.emulate_media(color_scheme="light")
+        _tab.goto(place if served else Path(place).resolve().as_uri())
+        _tab.wait_for_selector("#token" if served else ".main-svg")
+        return _tab
+
+    for event, listener in listeners.items():
+        _tab.on(event, listener)
+    yield open_page
+    _tab.goto("about:blank")
+    for event, listener in listeners.items():
+        _tab.remove_listener(event, listener)
     assert problems == []
 
 

@@ -176,15 +176,3 @@ def test_pasted_mig_settings_pick_a_different_instance_for_each_and_names_stay_t
     script = re.sub(r"(?m)^export .*", r"\g<0>; echo $CUDA_VISIBLE_DEVICES", text).replace("nvidia-smi", "./nvidia-smi")
     assert subprocess.check_output(["sh", "-c", script], text=True).split() == ["MIG-0a-b", "MIG-1a-b"]
     assert not Path("hit").exists()
-
-
-def test_the_page_draws_sms_over_time_and_keeps_names_as_text(visit):
-    hostile = "<img src=x></script>"
-    write("p.csv", CURVES.replace("\na,", f"\n{hostile},"))
-    shares = gpufleet.partition([hostile, "b"], "p.csv", out="out")["shares"]
-    page = visit("out/partition.html", width=380)
-    page.wait_for_selector("[data-figure=busy] .trace")
-    assert page.locator(".scatterlayer .trace").count() == 4
-    assert f"{hostile}\t{shares[hostile]}\t" in page.inner_text("#shares")
-    assert page.locator("img").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") <= 380

@@ -100,9 +100,9 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(capsys):
     assert (found["span_seconds"], found["total"]["gpu_hours"]) == (86_400, 28)
 
 
-def test_what_really_happened_stands_beside_each_policy(capsys, visit):
+def test_what_really_happened_stands_beside_each_policy(capsys):
     write("jobs.csv", TRACES["Helios"][0][0])
     said = command(capsys, "compare jobs.csv --fleet 2x8 --policy fifo --policy auto").out
     assert "In reality 2 of these jobs waited 30 s on average" in said
-    assert "as recorded\t30 s\t60 s" in visit("gpufleet-out/report.html").inner_text("#summary")
+    assert "as recorded 30 s 60 s" in " ".join(said.split())
     assert simulate("jobs.csv", "2x8", compress=2).summary["recorded"] is None

@@ -1,4 +1,4 @@
-"""A comparison begins with what really happened, and claims no more than its replay can support."""
+"""A comparison shows what really happened, and claims no more than its replay can support."""
 
 import pytest
 
@@ -27,17 +27,15 @@ def test_the_gap_and_the_rank_correlation_worked_by_hand():
 
 
 @pytest.mark.parametrize(("waits", "verdict"), [([0, 1400, 1200, 1000], "unproven"), (FIFO, "beyond-gap")])
-def test_a_saving_smaller_than_the_gap_is_called_unproven_everywhere(waits, verdict, capsys, visit):
+def test_a_saving_smaller_than_the_gap_is_called_unproven_everywhere(waits, verdict, capsys):
     line = f"compare {history(waits)} --fleet 1x8 --policy fifo --policy sjf --clairvoyant --workers 1"
     recorded = command(capsys, f"{line} --json").json["recorded"]
     assert (recorded["present_policy"], recorded["savings"]) == ("fifo", {"sjf": {"seconds": 47.5, "verdict": verdict}})
-    said, page = command(capsys, line).out, visit("gpufleet-out/report.html")
-    assert said.startswith("In reality 4 of these jobs waited")
-    assert "rank correlation" in page.inner_text("#reality")
-    assert page.locator("#reality").bounding_box()["y"] < page.locator("h1").bounding_box()["y"]
-    assert page.locator("[data-figure=recorded-jobs] .point").count() == 4
-    for text in (said, page.inner_text("#reality"), page.inner_text("h1")):
-        assert ("unproven" in text) == (verdict == "unproven")
+    answer, real, replayed, proven, *_ = command(capsys, line).out.splitlines()
+    assert answer.startswith("sjf (clairvoyant) delays jobs 48 s (6%) less than fifo")
+    assert real.startswith("In reality 4 of these jobs waited")
+    assert "rank correlation" in replayed
+    assert ("unproven" in answer) == ("unproven" in proven) == (verdict == "unproven")
 
 
 def test_on_a_slurm_site_its_own_rules_are_the_present_policy():

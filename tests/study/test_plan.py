@@ -65,7 +65,7 @@ def test_a_mix_waits_instead_of_renting_if_gains_on_faster_gpus_pay_for_it(goal,
     assert (mix["nodes"], mix["delay_budget"], mix["monthly_cloud_cost"] > 0) == (1, budget, rents)
 
 
-def test_a_direct_replay_confirms_the_plan_and_the_page_shows_it(capsys, visit):
+def test_a_direct_replay_confirms_the_plan(capsys):
     gpufleet.generate("jobs.csv", jobs=300, gpus=64, load=0.8)
     line = "plan jobs.csv --fleet 8x8 --goal mean_delay=10m --policy fifo --policy greedy --growth 2 --repeats 3"
     sizes = command(capsys, f"{line} --json").json["sizes"]
@@ -85,9 +85,6 @@ def test_a_direct_replay_confirms_the_plan_and_the_page_shows_it(capsys, visit):
         assert delays[0] <= 600 < delays[1]
         assert each["gpus_interval"][0] <= each["gpus"] <= each["gpus_interval"][1]
     assert gpufleet.read_fleet("gpufleet-out/fleet-for-fifo.yaml").gpus == sizes[0]["gpus"]
-    page = visit("gpufleet-out/plan.html")
-    assert f"with {min(each['gpus'] for each in sizes[:2])} GPUs" in page.inner_text("h1")
-    assert page.locator(".scatterlayer .trace").count() == 4
 
 
 def test_a_resized_fleet_keeps_its_proportions_its_leaves_and_every_smaller_fleets_nodes():

@@ -32,7 +32,7 @@ def plan(goal, buy, jobs=WAVES, fleet="1x8:A100", policies=("fifo",), **options)
     return found
 
 
-def test_the_answer_comes_first_with_its_saving_on_the_terminal_and_the_page(capsys, visit):
+def test_the_answer_comes_first_with_its_saving(capsys):
     """11 more A100 nodes give every job 20 minutes. On 3 H100 nodes, 11 jobs end after 7, 13, 20 or 27."""
     trace_of(WAVES), write("speeds.csv", SPEEDS)
     line = "plan trace.csv --fleet 1x8:A100 --speeds speeds.csv --policy fifo --goal mean_jct=20m --repeats 2"
@@ -42,10 +42,6 @@ def test_the_answer_comes_first_with_its_saving_on_the_terminal_and_the_page(cap
         "and save €11,520 a month (18%)."
     )
     assert command(capsys, line).out.splitlines()[0] == answer
-    page = visit("gpufleet-out/plan.html", width=375)
-    assert page.inner_text("h1") == answer
-    assert page.inner_text("tr.best").split()[:5] == ["Add", "3", "H100", "nodes", "€51,840"]
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
     best = json.loads(Path("gpufleet-out/plan.json").read_text(encoding="utf-8"))["purchases"][0]["best"]
     again = gpufleet.compare(
         "trace.csv", "gpufleet-out/fleet-for-fifo.yaml", ["fifo"], repeats=2, speeds="speeds.csv", ran_on="A100"

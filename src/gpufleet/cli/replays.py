@@ -75,7 +75,8 @@ def _show(result: dict[str, Any], json: bool, out: Path, report: bool) -> None:
     if json:
         print_json(result)
         return
-    say(*what_happened(summaries), *verdict(summaries))
+    answer, *details = verdict(summaries)
+    say(answer, *what_happened(summaries), *details)
     rows, columns = [], wording.columns(summaries)
     for summary in [*wording.as_recorded(summaries), *summaries]:
         values, intervals = zip(*(wording.cell(summary, key) for key in columns), strict=True)

@@ -39,7 +39,7 @@ def what_if(
     if json:
         print_json(found)
         return
-    say(*words.reality(found), words.verdict(found))
+    say(words.verdict(found), *words.reality(found))
     for header, *rows in words.tables(found):
         print_table(header, rows, text_columns=2)
     say(words.method(found))

@@ -8,18 +8,32 @@ import numpy as np
 from gpufleet.model.arrays import Floats
 from gpufleet.model.reason import Cause
 from gpufleet.report.digest import Recorded, RunSeries
-from gpufleet.report.figures import COLOURS, Figure, clock, figure, line, log_time_axis, short, text, titled
+from gpufleet.report.figures import (
+    COLOURS,
+    FAINT,
+    INK,
+    Figure,
+    clock,
+    figure,
+    line,
+    log_time_axis,
+    named_rows,
+    row,
+    short,
+    text,
+    titled,
+)
 from gpufleet.report.wording import label, span
 
 CAUSES = {
-    Cause.CAPACITY: ("Too few GPUs free", "#0072b2"),
+    Cause.CAPACITY: ("Too few GPUs free", "var(--accent)"),
     Cause.FRAGMENTATION: ("Free GPUs scattered", "#d55e00"),
     Cause.CPU_OR_MEMORY: ("No CPUs or memory", "#cc79a7"),
     Cause.NETWORK: ("No leaf or links free", "#56b4e9"),
-    Cause.NETWORK_DOWN: ("Switch or link down", "#08306b"),
+    Cause.NETWORK_DOWN: ("Switch or link down", "var(--full)"),
     Cause.TOPOLOGY: ("No room in one domain", "#5e3c99"),
     Cause.CLOUD_FULL: ("Clouds full", "#b8ab00"),
-    Cause.SPENDING_CAP: ("Spending cap", "#222222"),
+    Cause.SPENDING_CAP: ("Spending cap", INK),
     Cause.BEHIND: ("Behind a blocked job", "#7a828c"),
     Cause.RESERVED: ("Reserved for another", "#009e73"),
     Cause.DEPENDENCY: ("Waiting for another job", "#c5cad1"),
@@ -40,23 +54,28 @@ CAUSES = {
 }
 
 
-def mean_delays(digests: list[RunSeries], values_of: Callable[[RunSeries], dict[str, float]], title: str) -> Figure:
+def mean_delays(
+    digests: list[RunSeries], values_of: Callable[[RunSeries], dict[str, float]], title: str = ""
+) -> Figure:
     """Dots, because delays differ a thousandfold and a bar's length means nothing on a log scale."""
     traces = [
         {
             "type": "scatter",
             "mode": "markers",
             "name": text(label(one.summary)),
-            "x": [text(name) for name in values_of(one)],
-            "y": short(max(value, 1.0) for value in values_of(one).values()),
+            "orientation": "h",
+            "y": list(map(row, values_of(one))),
+            "x": short(max(value, 1.0) for value in values_of(one).values()),
             "text": [span(value) for value in values_of(one).values()],
-            "hoverinfo": "x+text+name",
+            "hoverinfo": "y+text+name",
             "marker": {"color": colour, "size": 10},
         }
         for one, colour in zip(digests, cycle(COLOURS))
     ]
-    y = log_time_axis("Mean delay", floor="≤ 1 s")
-    return figure(traces, titled(title, type="category", tickson="boundaries"), y, scattermode="group", scattergap=0.4)
+    names = list(dict.fromkeys(name for one in digests for name in values_of(one)))
+    y, height = named_rows(names, least_height=max(26, 7 * len(digests)))
+    x, y = log_time_axis("Mean delay", floor="≤ 1 s"), titled(title, tickson="boundaries", **y)
+    return figure(traces, x, y, scattermode="group", scattergap=0.4, height=max(height, 160))
 
 
 def delay_tails(digests: list[RunSeries]) -> Figure:
@@ -77,6 +96,7 @@ def recorded_against_replayed(recorded: Recorded) -> Figure:
     points = {
         "type": "scatter",
         "mode": "markers",
+        "name": "a job",
         "x": short(real),
         "y": short(replayed),
         "text": [text(job) for job in recorded.sample["job_id"]],
@@ -84,7 +104,7 @@ def recorded_against_replayed(recorded: Recorded) -> Figure:
         "marker": {"color": COLOURS[5], "size": 5, "opacity": 0.5},
     }
     x, y = (log_time_axis(title, floor="≤ 1 s") for title in ("Recorded wait", "Replayed wait"))
-    return figure([line("equal", ends, ends, "#c5cad1") | {"hoverinfo": "skip"}, points], x, y, showlegend=False)
+    return figure([line("equal waits", ends, ends, FAINT) | {"hoverinfo": "skip"}, points], x, y)
 
 
 def over_time(digests: list[RunSeries], series: str, title: str, tickformat: str = "") -> Figure:
@@ -100,7 +120,7 @@ def gangs_that_fit(one: RunSeries) -> Figure:
     """A row for each size. The scale is steep at first, because the difference between none and one matters most."""
     times, x = _clock(one)
     counts = np.array(list(one.gangs_that_fit.values())).astype(int).reshape(-1, len(times))
-    shades = ["#fbe3d3", "#b9dcf2", "#56b4e9", "#0072b2", "#0b3a57"]
+    shades = [f"var(--{shade})" for shade in ("none", "low", "middle", "high", "full")]
     heat = {
         "type": "heatmap",
         "x": short(times),
@@ -123,27 +143,27 @@ def use_map(one: RunSeries, rows: dict[str, Floats]) -> Figure:
     heat = {
         "type": "heatmap",
         "x": short(times),
-        "y": [text(name) for name in rows],
+        "y": list(map(row, rows)),
         "z": np.rint(100 * np.array(list(rows.values()))).astype(int).tolist(),
         "zmin": 0,
         "zmax": 100,
-        "colorscale": [[0, "#f7f8fa"], [0.5, "#f0b45a"], [1, "#1b4f72"]],
+        "colorscale": [[0, "var(--idle)"], [0.5, "var(--middle)"], [1, "var(--full)"]],
         "colorbar": {"ticksuffix": "%", "thickness": 12, "title": {"text": "held"}},
         "hovertemplate": "%{y}: %{z}% held<extra></extra>",
     }
-    y = {"type": "category", "autorange": "reversed", "ticks": ""}
-    return figure([heat], x | {"ticks": ""}, y, height=min(520, 170 + 14 * len(rows)))
+    y, height = named_rows(list(rows), lines=1)
+    return figure([heat], x | {"ticks": ""}, y, height=min(max(height, 170), 480))
 
 
 def causes(digests: list[RunSeries]) -> Figure:
     totals = [sum(one.hours_by_cause.values()) for one in digests]
-    names = [f"{text(label(one.summary))}: {total:,.0f} h" for one, total in zip(digests, totals, strict=True)]
+    names = [f"{label(one.summary)}: {total:,.0f} h" for one, total in zip(digests, totals, strict=True)]
     traces = [
         {
             "type": "bar",
             "orientation": "h",
             "name": name,
-            "y": names,
+            "y": list(map(row, names)),
             "x": short(
                 one.hours_by_cause.get(cause, 0) / (total or 1) for one, total in zip(digests, totals, strict=True)
             ),
@@ -153,8 +173,8 @@ def causes(digests: list[RunSeries]) -> Figure:
         if any(cause in one.hours_by_cause for one in digests)
     ]
     x = titled("Share of the hours that jobs spent waiting", tickformat=".0%", range=[0, 1])
-    y = {"type": "category", "autorange": "reversed", "ticksuffix": " "}
-    return figure(traces, x, y, barmode="stack", showlegend=True, height=130 + 34 * len(digests))
+    y, height = named_rows(names, least_height=34)
+    return figure(traces, x, y, barmode="stack", showlegend=True, height=height)
 
 
 def packing(policy: str, demand: list[float], allocation: list[float]) -> tuple[Figure, Figure]:
@@ -165,7 +185,7 @@ def packing(policy: str, demand: list[float], allocation: list[float]) -> tuple[
     gap = [line(policy, demand, ideal - allocation, colour)]
     return (
         figure(both, x, titled("GPUs allocated", tickformat=".0%")),
-        figure(gap, x, titled("Asked for and free, but not allocated", tickformat=".1%"), showlegend=True),
+        figure(gap, x, titled("Asked for and free, yet unused", tickformat=".1%"), showlegend=True),
     )
 
 

@@ -63,7 +63,7 @@ def digest(run: Run) -> RunSeries:
     timeline = Timeline(run)
     edges = np.linspace(0, timeline.span, _BINS + 1)
     done = run.jobs.filter(pl.col("state") == "finished")
-    grouped_by = next((name for name in ("team", "cluster", "user") if (done[name] != "").any()), "team")
+    grouped_by = next((name for name in ("team", "cluster", "user") if done[name].n_unique() > 1), "team")
     series = {
         "utilization": timeline.utilization(),
         "waiting": StepFunction(changes_of(run.waits, pl.repeat(1, pl.len()))),

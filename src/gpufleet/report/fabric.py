@@ -12,13 +12,14 @@ import polars as pl
 from gpufleet.formats.run import Run
 from gpufleet.model.fabric import Fabric
 from gpufleet.model.fleet import Cluster
+from gpufleet.report.wording import shortened
 
 T = TypeVar("T")
 
 BANDS = 3  # of load, each an equal part of the busiest link's
 _ROW = 18  # pixels
 _MOST_PICTURES, _MOST_PODS, _MOST_LEAVES, _MOST_ABOVE, _LISTED_LINKS = 6, 16, 64, 16, 5
-_LONGEST_LABEL = 24  # characters
+_WIDE, _NARROW = 95, 44  # characters across the picture, on a desktop and on a phone
 
 Column = tuple[float, float]
 """Its left and right edges, in percent of the width."""
@@ -54,8 +55,6 @@ class Pod(NamedTuple):
 
 @dataclass
 class FabricPicture:
-    """Loads are mean flows over time, in the busier direction."""
-
     cluster: str
     columns: dict[str, Column]
     counts: dict[str, int]
@@ -64,6 +63,7 @@ class FabricPicture:
     pods: list[Pod] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     merged: bool = False
+    measure: str = ""  # of the loads, in words
     most_load: float = 0.0
     missing_links: int = 0
     busiest: list[dict[str, object]] = field(default_factory=list)
@@ -73,6 +73,17 @@ def fabric_pictures(run: Run) -> list[FabricPicture]:
     """For the largest clusters that have a fabric."""
     wired = sorted([each for each in run.fleet.clusters if each.fabric and each.gpus], key=lambda each: -each.gpus)
     return [_Drawing(each).with_links(run.links.filter(cluster=each.name)) for each in wired[:_MOST_PICTURES]]
+
+
+def with_loads(links: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+    """With a column `load`, and what that measures.
+
+    The means end with the last submission, so they are all 0 if jobs used the links only later.
+    """
+    means = links.with_columns(load=pl.max_horizontal("mean_up", "mean_down"))
+    if (means["load"] > 0).any():
+        return means, "Mean flows on a link over time, in the busier direction"
+    return links.with_columns(load="peak"), "Most flows on a link at once, all after the last submission"
 
 
 class _Drawing:
@@ -96,12 +107,13 @@ class _Drawing:
 
     def with_links(self, links: pl.DataFrame) -> FabricPicture:
         picture = self._picture
+        links = links.with_columns(mean=pl.max_horizontal("mean_up", "mean_down"))
+        links, picture.measure = with_loads(links)
         links = links.with_columns(
-            load=pl.max_horizontal("mean_up", "mean_down"),
             to=pl.when(pl.col("to") == "").then(pl.format("spine{}", "spine")).otherwise("to"),  # as in older runs
         )
         busiest = links.filter(pl.col("load") > 0).sort("load", descending=True, maintain_order=True)
-        picture.busiest = busiest.head(_LISTED_LINKS).select("leaf", "to", "link", "load", "peak").to_dicts()
+        picture.busiest = busiest.head(_LISTED_LINKS).select("leaf", "to", "link", "mean", "peak").to_dicts()
         picture.most_load = busiest["load"][0] if len(busiest) else 0.0
         picture.missing_links = int((~links["working"]).sum())
         names = list(picture.columns)
@@ -138,12 +150,14 @@ class _Drawing:
         picture, parts = self._picture, _in_parts(names, most)
         short = _shortened(names, merged=len(parts) < len(names))
         picture.merged |= len(parts) < len(names)
+        left, right = picture.columns[column]
+        wide, narrow = (int(characters * (right - left) / 100) for characters in (_WIDE, _NARROW))
         for number, part in enumerate(parts):
             self._box_of[column] |= dict.fromkeys(part, len(picture.boxes))
             y = top + (picture.height - top) * (number + 0.5) / len(parts)
             title, short_label = _label(part), _label([short[name] for name in part])
-            label = title if len(title) <= _LONGEST_LABEL else short_label
-            picture.boxes.append(Box(picture.columns[column], round(y, 1), label, short_label, title))
+            label = title if len(title) <= wide else shortened(short_label, wide)
+            picture.boxes.append(Box((left, right), round(y, 1), label, shortened(short_label, narrow), title))
 
     def _add_hosts(self) -> None:
         """Hosts are in one box if they have a leaf in common, and the box has a line to each of their leaves."""

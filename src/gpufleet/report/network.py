@@ -8,7 +8,8 @@ import polars as pl
 
 from gpufleet.formats.run import Run, Summary
 from gpufleet.model.arrays import Floats
-from gpufleet.report.figures import COLOURS, Figure, figure, log_time_axis, short, text, titled
+from gpufleet.report.fabric import with_loads
+from gpufleet.report.figures import COLOURS, INK, Figure, figure, log_time_axis, named_rows, row, short, text, titled
 from gpufleet.report.wording import label, span
 
 _MOST_JOBS, _MOST_ROWS, _MOST_COLUMNS = 1500, 96, 128
@@ -16,39 +17,37 @@ _MOST_JOBS, _MOST_ROWS, _MOST_COLUMNS = 1500, 96, 128
 
 @dataclass(frozen=True)
 class LinkMap:
-    """Mean flows in the busier direction. Where there are too many links, a cell has the busiest of its neighbours."""
+    """Where there are too many links, a cell has the busiest of its neighbours."""
 
     leaves: list[str]
     uplinks: list[str]
     loads: Floats
+    measure: str  # of the loads, in words
     merged: bool
 
 
 def link_map(run: Run) -> LinkMap | None:
-    if run.routes.is_empty():
+    """None if no link of a leaf carried anything, since the chart would be blank."""
+    of_leaves, measure = with_loads(run.links.filter(tier=1))
+    if not (of_leaves["load"] > 0).any():
         return None
     several = run.links["cluster"].n_unique() > 1
-    links = (
-        run.links.filter(tier=1)
-        .with_columns(
-            row=pl.struct("cluster", "leaf").rle_id(),
-            column=pl.int_range(pl.len()).over("cluster", "leaf"),
-            leaf=pl.format("{}/{}", "cluster", "leaf") if several else "leaf",
-            uplink=pl.format("{}.{}", "spine", "link") if run.links["link"].max() else pl.col("spine").cast(pl.String),
-        )
-        .with_columns(
-            pl.col("row") // (pl.max("row") // _MOST_ROWS + 1),
-            pl.col("column") // (pl.max("column") // _MOST_COLUMNS + 1),
-        )
+    links = of_leaves.with_columns(
+        row=pl.struct("cluster", "leaf").rle_id(),
+        column=pl.int_range(pl.len()).over("cluster", "leaf"),
+        leaf=pl.format("{}/{}", "cluster", "leaf") if several else "leaf",
+        uplink=pl.format("{}.{}", "spine", "link") if run.links["link"].max() else pl.col("spine").cast(pl.String),
+    ).with_columns(
+        pl.col("row") // (pl.max("row") // _MOST_ROWS + 1),
+        pl.col("column") // (pl.max("column") // _MOST_COLUMNS + 1),
     )
     leaves, uplinks = (
         links.unique(axis, keep="first").sort(axis)[name].to_list()
         for axis, name in (("row", "leaf"), ("column", "uplink"))
     )
     loads = np.zeros((len(leaves), len(uplinks)))
-    busier = links.select(pl.max_horizontal("mean_up", "mean_down")).to_series()
-    np.maximum.at(loads, (links["row"].to_numpy(), links["column"].to_numpy()), busier.to_numpy())
-    return LinkMap(leaves, uplinks, loads, merged=loads.size < len(links))
+    np.maximum.at(loads, (links["row"].to_numpy(), links["column"].to_numpy()), links["load"].to_numpy())
+    return LinkMap(leaves, uplinks, loads, measure, merged=loads.size < len(links))
 
 
 def slowed_jobs(run: Run) -> pl.DataFrame:
@@ -60,7 +59,7 @@ def slowed_jobs(run: Run) -> pl.DataFrame:
 
 
 def delay_parts(summaries: list[Summary]) -> Figure:
-    names = [text(label(summary)) for summary in summaries]
+    names = list(map(label, summaries))
     parts = {
         "Queueing": [summary["mean_wait"] or 0.0 for summary in summaries],
         "Slowdown": [summary["mean_slowdown"] or 0.0 for summary in summaries],
@@ -70,16 +69,16 @@ def delay_parts(summaries: list[Summary]) -> Figure:
             "type": "scatter",
             "mode": "markers",
             "name": name,
-            "y": names,
+            "y": list(map(row, names)),
             "x": short(max(value, 1.0) for value in values),
             "text": [span(value) for value in values],
             "hoverinfo": "y+text+name",
-            "marker": {"color": "#30353b", "size": 11, "symbol": symbol},
+            "marker": {"color": INK, "size": 11, "symbol": symbol},
         }
         for (name, values), symbol in zip(parts.items(), ("circle-open", "diamond"), strict=True)
     ]
-    y = {"type": "category", "autorange": "reversed", "ticksuffix": " "}
-    return figure(traces, log_time_axis("Mean for a job", floor="≤ 1 s"), y)
+    y, height = named_rows(names, least_height=40)
+    return figure(traces, log_time_axis("Mean for a job", floor="≤ 1 s"), y, height=height)
 
 
 def slowdown_against_queueing(summaries: list[Summary], jobs: list[pl.DataFrame]) -> Figure:
@@ -100,16 +99,17 @@ def slowdown_against_queueing(summaries: list[Summary], jobs: list[pl.DataFrame]
 
 
 def link_loads(links: LinkMap) -> Figure:
+    """The colours span the loads that there were. On a fixed scale, a quiet fabric would have none."""
     heat = {
         "type": "heatmap",
         "x": links.uplinks,
-        "y": [text(leaf) for leaf in links.leaves],
-        "z": links.loads.round(3).tolist(),
+        "y": list(map(row, links.leaves)),
+        "z": list(map(short, links.loads)),
         "zmin": 0,
-        "zmax": max(1.0, float(links.loads.max())),
-        "colorscale": [[0, "#f7f8fa"], [0.5, "#f0b45a"], [1, "#8c1d18"]],
-        "colorbar": {"thickness": 12, "title": {"text": "flows"}},
+        "zmax": short([links.loads.max()])[0],
+        "colorscale": [[0, "var(--idle)"], [0.5, "var(--warm)"], [1, "var(--alarm)"]],
+        "colorbar": {"thickness": 12, "tickformat": ".2~g", "title": {"text": "flows"}},
         "hovertemplate": "%{y} to spine %{x}: %{z} flows<extra></extra>",
     }
-    x, y = titled("Spine", type="category", ticks=""), {"type": "category", "autorange": "reversed", "ticks": ""}
-    return figure([heat], x, y, height=min(560, 170 + 11 * len(links.leaves)))
+    y, height = named_rows(links.leaves, lines=1)
+    return figure([heat], titled("Spine", type="category", ticks=""), y, height=min(max(height, 170), 520))

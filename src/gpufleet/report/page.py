@@ -22,7 +22,6 @@ def render(digests: list[RunSeries], comparison: Summary | None = None) -> str:
     first = digests[0]
     figures = {
         "sizes": charts.mean_delays(digests, lambda one: one.delay_by_size, "GPUs in the job"),
-        "groups": charts.mean_delays(digests, lambda one: {g["name"]: g["mean_delay"] for g in one.groups}, ""),
         "tails": charts.delay_tails(digests),
         "causes": charts.causes(digests),
         "utilization": charts.over_time(digests, "utilization", "GPUs held", ".0%"),
@@ -30,6 +29,8 @@ def render(digests: list[RunSeries], comparison: Summary | None = None) -> str:
         "fragmentation": charts.over_time(digests, "fragmentation", "Free GPUs on partly used nodes", ".1%"),
         "imbalance": charts.over_time(digests, "imbalance", "Variance of the clusters' use"),
     }
+    if has_groups := any(len(one.groups) > 1 for one in digests):
+        figures["groups"] = charts.mean_delays(digests, lambda one: {g["name"]: g["mean_delay"] for g in one.groups})
     if first.recorded:
         figures["recorded-jobs"] = charts.recorded_against_replayed(first.recorded)
         figures["recorded-tails"] = charts.recorded_tails(wording.label(first.summary), first.recorded)
@@ -41,7 +42,8 @@ def render(digests: list[RunSeries], comparison: Summary | None = None) -> str:
         spent = [one.spending for one in digests if one.spending]
         figures["curve"] = spending.cost_against_delay(summaries)
         figures["spent"] = spending.over_time(summaries, spent)
-        figures["spenders"] = spending.by_group(summaries, spent)
+        if has_groups:
+            figures["spenders"] = spending.by_group(summaries, spent)
     for index, one in enumerate(digests):
         if one.link_map:
             figures[f"links-{index}"] = network.link_loads(one.link_map)

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpufleet.chip.online.recording import PartitionRecording
+from gpufleet.model.units import HOUR
 from gpufleet.report.figures import COLOURS, Figure, figure, line, titled
 from gpufleet.report.page import fill
+from gpufleet.report.wording import percent, span
 
 _STARVED = 0.15
 _CAVEATS = {
@@ -19,7 +21,11 @@ _CAVEATS = {
 
 
 def headline(summary: Mapping[str, Any]) -> str:
-    return "Split by {mechanism}, the {gpu} does {stp:.2f} times the work of taking turns.".format(**summary)
+    work = "Split by {mechanism}, the {gpu} does {stp:.2f} times the work of taking turns".format(**summary)
+    if round(summary["stp"], 2) <= 1:
+        return f"{work}, and so saves nothing."
+    saved = 1 - 1 / summary["stp"]
+    return f"{work}, which saves {span(saved * HOUR)} of every GPU-hour ({percent(saved)})."
 
 
 def services(summary: Mapping[str, Any]) -> list[str]:

@@ -10,7 +10,7 @@ from gpufleet.formats.run import Run, Summary
 from gpufleet.model.arrays import Floats
 from gpufleet.model.units import HOUR
 from gpufleet.replay.timeline import StepFunction, changes_of
-from gpufleet.report.figures import COLOURS, Figure, clock, figure, line, short, text, titled
+from gpufleet.report.figures import COLOURS, INK, Figure, clock, figure, line, named_rows, row, short, text, titled
 from gpufleet.report.wording import label
 
 _POINTS, _MOST_GROUPS = 240, 15
@@ -51,13 +51,15 @@ def by_group(summaries: list[Summary], spent: list[Spending]) -> Figure:
         {
             "type": "bar",
             "name": text(label(summary)),
-            "x": [text(name) for name in names],
-            "y": short(each.by_group.get(name, 0.0) for name in names),
+            "orientation": "h",
+            "y": list(map(row, names)),
+            "x": short(each.by_group.get(name, 0.0) for name in names),
             "marker": {"color": colour},
         }
         for summary, each, colour in zip(summaries, spent, cycle(COLOURS))
     ]
-    return figure(traces, {"type": "category"}, titled(f"Spent, in {summaries[0]['currency']}"))
+    y, height = named_rows(names, least_height=max(26, 9 * len(traces)))
+    return figure(traces, titled(f"Spent, in {summaries[0]['currency']}"), y, height=max(height, 120))
 
 
 def cost_against_delay(summaries: list[Summary]) -> Figure:
@@ -72,7 +74,7 @@ def cost_against_delay(summaries: list[Summary]) -> Figure:
             | {
                 "mode": "lines+markers",
                 "cliponaxis": False,
-                "marker": {"size": [13 if p is own else 6 for p in points]},
+                "marker": {"color": colour, "size": [13 if p is own else 6 for p in points]},
             }
         )
     x = titled("Total delay, as a share of total duration", tickformat=".1~%", rangemode="tozero")
@@ -80,7 +82,7 @@ def cost_against_delay(summaries: list[Summary]) -> Figure:
         ticks = {0.001: "≤ 0.1%", **{10.0**power: f"{10.0**power:,.0%}" for power in range(-2, 5)}}
         x |= {"type": "log", "tickvals": list(ticks), "ticktext": list(ticks.values())}
         traces = [trace | {"x": [max(delay, min(ticks)) for delay in trace["x"]]} for trace in traces]
-    budget = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"dash": "dot", "width": 1}}
+    budget = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"dash": "dot", "width": 1, "color": INK}}
     shapes = [budget | dict.fromkeys(("x0", "x1"), summaries[0]["delay_budget"])]
     return figure(
         traces,
@@ -88,5 +90,5 @@ def cost_against_delay(summaries: list[Summary]) -> Figure:
         titled(f"Cloud cost, in {summaries[0]['currency']}", rangemode="tozero"),
         shapes=shapes,
         showlegend=True,
-        height=400,
+        height=340,
     )

@@ -3,7 +3,7 @@
 from gpufleet.formats.run import Summary
 from gpufleet.model.cloud import BUDGET_TOLERANCE
 from gpufleet.report.reality import UNPROVEN, gap_of
-from gpufleet.report.wording import label, money, rented, span
+from gpufleet.report.wording import counted, label, money, percent, rented, span
 
 
 def verdict(summaries: list[Summary]) -> list[str]:
@@ -18,7 +18,8 @@ def verdict(summaries: list[Summary]) -> list[str]:
         gain = f"ends {span(-best['mean_delay'])} sooner on average than if it had run at once on the trace's GPUs"
         return [f"Under {label(best)}, a job {gain}.", *_restarts(best)]
     if len(summaries) == 1:
-        return [f"Under {label(best)}, a job is delayed by {delay} on average.", *_restarts(best)]
+        share = f", which adds {percent(best['delay_share'])} to its run time" if best["delay_share"] else ""
+        return [f"Under {label(best)}, a job is delayed by {delay} on average{share}.", *_restarts(best)]
 
     others = [summary for summary in summaries if summary is not best]
     compared = base if best is not base else winner(others) or base
@@ -30,15 +31,15 @@ def verdict(summaries: list[Summary]) -> list[str]:
         sooner, theirs = span(compared["mean_delay"] - best["mean_delay"]), span(compared["mean_delay"])
         headline = f"{label(best)} ends jobs {sooner} sooner than {label(compared)}: a delay of {delay}, not {theirs}."
     else:
-        saved = 1 - best["mean_delay"] / compared["mean_delay"]
-        percent = f"{saved:.1%}" if not 0.01 < saved < 0.99 else f"{saved:.0%}"
+        saved = compared["mean_delay"] - best["mean_delay"]
+        share = percent(saved / compared["mean_delay"])
         headline = (
-            f"{label(best)} delays jobs {percent} less than {label(compared)}: "
+            f"{label(best)} delays jobs {span(saved)} ({share}) less than {label(compared)}: "
             f"{delay} on average, against {span(compared['mean_delay'])}."
         )
-        if compared["mean_delay"] - best["mean_delay"] < gap_of(summaries):
+        if saved < gap_of(summaries):
             headline += f" That saving is {UNPROVEN}."
-    price = _restarts(best) + _losses(best, others)
+    price = _turned_away(best, compared) + _restarts(best) + _losses(best, others)
     return [
         headline,
         *(price or ["It restarts no job, and loses on no other measure of delay."]),
@@ -59,21 +60,33 @@ def _keeps_its_budget(summary: Summary) -> bool:
 
 
 def _verdict_on_cost(best: Summary, summaries: list[Summary]) -> list[str]:
-    def outcome(summary: Summary) -> str:
-        cost = money(summary["cloud_cost"], summary["currency"])
-        return f"{cost} for a delay of {summary['delay_share'] or 0:.1%} of run time"
-
     others, budget = [summary for summary in summaries if summary is not best], f"{100 * best['delay_budget']:g}%"
+    cost, delay = money(best["cloud_cost"], best["currency"]), f"a delay of {best['delay_share'] or 0:.1%} of run time"
     if not others or not _keeps_its_budget(best):
         over = [] if _keeps_its_budget(best) else [f"That is over the delay budget of {budget}."]
-        return [f"{label(best)} pays the cloud {outcome(best)}.", *over, *_restarts(best)]
-    runner_up = winner(others)
-    alternatives = [
-        each for each in others if each in (others[0], runner_up) or each["cloud_cost"] < best["cloud_cost"]
-    ]
+        return [f"{label(best)} pays the cloud {cost} for {delay}.", *over, *_restarts(best)]
+
+    # A saving counts only against a policy that keeps the budget too: the baseline if it does, or else the cheapest.
+    dearer = [each for each in others if _keeps_its_budget(each) and each["cloud_cost"] > best["cloud_cost"]]
+    compared = summaries[0] if summaries[0] in dearer else winner(dearer)
     among = " without knowing durations" * any(other["clairvoyant"] > best["clairvoyant"] for other in others)
-    headline = f"Within the delay budget of {budget}, {label(best)} pays the cloud least{among}: {outcome(best)}."
-    return [headline, *_restarts(best), *map(_bill, alternatives)]
+    headline = f"Within the delay budget of {budget}, {label(best)} pays the cloud least{among}: {cost}"
+    if compared:
+        saved = compared["cloud_cost"] - best["cloud_cost"]
+        share = percent(saved / compared["cloud_cost"])
+        told = [f"{headline}, which is {money(saved, best['currency'])} ({share}) less than {label(compared)}."]
+        told += [f"It has {delay}.", *_turned_away(best, compared)]
+    else:
+        told = [f"{headline} for {delay}."]
+    named = others[0], winner(others), compared
+    alternatives = [each for each in others if each in named or each["cloud_cost"] < best["cloud_cost"]]
+    return [*told, *_restarts(best), *map(_bill, alternatives)]
+
+
+def _turned_away(best: Summary, compared: Summary) -> list[str]:
+    if (fewer := compared["jobs"]["finished"] - best["jobs"]["finished"]) <= 0:
+        return []
+    return [f"It cannot run {counted(fewer, 'job')} that {label(compared)} can, and its figures leave that work out."]
 
 
 def _bill(summary: Summary) -> str:

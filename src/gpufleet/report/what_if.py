@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpufleet.report.reality import UNPROVEN, what_happened
-from gpufleet.report.wording import label, span
+from gpufleet.report.wording import label, percent, span
 
 Found = dict[str, Any]
 
@@ -31,7 +31,16 @@ def verdict(found: Found) -> str:
     noise = _DOUBTS.get("unclear" if low < 0 < high else total["verdict"], "")
     how = " with jitter" * bool(found["jitter"])
     whose = " of the jobs that run on both sides" * bool(total["newly_rejected"] or total["newly_admitted"])
-    return f"Under {label(found)}{how}, the mean delay{whose} goes from {before} to {after}{noise}.{rejected}"
+    change = f"goes from {before} to {after}{_saving(total)}{noise}"
+    return f"Under {label(found)}{how}, the mean delay{whose} {change}.{rejected}"
+
+
+def _saving(total: Found) -> str:
+    """The median change of the pairs of replays, which need not be the difference of the two medians."""
+    if not round(change := total["change"]):
+        return ""
+    share = f" ({percent(abs(change) / total['mean_delay_before'])})" if total["mean_delay_before"] > 0 else ""
+    return f", a {'saving' if change < 0 else 'loss'} of {span(abs(change))}{share}"
 
 
 def tables(found: Found) -> Iterator[list[list[str]]]:

@@ -24,7 +24,23 @@ def money(amount: float, currency: str) -> str:
     return f"{sign}{_SYMBOLS[currency]}{number}" if currency in _SYMBOLS else f"{sign}{number} {currency}"
 
 
+def percent(share: float) -> str:
+    """With a decimal only where rounding would make it all or nothing."""
+    return f"{share:.1%}" if 0 < share < 0.01 or 0.99 < share < 1 else f"{share:,.0%}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.10g} {noun}{'s' * (count != 1)}"
+
+
+def shortened(name: str, most: int) -> str:
+    """Names often differ only at their ends, so the middle goes."""
+    return name if len(name) <= most else f"{name[: (most - 1) // 2]}…{name[len(name) - most // 2 :]}"
+
+
 _COLUMNS: dict[str, tuple[str, Callable[[float], str] | None]] = {
+    "cloud_cost": ("Cloud cost", None),  # in the summary's currency
+    "delay_share": ("Delay / duration", "{:,.1%}".format),
     "mean_delay": ("Mean delay", span),
     "p99_delay": ("p99", span),
     "max_delay": ("Worst", span),
@@ -32,8 +48,6 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str] | None]] = {
     "utilization": ("Used", "{:.1%}".format),
     "fragmentation": ("Stranded", "{:.1%}".format),
     "restarts": ("Restarts", "{:,.0f}".format),
-    "delay_share": ("Delay / duration", "{:,.1%}".format),
-    "cloud_cost": ("Cloud cost", None),  # in the summary's currency
 }
 
 
@@ -75,7 +89,9 @@ def about_repeats(comparison: Summary) -> str:
 
 
 def packing_verdict(summary: Summary) -> str:
-    return f"{summary['policy']} allocates {summary['allocation']:.2%} of the GPUs at {summary['demand']:.0%} demand."
+    idle = f"{round(summary['gpus'] * (1 - summary['allocation']), 1):,.10g} of {summary['gpus']:,}"
+    allocated = f"{summary['allocation']:.2%} of the GPUs at {summary['demand']:.0%} demand"
+    return f"{summary['policy']} allocates {allocated}, and leaves {idle} idle."
 
 
 SYNTHETIC = "This workload is synthetic. Replay your own jobs before drawing conclusions."

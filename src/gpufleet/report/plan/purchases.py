@@ -5,7 +5,7 @@ from itertools import cycle
 
 from gpufleet.formats.run import Summary
 from gpufleet.model.units import DAY, HOUR, MINUTE
-from gpufleet.report.figures import COLOURS, Figure, clock, figure, text, titled
+from gpufleet.report.figures import COLOURS, FAINT, Figure, clock, figure, text, titled
 from gpufleet.report.plan.wording import Charts, Table, amount, goal_line, in_words, title_of, with_bars, written
 from gpufleet.report.wording import label
 
@@ -173,15 +173,15 @@ def _against_cost(plan: Summary, found: Summary, shown: list[Summary], key: str)
 
     owned = [each for each in shown if not each["rents"]]
     mixes, rented = [each for each in owned if len(each["nodes"]) > 1], [each for each in shown if each["rents"]]
-    traces = [trace("Mixes", mixes, "#b5bbc2", "markers"), trace("With the cloud", rented, COLOURS[-1], "markers")]
+    traces = [trace("Mixes", mixes, FAINT, "markers"), trace("With the cloud", rented, COLOURS[-1], "markers")]
     for offer, colour in zip(plan["offers"], cycle(COLOURS[1:-1])):
         alone = [each for each in owned if set(each["nodes"]) <= {offer["name"]}]
         traces.append(trace(offer["name"], alone, colour, "lines+markers"))
-    best = trace("Cheapest", [each for each in shown if each == found["best"]], "#c1121f", "markers")
+    best = trace("Cheapest", [each for each in shown if each == found["best"]], "var(--alarm)", "markers")
     traces.append(best | {"marker": {"size": 16, "symbol": "circle-open", "line": {"width": 2}}})
     margin = (top - values[0]) / 10 or unit / 10
     y = titled(title_of(key), range=[(values[0] - margin) / unit, (top + margin) / unit])
     y |= {"tickformat": ".1~%"} if key == "delay_share" else {"ticksuffix": _SUFFIXES[unit]}
     x = titled(f"Cost a month, in {plan['currency']}", rangemode="tozero")
     drawn = [each for each in traces if each["x"]]
-    return figure(drawn, x, y, shapes=[goal_line(limit / unit)], showlegend=True, height=420)
+    return figure(drawn, x, y, shapes=[goal_line(limit / unit)], showlegend=True, height=360)

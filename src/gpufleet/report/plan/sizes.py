@@ -7,7 +7,7 @@ from itertools import cycle
 from gpufleet.formats.run import Summary
 from gpufleet.report.figures import COLOURS, Figure, figure, log_time_axis, titled
 from gpufleet.report.plan.wording import Charts, Table, amount, goal_line, in_words, title_of, with_bars
-from gpufleet.report.wording import label
+from gpufleet.report.wording import counted, label, percent
 
 
 def verdict(plan: Summary) -> list[str]:
@@ -15,30 +15,64 @@ def verdict(plan: Summary) -> list[str]:
     if not (met := [each for each in today if each["gpus"]]):
         return [f"No fleet of up to {today[0]['tried'][-1]['gpus']:,} GPUs gives {goal}."]
     best = min(reversed(met), key=lambda each: (each["clairvoyant"], each["gpus"]))
-    told = [f"For {goal}, {label(best)} needs {best['nodes']:,} nodes with {best['gpus']:,} GPUs."]
-    told += [_against(plan, best, other) for other in today if other is not best]
-    told.append(f"The fleet has {plan['fleet']['gpus']:,} GPUs.")
-    if mixes := [mix for mix in plan["mixes"] if mix["growth"] == 1 and mix["gpus"]]:
-        mix = min(mixes, key=lambda each: each["monthly_cost"])
-        saved = best["monthly_cost"] - mix["monthly_cost"]
-        saving = f" That saves {amount(plan, saved)} ({saved / best['monthly_cost']:.0%})." if saved > 0 else ""
-        told.append(
-            f"{'Renting pays' if saving else 'Renting does not pay'}: the cheapest mix is {mix['gpus']:,} owned GPUs "
-            f"under {label(mix)}, at {amount(plan, mix['monthly_cost'])} a month with the cloud's bill, against "
-            f"{amount(plan, best['monthly_cost'])} for owning all.{saving}"
+    mixes = [mix for mix in plan["mixes"] if mix["growth"] == 1 and mix["gpus"]]
+    mix = min(mixes, key=lambda each: (each["clairvoyant"], each["monthly_cost"]), default=None)
+    baseline = next((each for each in met if each["gpus"] > best["gpus"]), None)
+
+    needs = f"{label(best)} needs {_size(best)}"
+    if baseline:
+        needs += f", which saves {_saving(plan, best, baseline['gpus'])} against {label(baseline)}"
+    elif best["gpus"] < plan["fleet"]["gpus"]:
+        needs += f", which saves {_saving(plan, best, plan['fleet']['gpus'])} against the fleet as it is"
+    if mix and mix["gpus"] < best["gpus"] and (saved := best["monthly_cost"] - mix["monthly_cost"]) > 0:
+        saving = f"{amount(plan, saved)} a month ({percent(saved / best['monthly_cost'])})"
+        told = [
+            f"For {goal}, {_action(plan, mix)} and rent the rest under {label(mix)}, "
+            f"which saves {saving} against owning all.",
+            f"Renting pays: {_cost_of_mix(plan, mix, best)}.",
+            f"With no cloud, {needs}.",
+        ]
+    else:
+        told = [f"For {goal}, {_action(plan, best)}: {needs}."]
+        told += [f"Renting does not pay: {_cost_of_mix(plan, mix, best)}."] if mix else []
+    told.append(
+        " ".join(
+            [f"The fleet has {_size(plan['fleet'])}.", *(_needs(each, best) for each in today if each is not best)]
         )
-    return told
+    )
+    return told + ["Give --gpu-price to see what that costs."] * (plan["gpu_price"] is None)
 
 
-def _against(plan: Summary, best: Summary, other: Summary) -> str:
+def _size(found: Summary) -> str:
+    return f"{counted(found['nodes'], 'node')} with {counted(found['gpus'], 'GPU')}"
+
+
+def _action(plan: Summary, found: Summary) -> str:
+    more = found["nodes"] - plan["fleet"]["nodes"]
+    return f"add {counted(more, 'node')}" if more > 0 else "buy nothing"
+
+
+def _saving(plan: Summary, best: Summary, gpus: int) -> str:
+    saved = gpus - best["gpus"]
+    in_gpus, share = counted(saved, "GPU"), percent(saved / gpus)
+    if not plan["gpu_price"]:
+        return f"{in_gpus} ({share})"
+    return f"{in_gpus}, or {amount(plan, best['monthly_cost'] * saved / best['gpus'])} a month ({share}),"
+
+
+def _cost_of_mix(plan: Summary, mix: Summary, best: Summary) -> str:
+    return (
+        f"the cheapest mix is {mix['gpus']:,} owned GPUs under {label(mix)}, at {amount(plan, mix['monthly_cost'])} "
+        f"a month with the cloud's bill, against {amount(plan, best['monthly_cost'])} for owning all"
+    )
+
+
+def _needs(other: Summary, best: Summary) -> str:
     if not other["gpus"]:
         return f"{label(other)} misses the goal even with {other['tried'][-1]['gpus']:,} GPUs."
-    if (saved := other["gpus"] - best["gpus"]) <= 0:
-        return f"{label(other)} needs {other['gpus']:,}."
-    sure = (other["gpus_interval"][0] or 0) > (best["gpus_interval"][1] or other["gpus"])
-    doubt = "." if sure else ", but their intervals overlap."
-    money = f", or {amount(plan, other['monthly_cost'] - best['monthly_cost'])} a month," if plan["gpu_price"] else ""
-    return f"That saves {saved:,} GPUs ({saved / other['gpus']:.0%}){money} against {label(other)}{doubt}"
+    sure = other["gpus"] <= best["gpus"] or (other["gpus_interval"][0] or 0) > (best["gpus_interval"][1] or math.inf)
+    doubt = "" if sure else f", but its interval overlaps that of {label(best)}"
+    return f"{label(other)} needs {counted(other['gpus'], 'GPU')}{doubt}."
 
 
 def sizes_table(plan: Summary) -> Table:
@@ -97,7 +131,7 @@ def _delay_against_size(found: list[Summary], key: str, limit: float) -> Figure:
     ]
     linear = titled(title_of(key), **{"tickformat": ".1~%"} if key == "delay_share" else {"ticksuffix": " s"})
     y = log_time_axis(title_of(key), floor="≤ 1 s") if is_log else linear
-    return figure(traces, titled("GPUs"), y, shapes=[goal_line(max(limit, floor))], showlegend=True, height=400)
+    return figure(traces, titled("GPUs"), y, shapes=[goal_line(max(limit, floor))], showlegend=True, height=340)
 
 
 def _is_comparable(tried: Summary, found: Summary, key: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpufleet.formats.run import Summary
-from gpufleet.report.figures import Figure, line, short
+from gpufleet.report.figures import INK, Figure, line, short
 from gpufleet.report.wording import money, span
 
 Table = list[list[str]]
@@ -40,7 +40,7 @@ def amount(plan: Summary, value: float) -> str:
 
 
 def goal_line(limit: float) -> Figure:
-    style = {"dash": "dot", "width": 1}
+    style = {"dash": "dot", "width": 1, "color": INK}
     return {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": limit, "y1": limit, "line": style}
 
 
