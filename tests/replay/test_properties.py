@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from gpufleet import simulate
 from gpufleet.model.decisions import Burst
+from gpufleet.policy.auto.reserve.weighed import WeighedReservations
 from gpufleet.policy.presets import PRESETS
 from gpufleet.scheduler.jobs.states import WAITING
 from gpufleet.scheduler.placement.gang import fit_gang
-from gpufleet.scheduler.placement.placer import PolicyPlacer
 from gpufleet.scheduler.placement.stages import TightestFit
 from gpufleet.scheduler.scheduler import Scheduler
 
@@ -27,7 +27,7 @@ POLICIES = [*PRESETS, "auto-clairvoyant"]
 RENTING = ["no-wait", "constant-wait", "compute-wait", "star-wait", "lhrs"]
 failures = st.sampled_from([None, None, 20_000])
 fewer = settings(max_examples=settings().max_examples // 3)
-step, reserved_against = Scheduler.step, PolicyPlacer.reserved_against
+step, reserved_against = Scheduler.step, WeighedReservations.reserved_against
 RESERVED_FOR = {}
 
 
@@ -50,8 +50,8 @@ def is_reserved_for_a_waiting_job(scheduler, entry):
     return holder is not None and holder is not entry and holder.state is WAITING
 
 
-def noting_reservations(placer, entry):
-    reserved = reserved_against(placer, entry)
+def noting_reservations(stage, entry):
+    reserved = reserved_against(stage, entry)
     RESERVED_FOR[entry] = reserved and reserved.reason.other
     return reserved
 
@@ -67,7 +67,7 @@ def replay_with_checks(jobs, fleet, policy, **chosen):
         return decisions
 
     RESERVED_FOR.clear()
-    with patch.object(PolicyPlacer, "reserved_against", noting_reservations):
+    with patch.object(WeighedReservations, "reserved_against", noting_reservations):
         run = replay(jobs, fleet, policy, checked, **chosen)
     assert sorted(run.jobs["job_id"]) == sorted(job["job_id"] for job in jobs)
     check_run(run)

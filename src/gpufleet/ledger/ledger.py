@@ -57,16 +57,23 @@ class Ledger:
                 insort(on_node, task)
             else:
                 on_node.remove(task)
-            used, idle = node.used, before
-            for device in devices:
-                held = used[device]
-                used[device] = now_held = held + sign * share
-                idle += (now_held == 0) - (held == 0)
+            if not on_node:
+                idle = node.size
+                node.used = [0] * idle
+            elif before == len(devices) == node.size:
+                idle = 0
+                node.used = [share] * before
+            else:
+                used, idle = node.used, before
+                for device in devices:
+                    held = used[device]
+                    used[device] = now_held = held + _signed(share, sign)
+                    idle += (now_held == 0) - (held == 0)
             node.idle = idle
-            cluster.held += sign * share * len(devices)
+            cluster.held += _signed(share * len(devices), sign)
             if cpus or memory:
-                node.cpus -= sign * cpus
-                node.memory -= sign * memory
+                node.cpus -= _signed(cpus, sign)
+                node.memory -= _signed(memory, sign)
             if node.up and idle != before:
                 by_idle = cluster.by_idle
                 by_idle[before] ^= bit
@@ -197,6 +204,11 @@ class Ledger:
             if node.leaf.parent:
                 node.leaf.parent.nodes ^= node.bit
         return node
+
+
+def _signed(amount: int, sign: int) -> int:
+    """Compiled code is slow to multiply by a negative number."""
+    return amount if sign > 0 else -amount
 
 
 def _index_shares(node: NodeState) -> None:

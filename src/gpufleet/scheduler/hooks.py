@@ -74,6 +74,10 @@ def _first_answer(methods: _Methods, entry: Entry | Job) -> Any:
     return None
 
 
+def _any_true(methods: _Methods, entry: Entry) -> bool:
+    return any(method(entry) for method in methods)
+
+
 def _earliest(methods: _Methods) -> Any:
     return min([method() for method in methods])
 
@@ -88,9 +92,9 @@ _JOINED_BY: dict[str, Callable[..., Any]] = {
     "before_arrival": _one_after_another,
     "check_arrival": _first_answer,
     "check_limits": _first_answer,
-    "on_over_limit": _first_answer,
+    "on_over_limit": _any_true,
     "reserved_against": _first_answer,
-    "on_only_reserved_room": _first_answer,
-    "on_no_room": _first_answer,
+    "on_only_reserved_room": _any_true,
+    "on_no_room": _any_true,
     "next_wake": _earliest,
 }

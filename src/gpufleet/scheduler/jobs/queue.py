@@ -134,21 +134,20 @@ class WaitQueue:
         if not keys:
             request_class.reason = None
             self.not_behind[request_class] = None
-            insort(self.heads, key)
+            _insert(self.heads, key)
         elif key < keys[0]:
-            del self.heads[bisect_left(self.heads, keys[0])]
-            insort(self.heads, key)
-        insort(keys, key)
+            _delete(self.heads, keys[0])
+            _insert(self.heads, key)
+        _insert(keys, key)
 
     def remove(self, entry: Entry) -> None:
         key, keys = entry.key, entry.request_class.keys
-        if keys[0][-1] is entry:
-            del keys[0]
-            del self.heads[bisect_left(self.heads, key)]
+        was_first = keys[0][-1] is entry
+        _delete(keys, key)
+        if was_first:
+            _delete(self.heads, key)
             if keys:
-                insort(self.heads, keys[0])
-        else:
-            del keys[bisect_left(keys, key)]
+                _insert(self.heads, keys[0])
 
     @property
     def classes(self) -> list[RequestClass]:
@@ -176,3 +175,17 @@ class WaitQueue:
         """How many jobs are ahead of this one, which must be in the queue."""
         own = self.sort_key(entry.key)
         return sum(bisect_left(each.keys, own, key=self.sort_key) for each in self.classes)
+
+
+# Most jobs come to an empty queue and leave it at once, which needs no search.
+
+
+def _insert(keys: list[Key], key: Key) -> None:
+    if keys:
+        insort(keys, key)
+    else:
+        keys.append(key)
+
+
+def _delete(keys: list[Key], key: Key) -> None:
+    keys.pop(0 if keys[0][-1] is key[-1] else bisect_left(keys, key))
