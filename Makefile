@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+COMPILED := build/compiled
+# .venv runs src/ as it is. With this before a command, it runs the compiled build instead.
+WITH_COMPILED := PYTHONPATH="$(CURDIR)/$(COMPILED)"
 
-.PHONY: demo test test-live test-gpu test-pytorch test-kubelet test-slurm lint bench clean
+.PHONY: demo test wheel test-compiled test-live test-gpu test-pytorch test-kubelet test-slurm lint bench clean
 
 demo: .venv/.product
 	$(BIN)/gpufleet demo
 
 test: .venv/.tools
 	$(BIN)/pytest -n auto --dist worksteal
+
+# A compiled wheel, in dist/.
+wheel: $(COMPILED)
+
+test-compiled: $(COMPILED)
+	$(WITH_COMPILED) $(MAKE) test
 
 # Against real Kubernetes and Slurm servers, on loopback. The tests mostly wait, so three run at a time.
 test-live: .venv/.tools
@@ -46,25 +55,32 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python hatch_build.py
 
 # SECTIONS="speed venus" runs only those.
-bench: .venv/.tools .venv-accasim/.installed
-	PATH="$(CURDIR)/.servers/bin:$$PATH" ACCASIM_PYTHON=.venv-accasim/bin/python $(BIN)/python -m benchmarks $(SECTIONS)
+bench: $(COMPILED) .venv-accasim/.installed
+	$(WITH_COMPILED) PATH="$(CURDIR)/.servers/bin:$$PATH" ACCASIM_PYTHON=.venv-accasim/bin/python \
+	  $(BIN)/python -m benchmarks $(SECTIONS)
 
 clean:
-	rm -rf .venv .venv-accasim .servers gpufleet-out
+	rm -rf .venv .venv-accasim .servers build dist gpufleet-out
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpufleet needs Python 3.11 or later. Set PYTHON.")'
 	$(PYTHON) -m venv .venv
 
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	GPUFLEET_COMPILE=0 $(BIN)/python -m pip install --quiet -c constraints.txt -e .
 	touch $@
 
 .venv/.tools: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	GPUFLEET_COMPILE=0 $(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@ .venv/.product
+
+$(COMPILED): .venv/.tools hatch_build.py $(shell find src -name __pycache__ -prune -o -type f -print)
+	rm -rf $@ dist
+	GPUFLEET_COMPILE=1 $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ dist/gpufleet-*.whl
 
 .venv-accasim/.installed:
 	$(PYTHON) -m venv .venv-accasim
