@@ -19,7 +19,7 @@ from gpufleet.model.errors import InputError
 from gpufleet.service.checks.findings import Diagnosis, Finding, failure, passed, refusal
 from gpufleet.service.checks.site import Site
 from gpufleet.service.private import state_folder
-from gpufleet.service.serve import check_range, require_extra
+from gpufleet.service.serve import check_declared_gpus, check_range, require_extra
 
 Checks = Mapping[str, Callable[[], Iterator[Finding]]]
 """By their subjects."""
@@ -32,6 +32,7 @@ def doctor(
     *,
     state: PathLike | None = None,
     shadow: bool = False,
+    gpus: int | None = None,
     host: str | None = None,
     port: int | None = None,
     tls_cert: PathLike | None = None,
@@ -42,15 +43,17 @@ def doctor(
     """Check what `serve` would need with these arguments, as this account, and change nothing."""
     check_range("--timeout", timeout, 0.1, 3600)
     check_range("--port", port or 0, 0, 65535)
-    site = Site(read_live_fleet(fleet) if fleet else local_fleet(), shadow, timeout)
-    findings = [replace(each, subject="installation") for each in _check_installation(site.fleet)]
+    check_declared_gpus(fleet, gpus)
+    live = read_live_fleet(fleet) if fleet else local_fleet()
+    findings = [replace(each, subject="installation") for each in _check_installation(live)]
     if not Diagnosis(tuple(findings)).ok:  # the other checks need the extras too
         return Diagnosis(tuple(findings))
     from gpufleet.service.checks import network
     from gpufleet.service.checks.nodes import check_selectors
     from gpufleet.service.checks.state import check_state
+    from gpufleet.service.server import this_machine
 
-    folder = state_folder(state)
+    site, folder = Site(live if fleet else this_machine(gpus, ""), shadow, timeout), state_folder(state)
     checks = {"state folder": partial(check_state, site, folder)}
     if host or port is not None or tls_cert or tls_key:
         files = (Path(each) if each else None for each in (tls_cert, tls_key))

@@ -58,11 +58,7 @@ def serve(
     from gpufleet.service.reload import FleetFileWatcher
     from gpufleet.service.server import Service, this_machine
 
-    if fleet and gpus is not None:
-        raise InputError("--gpus declares this machine's GPUs when there is no --fleet. List them in the fleet file.")
-    if gpu_type and gpus is None:
-        raise InputError("--gpu-type names the GPUs that --gpus declares. Add --gpus.")
-    check_range("--gpus", gpus or 0, 0, MOST_GPUS_IN_A_NODE)
+    check_declared_gpus(fleet, gpus, gpu_type)
     check_range("--restart-cost", restart_cost, 0)
     check_range("--delay-budget", delay_budget, 0)
     check_range("--max-stops", max_stops, 1)
@@ -107,6 +103,14 @@ def require_extra() -> None:
         raise InputError("The service needs Linux or another Unix. The commands that call it work anywhere.")
     if absent := [name for name in _EXTRA if not find_spec(name)]:
         raise InputError(f'The service needs {absent[0]}. In the project\'s folder, run: pip install ".[serve]"')
+
+
+def check_declared_gpus(fleet: PathLike | None, gpus: int | None, gpu_type: str = "") -> None:
+    if fleet and gpus is not None:
+        raise InputError("--gpus declares this machine's GPUs when there is no --fleet. List them in the fleet file.")
+    if gpu_type and gpus is None:
+        raise InputError("--gpu-type names the GPUs that --gpus declares. Add --gpus.")
+    check_range("--gpus", gpus or 0, 0, MOST_GPUS_IN_A_NODE)
 
 
 def check_range(option: str, value: float, least: float, most: float = math.inf) -> None:

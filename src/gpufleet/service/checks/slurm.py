@@ -34,7 +34,7 @@ def check_cluster(site: Site, name: str) -> Iterator[Finding]:
         yield passed("reachability", "slurmctld answers.")
         yield _check_version(conf["SLURM_VERSION"])
         yield from _check_rights(commands, conf, site.shadow)
-        yield from _check_partitions(commands, site, name, settings)
+        yield from _check_partitions(commands, conf, site, name, settings)
         yield from check_accounting(commands, conf, settings)
     except (UnreachableError, RefusedError) as error:
         remedy = "Check the backend's `conf`, that slurmctld and this host's munged run, and `scontrol ping`."
@@ -76,7 +76,9 @@ def _admin_level(commands: Commands, user: str) -> str:
     return ""
 
 
-def _check_partitions(commands: Commands, site: Site, name: str, settings: SlurmSection) -> Iterator[Finding]:
+def _check_partitions(
+    commands: Commands, conf: Mapping[str, str], site: Site, name: str, settings: SlurmSection
+) -> Iterator[Finding]:
     backend, config = site.fleet.backends[name], read_config(commands)
     pools = {cloud: pool.partition for cloud, pool in backend.clouds.items()}
     if unknown := [each for each in (*settings.partitions, *pools.values()) if each and each not in config.partitions]:
@@ -93,14 +95,15 @@ def _check_partitions(commands: Commands, site: Site, name: str, settings: Slurm
         if not cluster.partition(each).open:
             command = shlex.join(["scontrol", "update", f"PartitionName={each}", "State=UP"])
             yield warning("reachability", f"The partition {each} is not up.", "Unless that is meant, run:", command)
-    yield from _check_clouds(cluster, site.fleet.fleet.spending_cap is not None)
+    yield from _check_clouds(cluster, conf, site.fleet.fleet.spending_cap is not None)
 
 
-def _check_clouds(cluster: SlurmCluster, has_cap: bool) -> Iterator[Finding]:
+def _check_clouds(cluster: SlurmCluster, conf: Mapping[str, str], has_cap: bool) -> Iterator[Finding]:
     for cloud, partition in ((cloud, cluster.partition(name)) for cloud, name in cluster.clouds.items()):
         if hidden := sorted(partition.nodes - cluster.slurm_nodes.keys()):
             text = f"Slurm hides {listed(hidden)} of the cloud {cloud}, so no job is sent there."
-            yield failure("labels", text, IN_SLURM_CONF.format("PrivateData=cloud"))
+            private = {*conf.get("PrivateData", "").split(","), "cloud"} - {"none", ""}
+            yield failure("labels", text, IN_SLURM_CONF.format(f"PrivateData={','.join(sorted(private))}"))
         if has_cap and not partition.enforces_limits:
             command = shlex.join(["scontrol", "update", f"PartitionName={partition.name}", "OverTimeLimit=0"])
             text = f"The partition {partition.name} has OverTimeLimit=UNLIMITED, so it cannot keep jobs to the cap."
