@@ -4,6 +4,7 @@ import os
 import pwd
 import shutil
 import signal
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -202,3 +203,15 @@ def test_a_gpu_in_use_is_not_given_again_when_the_devices_are_reordered():
     start(backend_of(devices=["0", "1"]), "a", WAIT, devices=(1,))
     with pytest.raises(RefusedError, match="GPU 1 is in use"):
         start(backend_of(devices=["1", "0"]), "b", WAIT, devices=(0,))
+
+
+def test_a_job_is_stopped_by_its_deadline_with_no_service_and_that_can_be_extended():
+    backend = backend_of(grace=600)
+    for name, device in (("kept", 0), ("stopped", 1)):
+        body = {"command": ["sh", "-c", WAIT], "cwd": str(Path.cwd())}
+        backend.create_held(name, Submission(own_name(), "local", body, checkpointable=True))
+        backend.start(Launch(name, (PlacedTask("n", 1000, devices=(device,)),), deadline=time.time() + 600 + 4))
+        if name == "kept":
+            backend.extend(name, time.time() + 3600)
+    once(backend, "stopped", Phase.WAITING)
+    assert backend.poll().jobs["kept"].phase is Phase.RUNNING

@@ -1,6 +1,7 @@
 """Rented jobs against a real Slurm. While a test does not call the backend, the service is as good as down."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -158,3 +159,17 @@ def test_a_job_is_rented_on_a_node_that_has_been_powered_down_before(slurm, back
         until(
             lambda: slurm.power_log().count("resume cloud1") == slurm.power_log().count("suspend cloud1"), "suspension"
         )
+
+
+def test_a_job_on_owned_nodes_has_its_deadline_from_its_start_and_its_own_limit_back_after_a_stop(slurm, backend):
+    job, deadline = slurm.sbatch(*OFFER, "--gpus=1", "--time=90", user=ALICE), time.time() + 600
+    reaches(backend, job, Phase.WAITING)
+    backend.start(replace(launch(job, gpu1=1), deadline=deadline))
+    until(lambda: slurm.field(job, "State") == "RUNNING", "its start")
+    assert (slurm.field(job, "NodeList"), seconds_of(slurm, job, "EndTime") <= deadline) == ("gpu1", True)
+    reaches(backend, job, Phase.RUNNING)
+    backend.extend(job, deadline + 600)
+    assert seconds_of(slurm, job, "EndTime") == pytest.approx(deadline + 600 - OVERRUN, abs=2)
+    backend.stop(job, "its budget is spent")
+    reaches(backend, job, Phase.WAITING)
+    assert slurm.field(job, "TimeLimit") == "1:30:00"

@@ -134,11 +134,11 @@ class SlurmBackend(Backend):
         admin = admin._replace(eligible=admin.eligible or int(job.row.submitted))
         admin = changes.pinned(job.row, admin, launch, share)
         self._tracker.jobs[job.name] = job._replace(admin=admin, row=job.row._replace(tasks_record="", eligible=""))
-        partition = self._cluster.partition(self._cluster.clouds[launch.cloud]) if launch.cloud else None
+        partition = self._cluster.partition(self._cluster.clouds[launch.cloud] if launch.cloud else job.row.partition)
         self._tracker.rules.verdicts.note_release(job, time.time())
         try:
             changes.end_switch_wait(self._commands, job.row, launch, self._cluster.config.leaves)
-            changes.release(self._commands, job.row, admin, partition)
+            changes.release(self._commands, job.row, admin, partition, is_cloud=bool(launch.cloud))
         except RefusedError as refusal:
             if not launch.cloud and any(words in str(refusal).lower() for words in _NOT_PERMITTED):
                 self._tracker.learn(job, refusal=f"its user may not choose its nodes ({refusal})")

@@ -72,11 +72,11 @@ def pinned(row: SqueueRow, admin: AdminComment, launch: Launch, share: PinnedSha
     return admin._replace(pin=deadlines.with_deadline(pin, row, launch.deadline), why="")
 
 
-def release(commands: Commands, row: SqueueRow, admin: AdminComment, cloud_partition: Partition | None) -> None:
+def release(commands: Commands, row: SqueueRow, admin: AdminComment, partition: Partition, is_cloud: bool) -> None:
     """Let the job begin on the nodes of its pin, or else in the cloud's partition, within its user's limits."""
     assert admin.pin
-    changes = {"Partition": cloud_partition.name} if cloud_partition else {"ReqNodeList": admin.pin.ranks}
-    if not cloud_partition:  # without a limit, Slurm would add nodes of its own choice if these were busy
+    changes = {"Partition": partition.name} if is_cloud else {"ReqNodeList": admin.pin.ranks}
+    if not is_cloud:  # without a limit, Slurm would add nodes of its own choice if these were busy
         changes["NumNodes"] = "{0}-{0}".format(admin.pin.ranks.count(",") + 1)
     if share := admin.pin.share:
         changes["Gres"] = f"{share.gres}:{share.given}"
@@ -84,8 +84,8 @@ def release(commands: Commands, row: SqueueRow, admin: AdminComment, cloud_parti
         time.sleep(min(max(float(row.submitted) + _CREDENTIAL_GAP - time.time(), 0), _CREDENTIAL_GAP))
     defer(commands, [(row._replace(tasks_record=""), admin)])
     commands.update([row.id], row.user, **changes)
-    if cloud_partition and admin.pin.deadline:
-        deadlines.enforce(commands, row, admin.pin, cloud_partition)
+    if admin.pin.deadline:
+        deadlines.enforce(commands, row, admin.pin, partition)
     commands.update([row.id], StartTime="now")
 
 
