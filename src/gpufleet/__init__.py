@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gpufleet.study.simulate import simulate
     from gpufleet.study.sweep import sweep
     from gpufleet.study.train import train
+    from gpufleet.study.usage import usage
     from gpufleet.study.what_if import what_if
     from gpufleet.study.why import why
 
@@ -63,6 +64,7 @@ __all__ = [
     "simulate",
     "sweep",
     "train",
+    "usage",
     "what_if",
     "why",
 ]
@@ -93,6 +95,7 @@ _HOMES = {
     "study.optimum": ["optimum"],
     "study.sweep": ["sweep"],
     "study.train": ["train"],
+    "study.usage": ["usage"],
     "study.what_if": ["what_if"],
     "study.why": ["why"],
 }

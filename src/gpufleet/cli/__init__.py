@@ -19,6 +19,7 @@ from gpufleet.cli import (
     slurm,
     studies,
     traces,
+    usage,
     what_if,
     why,
 )
@@ -39,6 +40,7 @@ for command in (
     studies.sweep,
     what_if.what_if,
     why.why,
+    usage.usage,
     routes.routes,
     traces.inspect,
     traces.import_fleet,

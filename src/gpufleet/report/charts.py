@@ -34,6 +34,8 @@ CAUSES = {
     Cause.TOPOLOGY: ("No room in one domain", "#5e3c99"),
     Cause.CLOUD_FULL: ("Clouds full", "#b8ab00"),
     Cause.SPENDING_CAP: ("Spending cap", INK),
+    Cause.GPU_HOUR_BUDGET: ("Team's budget of GPU-hours", "#e7298a"),
+    Cause.MONEY_BUDGET: ("Team's budget of money", "#66a61e"),
     Cause.BEHIND: ("Behind a blocked job", "#7a828c"),
     Cause.RESERVED: ("Reserved for another", "#009e73"),
     Cause.DEPENDENCY: ("Waiting for another job", "#c5cad1"),

@@ -2,12 +2,17 @@
 
 from gpufleet.formats.run import Summary
 from gpufleet.model.cloud import BUDGET_TOLERANCE
+from gpufleet.report.budgets import budget_sentences
 from gpufleet.report.reality import UNPROVEN, gap_of
 from gpufleet.report.wording import counted, label, money, percent, rented, span
 
 
 def verdict(summaries: list[Summary]) -> list[str]:
     """The result in one sentence, then its restarts, losses and uncertainty. The first summary is the baseline."""
+    return [*_verdict_on_policies(summaries), *(budget_sentences(summaries[0]) if len(summaries) == 1 else ())]
+
+
+def _verdict_on_policies(summaries: list[Summary]) -> list[str]:
     best, base = winner(summaries), summaries[0]
     if best is None:
         return ["No job could run on this fleet."]

@@ -8,6 +8,7 @@ from typing import Any
 
 import hostlist
 
+from gpufleet.report.budgets import in_unit
 from gpufleet.report.wording import money, span
 
 Json = dict[str, Any]
@@ -146,10 +147,20 @@ def overview(fleet: Json) -> Iterator[str]:
         yield f"Clouds: {charged} of the cap of {amount} is spent or committed."
         if cap["held"]:
             yield "Nothing is rented, since a restore may have lost some spending: see `gpufleet release --help`."
+    yield from (_budget(team, each, fleet["currency"]) for team in fleet["teams"] for each in team.get("budgets", ()))
     for each in (*fleet["clusters"], *fleet["clouds"]):
         if each["trouble"]:
             yield f"{each['name']} does not answer: {each['trouble']}"
         yield from (f"{each['name']}: {fault}" for fault in each.get("fabric_faults", ()))
+
+
+def _budget(team: Json, budget: Json, currency: str) -> str:
+    used, committed, amount = (
+        in_unit(budget[key], budget["unit"], currency) for key in ("used", "committed", "amount")
+    )
+    held = " It is held after a restore: see `gpufleet release --help`." * budget["held"]
+    until = clock(budget["period_ends"])
+    return f"Team {team['name']} has used {used} and committed {committed} of {amount}, until {until}.{held}"
 
 
 def for_a_terminal(pieces: Iterable[bytes]) -> Iterator[bytes]:

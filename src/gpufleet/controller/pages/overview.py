@@ -6,7 +6,7 @@ from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.status.fabric import fabric_faults
 from gpufleet.controller.status.fleet import cap_view, cloud_views, shadow_decisions
 from gpufleet.controller.status.teams import JobTotals
-from gpufleet.controller.views import JobEvent
+from gpufleet.controller.views import JobEvent, TeamView
 from gpufleet.model.units import GPU
 
 _MOST_TEAMS, _MOST_DIFFERENCES = 8, 100
@@ -39,7 +39,7 @@ def overview_of(state: ControllerState, totals: JobTotals, nodes: NodeTable, eve
         phases={phase.value: count for phase, count in totals.phases.items()},
         waiting_jobs=totals.waiting_jobs,
         waiting_gpus=totals.waiting_gpus / GPU,
-        teams=sorted(totals.teams, key=lambda team: -team.gpus)[:_MOST_TEAMS],
+        teams=sorted(totals.teams, key=lambda team: (-_fullest_budget(team), -team.gpus))[:_MOST_TEAMS],
         team_count=len(totals.teams),
         happenings=events,
         shadow=_shadow(state) if settings.shadow else None,
@@ -51,3 +51,9 @@ def _shadow(state: ControllerState) -> ShadowSummary:
     decisions = shadow_decisions(state.workers)
     different = [each for each in decisions if not each.same]
     return ShadowSummary(len(decisions), len(decisions) - len(different), different[:_MOST_DIFFERENCES])
+
+
+def _fullest_budget(team: TeamView) -> float:
+    return max(
+        ((each.used + each.committed) / each.amount if each.amount else 1.0 for each in team.budgets), default=-1.0
+    )

@@ -96,7 +96,7 @@ class Overview:
     phases: dict[str, int]  # how many jobs are in each, other schedulers' too
     waiting_jobs: int  # that wait for gpufleet, or are held
     waiting_gpus: float
-    teams: list[TeamView]  # those that hold the most
+    teams: list[TeamView]  # those nearest to their budgets, and then those that hold the most
     team_count: int
     happenings: list[JobEvent]  # the newest first
     shadow: ShadowSummary | None

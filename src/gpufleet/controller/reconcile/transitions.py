@@ -270,7 +270,7 @@ class JobTransitions:
         if run and run.rental:
             self._bill(record, run.rental, end)
         if run:
-            record_run(self._state, record, run, min(end, continued_from), lost)
+            record_run(self._state, record, run, min(end, continued_from), lost, continued_from < math.inf)
         if run and run.routes:
             self._routes.remove(record.cluster, run.routes["remove"])
 

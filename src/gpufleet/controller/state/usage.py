@@ -40,10 +40,13 @@ def running_runs(state: ControllerState) -> list[PastRun]:
     return [as_past_run(state, record, run, state.now) for record, run in runs if run and (run.has_run or run.rental)]
 
 
-def record_run(state: ControllerState, record: JobRecord, run: Run, until: float, lost: float) -> None:
-    """The scheduler would charge the budget until it hears of the end, which may be much later."""
+def record_run(state: ControllerState, record: JobRecord, run: Run, until: float, lost: float, goes_on: bool) -> None:
+    """The scheduler would charge the budget until it hears of the end, which may be much later.
+
+    If the job `goes_on` in another run from `until`, that one may cover all of this one's time.
+    """
     past = None
-    if run.rental or (run.has_run and until >= run.since):
+    if run.rental or (run.has_run and not (goes_on and until <= run.since)):
         state.store.add_run(past := as_past_run(state, record, run, until, lost))
     state.ledger.budgets.close(record.id, past and _charge(past, state.ledger.budgets.prices))
 

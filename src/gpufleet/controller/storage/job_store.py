@@ -11,7 +11,7 @@ from gpufleet.controller.records import JobRecord
 from gpufleet.controller.storage import encoding
 from gpufleet.controller.storage.archive import archived_rows
 from gpufleet.controller.storage.database import Database
-from gpufleet.controller.storage.runs import ADD_RUN, RUNS_TABLE, PastRun, recent_runs
+from gpufleet.controller.storage.runs import ADD_RUN, RUNS_VERSION, PastRun, recent_runs
 from gpufleet.controller.views import JobEvent, JobView
 from gpufleet.model.cloud import Bill, Cloud
 from gpufleet.model.job import Job
@@ -47,7 +47,7 @@ _VERSIONS = [
             webhook TEXT NOT NULL, id TEXT NOT NULL UNIQUE, job TEXT NOT NULL, time REAL NOT NULL,
             body TEXT NOT NULL)""",
     ],
-    [RUNS_TABLE],
+    RUNS_VERSION,
 ]
 PART, VERSION = "live", len(_VERSIONS)
 

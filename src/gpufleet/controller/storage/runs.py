@@ -3,16 +3,22 @@
 import json
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpufleet.controller.storage.archive import archived_rows
 from gpufleet.controller.storage.database import Database
 from gpufleet.model.units import HOUR
 
-RUNS_TABLE = """CREATE TABLE runs (
+_END, _LAST_WITHOUT_RUNS = "json_extract(view, '$.end_time')", "last_end_without_runs"
+_TABLE = """CREATE TABLE runs (
     job TEXT NOT NULL, submit_time REAL NOT NULL, user TEXT NOT NULL, team TEXT NOT NULL,
     cluster TEXT NOT NULL, gpu_type TEXT NOT NULL, gpus REAL NOT NULL, start REAL NOT NULL, until REAL NOT NULL,
     waited REAL, lost REAL, hourly REAL, transfer REAL NOT NULL, billed_from REAL, billed_until REAL)"""
+RUNS_VERSION = [
+    _TABLE,
+    f"""INSERT INTO meta SELECT '{_LAST_WITHOUT_RUNS}', CAST(last AS INTEGER) + 1
+        FROM (SELECT max({_END}) AS last FROM history) WHERE last NOT NULL""",
+]
 
 
 class PastRun(NamedTuple):
@@ -40,26 +46,27 @@ ADD_RUN = f"INSERT INTO runs VALUES ({', '.join('?' * len(PastRun._fields))})"
 
 def recent_runs(database: Database, since: float) -> list[PastRun]:
     """Those that end after this time, which must be within the longest period of a budget."""
-    runs = database.read("SELECT * FROM runs WHERE max(until, coalesce(billed_until, 0)) >= ?", since)
-    [(first_end,)] = database.read("SELECT min(until) FROM runs")
-    earlier = _from_history(database, _history(database, since, first_end or math.inf))
-    return [*map(PastRun._make, runs), *earlier]
+    rows = database.read("SELECT * FROM runs WHERE max(until, coalesce(billed_until, 0)) >= ?", since)
+    return _with_earlier_jobs(database, [*map(PastRun._make, rows)], since, with_archive=False)
 
 
 def all_runs(database: Database) -> list[PastRun]:
     """With the archive, which is read last so that no row is missed on its way there. For any thread."""
     runs = dict.fromkeys(map(PastRun._make, database.read("SELECT * FROM runs")))
     runs |= dict.fromkeys(PastRun(**row) for row in archived_rows(database, "runs"))
-    first_end = min((run.until for run in runs), default=math.inf)
-    history = _history(database, -math.inf, first_end)
-    history += [(row["job"], row["view"], row["duration"]) for row in archived_rows(database, "history", first_end)]
-    earlier = _from_history(database, dict.fromkeys(history))
-    return [*runs, *(run for run in earlier if run.until < first_end)]
+    return _with_earlier_jobs(database, list(runs), -math.inf, with_archive=True)
 
 
-def _history(database: Database, since: float, before: float) -> list[Any]:
-    ended = "json_extract(view, '$.end_time')"
-    return database.read(f"SELECT job, view, duration FROM history WHERE {ended} >= ? AND {ended} < ?", since, before)
+def _with_earlier_jobs(database: Database, runs: list[PastRun], since: float, with_archive: bool) -> list[PastRun]:
+    """Add the jobs that had ended before the database had a table of runs."""
+    if not (marks := database.read("SELECT CAST(value AS REAL) FROM meta WHERE key = ?", _LAST_WITHOUT_RUNS)):
+        return runs
+    last = marks[0][0]
+    rows = database.read(f"SELECT job, view, duration FROM history WHERE {_END} BETWEEN ? AND ?", since, last)
+    if with_archive:
+        rows += [(row["job"], row["view"], row["duration"]) for row in archived_rows(database, "history", last)]
+    recorded, earlier = {(run.job, run.submit_time) for run in runs}, _from_history(database, dict.fromkeys(rows))
+    return runs + [run for run in earlier if run.until <= last and (run.job, run.submit_time) not in recorded]
 
 
 def _from_history(database: Database, rows: Iterable[tuple[str, str, float | None]]) -> Iterator[PastRun]:

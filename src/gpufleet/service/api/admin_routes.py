@@ -44,6 +44,7 @@ class ReleaseResponse:
     jobs: list[JobView]
     tokens: list[Token]
     renting: bool
+    budgets: bool
 
 
 @dataclass(frozen=True)
@@ -98,12 +99,13 @@ def _nodes_named(body: DrainBody, present: list[ListedNode]) -> list[DrainedNode
 @router.post("/release")
 def release(call: Administrator, body: ReleaseBody) -> ReleaseResponse:
     """End holds that were placed when the state was restored from a backup."""
-    if not (body.jobs or body.all_jobs or body.tokens or body.renting):
-        raise InputError("Say what to release: jobs by their ids, --all-jobs, --token ID or --renting.")
+    if not (body.jobs or body.all_jobs or body.tokens or body.renting or body.budgets):
+        raise InputError("Say what to release: jobs by their ids, --all-jobs, --token ID, --renting or --budgets.")
     call.record("release", **body.model_dump())
-    jobs = call.controller.release(None if body.all_jobs else body.jobs, body.renting)
+    jobs = call.controller.release(None if body.all_jobs else body.jobs, body.renting, body.budgets)
     call.context.changed()
-    return ReleaseResponse(jobs, [call.access.tokens.release(token_id) for token_id in body.tokens], body.renting)
+    tokens = [call.access.tokens.release(token_id) for token_id in body.tokens]
+    return ReleaseResponse(jobs, tokens, body.renting, body.budgets)
 
 
 @router.post("/tokens")

@@ -14,7 +14,15 @@ from starlette.types import ASGIApp
 from gpufleet.backends.errors import DiskFullError, ForbiddenError, NoSuchError, UnavailableError, UnreachableError
 from gpufleet.model.errors import InputError
 from gpufleet.service.access.sign_in.settings import SignInSettings
-from gpufleet.service.api import admin_routes, fleet_routes, metrics, save_routes, sign_in_routes, user_routes
+from gpufleet.service.api import (
+    admin_routes,
+    fleet_routes,
+    metrics,
+    save_routes,
+    sign_in_routes,
+    usage_routes,
+    user_routes,
+)
 from gpufleet.service.api.context import ApiContext, User
 from gpufleet.service.api.middleware import AdmissionMiddleware, Limits, refusal_response
 from gpufleet.service.errors import ServiceError
@@ -29,6 +37,7 @@ def build_app(context: ApiContext, limits: Limits, sign_in: SignInSettings | Non
     app.include_router(user_routes.router)
     app.include_router(fleet_routes.router)
     app.include_router(save_routes.router)
+    app.include_router(usage_routes.router)
     app.include_router(admin_routes.router)
     app.include_router(sign_in_routes.router(context, sign_in))
     app.add_middleware(GZipMiddleware, minimum_size=2**14, compresslevel=1)

@@ -171,12 +171,13 @@ class DrainBody(_Body):
 
 
 class ReleaseBody(_Body):
-    """What a restore has held: jobs and tokens by their ids, and renting."""
+    """What a restore has held: jobs and tokens by their ids, renting, and teams' budgets."""
 
     jobs: list[Label] = Field(default_factory=list)
     all_jobs: bool = False
     tokens: list[Label] = Field(default_factory=list)
     renting: bool = False
+    budgets: bool = False
 
 
 class TokenBody(_Body):

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -216,11 +217,17 @@ class Client:
         return self._call("POST", "/drain", {"node": node, "cluster": cluster, "undo": undo})
 
     def release(
-        self, jobs: Sequence[str] = (), *, all_jobs: bool = False, tokens: Sequence[str] = (), renting: bool = False
+        self,
+        jobs: Sequence[str] = (),
+        *,
+        all_jobs: bool = False,
+        tokens: Sequence[str] = (),
+        renting: bool = False,
+        budgets: bool = False,
     ) -> Json:
         """End holds that were placed when the state was restored from a backup."""
         body = {"jobs": _listed(jobs), "all_jobs": all_jobs, "tokens": _listed(tokens), "renting": renting}
-        return self._call("POST", "/release", body)
+        return self._call("POST", "/release", body | {"budgets": budgets})
 
     def create_token(
         self,
@@ -276,6 +283,35 @@ class Client:
                 with closing(Database(state_folder(self._state), create=False)) as database:
                     export_history(database, scratch / trace.name, scratch / fleet.name)
         return trace, fleet
+
+    def usage(
+        self,
+        by: str | Sequence[str] = "team",
+        *,
+        since: str | date | None = None,
+        until: str | date | None = None,
+        timezone: str = "UTC",
+        teams: str | Sequence[str] = (),
+        users: str | Sequence[str] = (),
+        out: PathLike | None = None,
+    ) -> Json:
+        """As `gpufleet.usage`, with running jobs up to now. It too works with no service running, without those."""
+        from gpufleet.study.usage.files import save_usage, usage_output
+        from gpufleet.study.usage.query import query_of
+        from gpufleet.study.usage.stored import stored_usage
+
+        query, output = query_of(by, since, until, timezone, teams, users), None if out is None else usage_output(out)
+        asked = {"by": ",".join(query.by), "since": since, "until": until, "timezone": timezone}
+        given = {name: str(value) for name, value in asked.items() if value is not None}
+        try:
+            found = self._call(
+                "GET", f"/usage?{urlencode(given | {'team': query.teams, 'user': query.users}, doseq=True)}"
+            )
+        except NotRunningError:
+            found = stored_usage(state_folder(self._state), query)
+        if output:
+            save_usage(found, output)
+        return found
 
     def _log(self, job: str, offset: int) -> tuple[bytes, int, bool]:
         with self._request("GET", f"{_at('/logs', job)}?offset={offset}") as response:
