@@ -23,7 +23,7 @@ from gpufleet.model.units import DAY, GPU, HOUR
 
 CLUSTERS, NODES, QUEUED, ENDED, TEAMS, USERS = 20, 5_000, 50_000, 100_000, 40, 400
 READERS, PAUSE = 20, 3.0  # as in dashboard/main.js
-SECONDS_WATCHED, ENDS_A_SECOND = 30, 10
+SECONDS_WATCHED, ENDS_A_SECOND = 30, 2  # few enough that the loop rests, or a slower pass would only batch more
 _SIZES = [1] * 8 + [2, 2, 4, 4, 8, 8, 8, 16, 32, 64]
 _LIST = "jobs?everyone=true&seats=3&limit=50&state="
 
@@ -186,7 +186,9 @@ def _serving_cpu():
 def _read(address, token, paths, refreshes=1, delay=0.0):
     """The seconds and bytes of each refresh of one page."""
     headers, results = {"Authorization": f"Bearer {token}"}, []
-    with httpx.Client(base_url=f"{address}/v1/", headers=headers, timeout=120, trust_env=False, verify=False) as client:
+    # A browser sends a request again if the service closes an idle connection just then. This keeps none idle.
+    settings = {"limits": httpx.Limits(keepalive_expiry=1), "timeout": 120, "trust_env": False, "verify": False}
+    with httpx.Client(base_url=f"{address}/v1/", headers=headers, **settings) as client:
         for pause in [delay, *[PAUSE] * (refreshes - 1)]:
             time.sleep(pause)
             began = time.monotonic()

@@ -80,7 +80,11 @@ PAGES = {
     "queue": ("queue", "Queue 3 jobs", ["vit-giant", "too few GPUs are free"]),
     "running": ("running", "Running 8 jobs", ["east: east-0, east-1", "another scheduler's", "sky"]),
     "ended": ("ended", "Ended", ["exit code 1", "succeeded"]),
-    "teams": ("teams", "Teams 4 teams", ["vision", "on average", "Limit24"]),
+    "teams": (
+        "teams",
+        "Teams 4 teams",
+        ["vision", "on average", "Limit24", "Budget of 1,000 GPU-hours", "Budget of $2,000"],
+    ),
     "nodes": ("nodes", "Nodes 8 nodes", ["drained", "Resume", "6.5 of 8"]),
     "node": (f"nodes/west/{quote(HOSTILE)}", HOSTILE, ["5 of 8", "A100"]),
     "waiting-job": (
@@ -253,8 +257,12 @@ def test_a_large_fleet_has_a_dense_map_and_pages_and_shadow_mode_its_differences
         big.add(f"held{index}", 8 - index % 3, on=[f"n{index}"], age=HOUR, team=f"team-{index * 7 % 9}")
     for index in range(55):
         big.add(f"job{index}", 256 if index else 8, age=100 - index, user="ada")
-    reader = elsewhere(serve_stand_ins(tmp_path / "state", [big, silent], shadow=True)[0])
+    service, manager = serve_stand_ins(tmp_path / "state", [big, silent], shadow=True)
+    reader = elsewhere(service)
+    with manager.locked() as loop:
+        loop.state.records["big/held0"].run.rerouted = "it has lost a link"
     reader.sign_in(Path("state/token").read_text().strip())
+    reader.sees("big: jobs that lost links: big/held0")
     for text in ("Shadow mode", f"far does not answer, and gets nothing new: {HOSTILE}", "start on n80", "still waits"):
         reader.sees(text)
     reader.check_looks("large-overview")

@@ -1,6 +1,7 @@
 """Pages and searches of jobs, nodes and teams, and who may see what in them."""
 
 import json
+import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +11,8 @@ import pytest
 
 from gpufleet import Client, ServiceError
 from gpufleet.backends.base import Phase
+from gpufleet.controller.pages.job_filter import JobFilter
+from gpufleet.controller.pages.jobs import ended_jobs
 from gpufleet.controller.pages.shared import SharedResults
 from gpufleet.controller.storage.database import Database
 from gpufleet.controller.storage.job_store import JobStore
@@ -183,6 +186,16 @@ def test_samples_are_averaged_with_idle_times_and_only_a_month_is_kept():
         ]
         assert TeamSamples(database, "day", now).of("red")[0][-2:] == [4, None]
         assert database.read("SELECT * FROM team_samples WHERE team = 'gone'") == []
+
+
+def test_the_first_releases_history_is_searched_once_it_has_been_migrated():
+    Path("state").mkdir()
+    with closing(sqlite3.connect("state/gpufleet.db")) as old:
+        old.executescript((Path(__file__).parents[1] / "controller/stored/v1.sql").read_text())
+    with closing(Database(Path("state"))) as database:
+        JobStore(database)
+        total, (job,) = ended_jobs(database, "succeeded", JobFilter(search="ada sky"), 0, 10)
+        assert (total, job.id, TeamSamples(database, "day", 0).teams()) == (1, "2", [])
 
 
 def test_a_costly_result_is_shared_until_its_reader_has_acted():

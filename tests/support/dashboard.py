@@ -15,6 +15,7 @@ from gpufleet.backends.base import Phase
 from gpufleet.backends.local.account import own_name
 from gpufleet.controller.storage.team_samples import add_sample
 from gpufleet.controller.views import TeamView
+from gpufleet.model.budget import Budget
 from gpufleet.model.cloud import Cloud, SpendingCap
 from gpufleet.model.fleet import Queue
 from gpufleet.model.units import DAY, GPU, HOUR
@@ -25,7 +26,8 @@ from support.stand_in import StandIn, serve_stand_ins
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
-_TEAMS = (Queue("vision", 24 * GPU), Queue("speech", 16 * GPU, 24 * GPU), Queue("robotics", 8 * GPU))
+_BUDGET = Budget(gpu_hours=1000, money=2000, stop_any_job=True)
+_TEAMS = (Queue("vision", 24 * GPU, budget=_BUDGET), Queue("speech", 16 * GPU, 24 * GPU), Queue("robotics", 8 * GPU))
 _TRAINING = rf"printf '\033[32mepoch 1\033[0m loss 2.31\n10%%\r100%%\n{HOSTILE}\n'; exec sleep 3600"
 
 

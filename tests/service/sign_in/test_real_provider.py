@@ -129,6 +129,18 @@ def session_of(site, page, account):
     return page.evaluate("sessionStorage.token")
 
 
+def test_the_dashboard_offers_it_comes_back_to_the_same_page_and_ends_the_session(site, page):
+    page.goto(f"{site.url}/#/queue?search=sweep")
+    expect(page.get_by_role("link", name="Sign in with Example SSO")).to_be_focused(timeout=30_000)
+    page.keyboard.press("Enter")
+    choose(page, "ada")
+    expect(page.locator("#search")).to_have_value("sweep", timeout=30_000)
+    session = page.evaluate("sessionStorage.token")
+    with page.expect_response("**/v1/sign-out"):
+        page.click("#sign-out")
+    assert site.call("GET", "/v1/me", session).status_code == 401
+
+
 def test_groups_become_rights_and_a_session_can_be_ended(site, page, caplog):
     caplog.set_level(logging.DEBUG)
     ada, grace, finance = (session_of(site, page, account) for account in ("ada", "grace", "finance"))

@@ -4,7 +4,7 @@ import { href } from "../address.js";
 import { element } from "../dom.js";
 import { colourOf, dealColours, legend, nodeCards, nodeStrips } from "../parts/gpus.js";
 import { jobLink } from "../parts/job-table.js";
-import { card, heading, link, meter, named, note, table, warnings } from "../parts/layout.js";
+import { card, heading, link, meter, named, note, spendingMeter, table, warnings } from "../parts/layout.js";
 import { clock, counted, facts, money, number, span, sum } from "../wording.js";
 
 const MOST_NAMED_NODES = 60;
@@ -38,6 +38,7 @@ function faults(fleet) {
     fleet.shadow && "Shadow mode: gpufleet decides beside the present scheduler, and changes nothing.",
     fleet.cap?.held && "Nothing is rented, since a restore may have lost some spending. See gpufleet release --help.",
     ...silent.map((each) => `${each.name} does not answer, and gets nothing new: ${each.trouble}`),
+    ...fleet.webhooks.filter((each) => each.error).map((each) => `The webhook ${each.name} fails: ${each.error}`),
     ...fleet.clusters.flatMap((each) => each.fabric_faults.map((fault) => `${each.name}: ${fault}`)),
   ];
 }
@@ -87,7 +88,7 @@ function spending({ cap, clouds, currency, time }) {
   const against = cap
     ? [
         element("p", {}, `${money(cap.charged, currency)} of the cap of ${money(cap.amount, currency)} is spent or committed.`),
-        meter(cap.charged, cap.amount, cap.charged > 0.9 * cap.amount ? "var(--owner-5)" : undefined),
+        spendingMeter(cap.charged, cap.amount),
         cap.period_ends && note(`The period ends in ${span(cap.period_ends - time)}.`),
       ]
     : element("p", {}, `${money(sum(clouds, (cloud) => cloud.spent), currency)} is spent, and there is no cap.`);

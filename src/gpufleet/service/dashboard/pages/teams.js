@@ -3,20 +3,20 @@
 import { href } from "../address.js";
 import { element } from "../dom.js";
 import { chartKey, teamChart } from "../parts/chart.js";
-import { card, heading, link, note, pager, tabs, terms, toolbar } from "../parts/layout.js";
-import { counted, number } from "../wording.js";
+import { card, heading, link, note, pager, spendingMeter, tabs, terms, toolbar } from "../parts/layout.js";
+import { counted, money, number, rounded, span } from "../wording.js";
 
 const TEAMS = 12;
 const SPANS = { hour: "Hour", day: "Day", week: "Week", month: "Month" };
 
 export function teams({ query, offset }) {
-  const span = query.span ?? "day";
+  const chosen = query.span ?? "day";
   return async (ask) => {
-    const page = await ask("teams", { span, search: query.search, offset, limit: TEAMS });
+    const page = await ask("teams", { span: chosen, search: query.search, offset, limit: TEAMS });
     const whenEmpty = query.search || offset ? "No team matches." : "The fleet file lists no team, and no job has named one.";
     const content = [
       heading("Teams", element("small", {}, ` ${counted(page.total, "team")}`)),
-      toolbar(query, "Find a team", [], tabs("Span of time", "span", SPANS, span)),
+      toolbar(query, "Find a team", [], tabs("Span of time", "span", SPANS, chosen)),
       page.teams.length
         ? [chartKey(), element("div", { class: "grid" }, page.teams.map((history) => teamCard(history, page)))]
         : element("p", { class: "card empty" }, whenEmpty),
@@ -36,5 +36,16 @@ function teamCard(history, page) {
     ["Quota", team.quota ? number(team.quota) : "none"],
     team.limit !== null && ["Limit", number(team.limit)],
   );
-  return card(team.name, now, teamChart(history, page));
+  return card(team.name, now, teamChart(history, page), team.budgets.map((each) => budget(each, page)));
+}
+
+function budget({ unit, amount, used, committed, period_ends: ends, held }, { currency, time }) {
+  const inWords = (value) => (unit === "money" ? money(value, currency) : `${rounded(value)} GPU-hours`);
+  const promised = committed > 0 ? `, and ${inWords(committed)} committed to running jobs` : "";
+  return [
+    element("h3", {}, `Budget of ${inWords(amount)}`),
+    spendingMeter(used + committed, amount),
+    note(`${inWords(used)} used${promised}. The period ends in ${span(ends - time)}.`),
+    held && element("p", { class: "warning" }, "No job starts under it, since a restore may have lost some of its use."),
+  ];
 }

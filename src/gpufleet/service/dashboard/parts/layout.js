@@ -25,11 +25,13 @@ export function terms(...pairs) {
 }
 
 /** A bar of `value` on a scale that ends at `most`, with a tick at `mark`. */
-export function meter(value, most, colour = "var(--accent)", mark = 0) {
+export function meter(value, most, colour, mark = 0) {
   const percent = (amount) => `${most ? Math.min(100, (100 * amount) / most) : 0}%`;
   const tick = mark > 0 && element("b", { style: { left: percent(mark) } });
   return element("div", { class: "meter" }, element("i", { style: { width: percent(value), background: colour } }), tick);
 }
+
+export const spendingMeter = (spent, most) => meter(spent, most, spent > 0.9 * most ? "var(--owner-5)" : "var(--accent)");
 
 /** Each column is a title, a class and a function of the row. On a phone a row wraps, and each cell shows its title. */
 export function table(allColumns, rows, keyOf, whenEmpty) {
