@@ -125,6 +125,7 @@ def real_gpu(cuda):
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # the tests keep the cores busy, and some patch this process
     for name in [*os.environ]:
         if name in ("GPUFLEET_SERVER", "GPUFLEET_CA") or name.startswith("GPUFLEET_TOKEN"):
             monkeypatch.delenv(name)

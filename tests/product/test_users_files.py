@@ -27,7 +27,7 @@ COMMANDS = {
     "demo": ("demo --out out", "demo.synthesize", ["demo-fleet.yaml", "auto/report.html"]),
     "plan": (
         f"plan {REPLAY} --goal mean_delay=1h --repeats 1 --out out",
-        "plan.planner._run",
+        "plan.planner.run_searches",
         ["plan.json", "plan.html", "fleet-for-fifo.yaml"],
     ),
     "sweep": (f"sweep {REPLAY} --out out", "runner.resume_log.replayed", ["sweep.csv"]),

@@ -55,7 +55,7 @@ def test_a_change_within_the_spread_is_called_so_even_if_jobs_are_rejected():
     total = {"verdict": "loses", "newly_rejected": 3, "newly_admitted": 0, "change": -3.0, "interval": [-14.0, 6.0]}
     total |= {"mean_delay_before": 76.0, "mean_delay_after": 73.0}
     found = {"policy": "slurm", "clairvoyant": False, "jitter": 30.0, "total": total}
-    assert "from 76 s to 73 s, which is within the spread of the repeats." in what_if_report.verdict(found)
+    assert "76 s to 73 s, a saving of 3 s (4%), which is within the spread" in what_if_report.verdict(found)
 
 
 def test_a_new_fleet_file_can_stand_for_the_change():

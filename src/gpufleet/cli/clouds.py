@@ -69,10 +69,11 @@ def optimum(
     json: o.Json = False,
 ) -> None:
     """Find the least cloud bill in hindsight, for a small case."""
-    from gpufleet.cli.terminal import print_json, say
+    from gpufleet.cli.terminal import print_json, progress_bar, say
     from gpufleet.report.wording import money
 
-    found = gpufleet.optimum(trace, fleet, delay_budget=delay_budget, time_limit=time_limit)
+    with progress_bar("Solving") as progress:
+        found = gpufleet.optimum(trace, fleet, delay_budget=delay_budget, time_limit=time_limit, progress=progress)
     if json:
         print_json(found)
         return

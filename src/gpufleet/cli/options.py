@@ -87,11 +87,13 @@ def trace(
     fields: Annotated[str | None, Option(metavar="A,B,...", help="The fields of sacct -n, as given to -o.")] = None,
 ) -> object:
     from gpufleet import read_trace
+    from gpufleet.cli.terminal import progress_bar
 
     columns, units = pairs_of("--column", column, "gpus=Cards"), pairs_of("--unit", unit, "duration=min")
-    return read_trace(
-        traces, columns=dict(columns), units=dict(units), dates=dates, decimal=decimal, sheet=sheet, fields=fields
-    )
+    with progress_bar("Reading"):
+        return read_trace(
+            traces, columns=dict(columns), units=dict(units), dates=dates, decimal=decimal, sheet=sheet, fields=fields
+        )
 
 
 def optional_trace(traces: list[Path] | None, **options: Any) -> object:

@@ -21,11 +21,21 @@ def pack(
     json: o.Json = False,
 ) -> None:
     """See how much of a fleet a placement policy can fill."""
-    from gpufleet.cli.terminal import print_json, say
+    from gpufleet.cli.terminal import print_json, progress_bar, say
     from gpufleet.report.wording import packing_verdict
 
     folder = None if no_report else out
-    summary = gpufleet.pack(pods, fleet, policy, demand=demand, seed=seed, settings=o.settings_of(settings), out=folder)
+    with progress_bar("Packing") as progress:
+        summary = gpufleet.pack(
+            pods,
+            fleet,
+            policy,
+            demand=demand,
+            seed=seed,
+            settings=o.settings_of(settings),
+            out=folder,
+            progress=progress,
+        )
     if json:
         print_json(summary)
         return

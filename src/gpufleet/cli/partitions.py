@@ -42,22 +42,25 @@ def partition(
     json: o.Json = False,
 ) -> None:
     """Split one GPU among workloads, and print settings to paste."""
-    from gpufleet.cli.terminal import print_json, print_table, say
+    from gpufleet.cli.terminal import print_json, print_table, progress_bar, say
     from gpufleet.formats.quantities import parse_number, parse_seconds
     from gpufleet.report.partition import caveat, headline, services
 
     folder = None if no_report else out
-    summary = gpufleet.partition(
-        workloads,
-        profiles,
-        gpu=gpu,
-        mechanism=mechanism,
-        goal=goal,
-        floors=_by_name("--floor", floor, _share, "NAME=SHARE, as in serve=0.25 or serve=25%"),
-        max_latency=_by_name("--max-latency", max_latency, parse_seconds, "NAME=TIME, as in chat=50ms or chat=0.05"),
-        min_throughput=_by_name("--min-throughput", min_throughput, parse_number, "NAME=RATE, as in chat=400"),
-        out=folder,
-    )
+    with progress_bar("Partitioning"):
+        summary = gpufleet.partition(
+            workloads,
+            profiles,
+            gpu=gpu,
+            mechanism=mechanism,
+            goal=goal,
+            floors=_by_name("--floor", floor, _share, "NAME=SHARE, as in serve=0.25 or serve=25%"),
+            max_latency=_by_name(
+                "--max-latency", max_latency, parse_seconds, "NAME=TIME, as in chat=50ms or chat=0.05"
+            ),
+            min_throughput=_by_name("--min-throughput", min_throughput, parse_number, "NAME=RATE, as in chat=400"),
+            out=folder,
+        )
     if json:
         print_json(summary)
         return

@@ -37,23 +37,25 @@ def profile(
     json: o.Json = False,
 ) -> None:
     """Measure a command's speed on several shares of a GPU, and write its profile."""
-    from gpufleet.cli.terminal import print_json, print_table, say
+    from gpufleet.cli.terminal import print_json, print_table, progress_bar, say
 
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the command and MPS are ended too
     try:
-        found = gpufleet.profile(
-            command,
-            out,
-            name=name,
-            shares=[_share(each.strip()) for each in shares.split(",")],
-            speed=speed,
-            latency=latency,
-            memory=memory,
-            repeats=repeats,
-            device=device,
-            gpu_type=gpu_type,
-            on_run=lambda share: print(f"Running on {share:.1%} of the GPU.", file=sys.stderr),
-        )
+        with progress_bar("Measuring") as progress:
+            found = gpufleet.profile(
+                command,
+                out,
+                name=name,
+                shares=[_share(each.strip()) for each in shares.split(",")],
+                speed=speed,
+                latency=latency,
+                memory=memory,
+                repeats=repeats,
+                device=device,
+                gpu_type=gpu_type,
+                on_run=lambda share: print(f"Running on {share:.1%} of the GPU.", file=sys.stderr),
+                progress=progress,
+            )
     finally:
         signal.signal(signal.SIGTERM, before)
     if json:

@@ -13,7 +13,7 @@ def demo(out: o.Out = o.DEFAULT_OUT, json: o.Json = False) -> None:
     """Compare policies on a synthetic workload."""
     from gpufleet.cli.terminal import progress_bar
 
-    with progress_bar("Replaying") as progress:
+    with progress_bar("Replaying", then="Writing") as progress:
         result = gpufleet.demo(out, progress=progress)
     _show(result.summary, json, out, report=True)
 
@@ -31,7 +31,7 @@ def simulate(
     """Replay a trace under one policy."""
     from gpufleet.cli.terminal import progress_bar
 
-    with progress_bar("Replaying") as progress:
+    with progress_bar("Replaying", then="Writing") as progress:
         run = gpufleet.simulate(trace, fleet, policy, out=out, report=not no_report, progress=progress, **how)
     _show(run.summary, json, out, report=not no_report)
 
@@ -58,7 +58,7 @@ def compare(
     from gpufleet.cli.terminal import progress_bar
 
     how |= {"repeats": repeats, "curve": curve, "workers": workers, "dask": dask}
-    with progress_bar("Replaying") as progress:
+    with progress_bar("Replaying", then="Writing") as progress:
         result = gpufleet.compare(trace, fleet, policy, out=out, report=not no_report, progress=progress, **how)
     _show(result.summary, json, out, report=not no_report)
 

@@ -52,7 +52,7 @@ def plan(
     goals = dict(o.pairs_of("--goal", goal, "mean_delay=600"))
     how |= {"growth": growth or (), "gpu_price": gpu_price, "repeats": repeats, "workers": workers, "dask": dask}
     how |= {"buy": _offers(buy), "most_options": most_options, "currency": currency}
-    with progress_bar("Planning") as progress:
+    with progress_bar("Planning", then="Writing") as progress:
         found = gpufleet.plan(trace, fleet, goals, policy or None, out=out, progress=progress, **how)
     if json:
         print_json(found)

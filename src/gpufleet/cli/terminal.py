@@ -1,14 +1,16 @@
 """Printing. Results go to standard output; progress and warnings go to standard error."""
 
 import json
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import BarColumn, Progress, ProgressColumn, Task, TextColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -45,9 +47,36 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_colum
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """A bar that shows only on a terminal, and goes when the work is done."""
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4) as bar:
-        task = bar.add_task(title, total=1.0)
-        yield lambda share: bar.update(task, completed=share)
+def progress_bar(title: str, then: str = "") -> Iterator[Callable[[float], None]]:
+    """A bar that shows only on a terminal, and goes when the work is done. It is told the share that is done.
+
+    While that is not known, and during the step named `then` that follows the whole, it shows only the time so far.
+    """
+    columns = TextColumn("{task.description}"), BarColumn(), _Times()
+    hidden, console = not sys.stderr.isatty(), Console(stderr=True)
+    bar = Progress(
+        *columns, console=console, transient=True, disable=hidden, refresh_per_second=4, redirect_stdout=False
+    )
+    task = bar.add_task(title, total=None)
+
+    def tell(share: float) -> None:
+        nonlocal task, then
+        if share >= 1 and then:
+            bar.remove_task(task)
+            task, then = bar.add_task(then, total=None), ""
+        elif 0 < share < 1:
+            bar.update(task, total=1.0, completed=share)
+
+    with bar:
+        yield tell
+
+
+class _Times(ProgressColumn):
+    """Rich's own time left comes from the last 30 s, and so vanishes during a long step."""
+
+    def render(self, task: Task) -> Text:
+        spent = task.elapsed or 0.0
+        if not task.total:
+            return Text(f"{timedelta(seconds=int(spent))} so far")
+        left = math.ceil(spent * (1 - task.completed) / task.completed)
+        return Text(f"{task.completed:4.0%}  about {timedelta(seconds=left)} left")

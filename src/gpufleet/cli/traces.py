@@ -22,9 +22,10 @@ def inspect(
     json: o.Json = False,
 ) -> None:
     """Show what a trace holds and the load that it offers, a fleet's levels, and what is odd about a fabric."""
-    from gpufleet.cli.terminal import print_json, say
+    from gpufleet.cli.terminal import print_json, progress_bar, say
 
-    found = gpufleet.inspect(trace, fleet, routing=routing)
+    with progress_bar("Inspecting"):
+        found = gpufleet.inspect(trace, fleet, routing=routing)
     if json:
         print_json(found)
         return
@@ -136,9 +137,10 @@ def generate(
     json: o.Json = False,
 ) -> None:
     """Write a synthetic trace that behaves like real ones."""
-    from gpufleet.cli.terminal import print_json, say
+    from gpufleet.cli.terminal import print_json, progress_bar, say
 
-    gpufleet.generate(out, jobs=jobs, gpus=gpus, load=load, seed=seed, clusters=clusters, profiles=profiles)
+    with progress_bar("Generating"):
+        gpufleet.generate(out, jobs=jobs, gpus=gpus, load=load, seed=seed, clusters=clusters, profiles=profiles)
     if json:
         print_json({"path": str(out), "jobs": jobs, "gpus": gpus, "load": load, "seed": seed, "synthetic": True})
     else:

@@ -40,7 +40,7 @@ from gpufleet.scheduler.scheduler import Scheduler
 Progress = Callable[[float], None]
 """Told from time to time what share of the work is done."""
 
-_JOBS_BETWEEN_REPORTS: Final = 2048
+_JOBS_BETWEEN_REPORTS: Final = 64
 _JOBS_BETWEEN_GUESSES: Final = 8
 _NO_CLASS: Final = -1  # of a job that waits for its machines to start
 

@@ -15,11 +15,12 @@ from gpufleet.model.recipe import Recipe
 from gpufleet.model.units import GPU
 from gpufleet.policy import registry
 from gpufleet.policy.presets import placement_of
-from gpufleet.replay.driver import rare_collections
+from gpufleet.replay.driver import Progress, rare_collections
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
 
 _MOST_PODS = 10_000_000
+_PODS_BETWEEN_REPORTS = 64
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ class Packing:
     cpu_seconds: float
 
 
-def pack_pods(listed: list[Request], fleet: Fleet, recipe: Recipe, demand: float, seed: int) -> Packing:
+def pack_pods(
+    listed: list[Request], fleet: Fleet, recipe: Recipe, demand: float, seed: int, progress: Progress | None = None
+) -> Packing:
     pods = arrivals(listed, demand * fleet.gpus * GPU, seed)
     jobs = [Job(str(number), 0.0, pod) for number, pod in enumerate(pods)]
     stages = registry.build(placement_of(recipe))
@@ -44,6 +47,8 @@ def pack_pods(listed: list[Request], fleet: Fleet, recipe: Recipe, demand: float
             decisions = scheduler.step(0.0, [*dropped, Submitted(job)])
             placed.append(any(type(decision) is Start for decision in decisions))
             dropped = [Cancelled(job.id) for decision in decisions if type(decision) is Queued]
+            if progress and len(placed) % _PODS_BETWEEN_REPORTS == 0:
+                progress(len(placed) / len(jobs))
         return Packing(pods, placed, time.process_time() - began)
 
 

@@ -29,7 +29,8 @@ from gpufleet.study.inputs import (
     listed,
 )
 from gpufleet.study.repeats import interval_rank, medians, repetitions
-from gpufleet.study.runner.replays import ReplayCase, replayed, run_of, runner_for
+from gpufleet.study.runner import open_runner
+from gpufleet.study.runner.replays import ReplayCase, replayed, run_of
 from gpufleet.study.saving import comparison_output, save_comparison
 
 _WAIT_FACTORS = (0.25, 0.5, 2.0, 4.0)
@@ -80,27 +81,27 @@ def compare(
     inputs = input_files(jobs, hardware, named, repeated[0])
     output = None if out is None else comparison_output(out, [each.name for each in recipes], report, inputs)
     cases = []
-    for recipe in recipes:
+    for recipe in reversed(recipes):  # the baseline is usually the quickest, and cores idle least if that is last
         cases += [ReplayCase(hardware, recipe, each) for each in repeated]
         cases += [ReplayCase(hardware, *variant) for variant in (_variants(recipe, repeated[0]) if curve else [])]
     due, finished = Counter(case.recipe.name for case in cases), defaultdict[str, dict[int, Run]](dict)
     outcomes = {}
-    with runner_for(jobs, len(cases), workers, dask) as runner:
+    with open_runner(jobs, workers, dask) as runner:
         for position, run in replayed(runner, run_of, jobs, cases, progress):
             name = cases[position].recipe.name
             finished[name][position] = run
             if len(finished[name]) == due[name]:  # runs are large, so only the median one is kept
                 outcomes[name] = _outcome([run for _, run in sorted(finished.pop(name).items())], len(repeated))
-    runs = {name: outcomes[name][0] for name in due}
+    runs = {recipe.name: outcomes[recipe.name][0] for recipe in recipes}
 
     summary = {
         "version": VERSION,
-        "recorded": against_reality([outcomes[name][1] for name in due]),
+        "recorded": against_reality([outcomes[name][1] for name in runs]),
         "repeats": len(repeated),
         "confidence": interval_rank(len(repeated))[1],
         "synthetic": jobs.synthetic,
         "currency": hardware.currency,
-        "policies": {name: outcomes[name][1] for name in due},
+        "policies": {name: outcomes[name][1] for name in runs},
     }
     if output:
         save_comparison(summary, runs, output, report)

@@ -10,6 +10,7 @@ from gpufleet.formats.run import VERSION
 from gpufleet.formats.trace.packing import read_pods
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import GPU
+from gpufleet.replay.driver import Progress
 from gpufleet.replay.options import checked_options
 from gpufleet.replay.packing import pack_pods
 from gpufleet.replay.workload import requests_in
@@ -28,6 +29,7 @@ def pack(
     seed: int = 0,
     settings: Settings | None = None,
     out: PathLike | None = None,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Place pods that never end until they have asked for `demand` times the fleet's GPUs.
 
@@ -39,7 +41,7 @@ def pack(
     hardware = as_fleet(fleet)
     inputs = [pods, *hardware.files, *filter(is_policy_file, [policy])]
     output = None if out is None else Output(out, ["pack.json", "pack.html"], inputs)
-    packing = pack_pods(list(requests_in(read_pods(Path(pods)))), hardware, recipe, demand, seed)
+    packing = pack_pods(list(requests_in(read_pods(Path(pods)))), hardware, recipe, demand, seed, progress)
 
     capacity = hardware.gpus * GPU
     asked = list(accumulate((pod.gpus for pod in packing.pods), initial=0))

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -16,6 +17,7 @@ from gpufleet.formats.output import Output
 from gpufleet.formats.quantities import parse_bytes, parse_number, parse_seconds
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import GPU
+from gpufleet.replay.driver import Progress
 
 SHARES = (0.125, 0.25, 0.5, 0.75, 1.0)
 _MOST_RUNS = 1000
@@ -34,6 +36,7 @@ def profile(
     device: str = "",
     gpu_type: str = "",
     on_run: Callable[[float], object] = lambda share: None,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Run the command to its end on each share of an idle GPU, as the service would, and write its profile to `out`.
 
@@ -53,14 +56,21 @@ def profile(
     output = Output(path.parent, [path.name], kind="profile")
 
     speeds, latencies, peak = list[float](), list[float](), 0
+    begun, in_all = count(), len(parts) * repeats + (not speed_in)
+
+    def begin(share: float) -> None:
+        on_run(share)
+        if progress:
+            progress(next(begun) / in_all)
+
     with trials_on(device, gpu_type) as trials:
         if not speed_in:  # the first run also fills caches, which would count against its share
-            on_run(1.0)
+            begin(1.0)
             trials.run(words, GPU)
         for part in parts:
             runs = []
             for _ in range(repeats):
-                on_run(part / GPU)
+                begin(part / GPU)
                 runs.append(trials.run(words, part))
             peak = max(peak, *(run.memory for run in runs))
             found = (_number_in(run.output, speed_in, parse_number) if speed_in else 1 / run.seconds for run in runs)

@@ -31,6 +31,8 @@ def simulate(
     hardware, jobs = as_fleet(fleet), as_trace(trace)
     output = None if out is None else run_output(out, report, input_files(jobs, hardware, [policy], checked))
     run = replay(jobs, hardware, recipe, checked, progress)
+    if progress:
+        progress(1.0)
     if output:
         save_run(run, output, report)
     return run

@@ -21,7 +21,8 @@ from gpufleet.replay.replay import FIGURES
 from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace, input_files, listed
 from gpufleet.study.inspect import inspect
 from gpufleet.study.repeats import repetitions
-from gpufleet.study.runner.replays import ReplayCase, runner_for
+from gpufleet.study.runner import open_runner
+from gpufleet.study.runner.replays import ReplayCase
 from gpufleet.study.runner.resume_log import ResumeLog
 
 _MOST_REPLAYS = 100_000
@@ -64,7 +65,7 @@ def sweep(
     inputs = {file for case in cases for file in input_files(jobs, case.fleet, listed(policies), case.options)}
     output = None if out is None else Output(out, ["sweep.csv"], inputs)
     resume_log = ResumeLog(jobs, output.folder if output else None)
-    with runner_for(jobs, len(cases), workers, dask) as runner:
+    with open_runner(jobs, workers, dask) as runner:
         summaries = resume_log.summaries(runner, cases, progress)
     records = [labels | _figures(each) for (labels, _), each in zip(rows.values(), summaries, strict=True)]
     table = pl.DataFrame(records, infer_schema_length=None, strict=False)

@@ -25,7 +25,7 @@ from gpufleet.replay.replay import replay
 from gpufleet.replay.training import episode, score
 from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace, input_files
 from gpufleet.study.repeats import REPEAT_JITTER
-from gpufleet.study.runner import open_runner
+from gpufleet.study.runner import open_runner, part_of
 
 _EPISODES_IN_A_ROUND, _TRIALS = 2, 5
 _MOST_JOBS_IN_AN_EPISODE, _FEWEST_JOBS = 20_000, 20
@@ -55,7 +55,8 @@ def train(
 
     random = np.random.default_rng(how.seed)
     actor, adam, scores = Actor.untrained(random), Adam(_LEARNING_RATE), []
-    with open_runner(workers) as runner:
+    trained = _EPISODES_IN_A_ROUND * rounds / (_EPISODES_IN_A_ROUND * rounds + 2 * _TRIALS)  # of all the replays
+    with open_runner(jobs, workers) as runner:
         for done in range(rounds):
             seeds = random.integers(1 << 31, size=_EPISODES_IN_A_ROUND).tolist()
             replays = [(_window(earlier, random), _with(recipe, actor), _seeded(how, seed)) for seed in seeds]
@@ -63,12 +64,11 @@ def train(
             actor = adam.ascend(actor, np.mean([gradient for gradient, _ in results], axis=0))
             scores.append(float(np.mean([each for _, each in results])))
             if progress:
-                progress((done + 1) / (rounds + 1))
+                progress(trained * (done + 1) / rounds)
         recipe = _with(recipe, actor)
-        trials = {
-            name: runner.map(_trial, hardware, [(later, each, _seeded(how, seed)) for seed in range(_TRIALS)])
-            for name, each in (("rule", rule), ("learned", recipe))
-        }
+        replays = [(later, each, _seeded(how, seed)) for each in (rule, recipe) for seed in range(_TRIALS)]
+        judged = runner.map(_trial, hardware, replays, part_of(progress, trained, 1.0))
+    trials = {"rule": judged[:_TRIALS], "learned": judged[_TRIALS:]}
 
     with output.writing() as scratch:
         text = policy_as_yaml("lhrs", registry.describe(recipe), how.clairvoyant)
@@ -116,13 +116,13 @@ def _seeded(options: Options, seed: int) -> Options:
     return options.model_copy(update={"seed": seed})
 
 
-def _episode(fleet: Fleet, case: tuple[Trace, Recipe, Options]) -> tuple[Floats, float]:
+def _episode(fleet: Fleet, case: tuple[Trace, Recipe, Options], _: Progress | None) -> tuple[Floats, float]:
     return episode(case[0], fleet, *case[1:])
 
 
-def _trial(fleet: Fleet, case: tuple[Trace, Recipe, Options]) -> dict[str, float]:
+def _trial(fleet: Fleet, case: tuple[Trace, Recipe, Options], progress: Progress | None) -> dict[str, float]:
     trace, recipe, options = case
-    run, stage = replay(trace, fleet, recipe, options), registry.build(recipe).burst
+    run, stage = replay(trace, fleet, recipe, options, progress), registry.build(recipe).burst
     assert isinstance(stage, Lhrs)
     figures = {key: run.summary[key] or 0.0 for key in ("cloud_cost", "cloud_gpu_hours", "delay_share", "utilization")}
     return figures | {"score": score(run, stage.weighing)}

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -18,7 +17,8 @@ from gpufleet.replay.driver import Progress
 from gpufleet.report.reality import UNPROVEN, gap_of
 from gpufleet.study.inputs import FleetLike, Settings, TraceLike, as_fleet, as_recipes, as_trace
 from gpufleet.study.repeats import interval, interval_rank, repetitions
-from gpufleet.study.runner.replays import ReplayCase, replayed, run_of, runner_for
+from gpufleet.study.runner import open_runner
+from gpufleet.study.runner.replays import Placed, ReplayCase, replayed, run_of
 
 GROUPS = {"account": "team", "user": "user", "qos": "qos", "partition": "partition"}
 """What the result is broken down by, and the column of `jobs.csv` that holds it."""
@@ -58,7 +58,7 @@ def what_if(
 
     cases = [ReplayCase(each, recipe, how) for how in repeated for each in (before, after)]
     cases.append(ReplayCase(before, recipe, repeated[0].model_copy(update={"jitter": 0.0})))
-    with runner_for(jobs, len(cases), workers, dask) as runner:
+    with open_runner(jobs, workers, dask) as runner:
         *runs, (as_is, _) = (run for _, run in sorted(replayed(runner, _outcome, jobs, cases, progress)))
     pairs = [_paired(old, new) for (_, old), (_, new) in zip(runs[::2], runs[1::2], strict=True)]
     (total,) = _effects(pairs, _ALL)
@@ -95,9 +95,7 @@ def _changed(fleet: Fleet, changes: Mapping[str, str], name: str) -> Fleet:
     return replace(fleet, clusters=tuple(cluster if each.name == cluster.name else each for each in fleet.clusters))
 
 
-def _outcome(
-    trace: Trace, placed: tuple[ReplayCase, Path], progress: Progress | None = None
-) -> tuple[Summary, pl.DataFrame]:
+def _outcome(trace: Trace, placed: Placed, progress: Progress | None = None) -> tuple[Summary, pl.DataFrame]:
     run = run_of(trace, placed, progress)
     ran = run.jobs.filter(pl.col("state") != "skipped")
     delay = pl.when(pl.col("state") == "finished").then("delay")

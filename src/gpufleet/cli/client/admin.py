@@ -169,7 +169,8 @@ def export(
     """Write the service's history as a trace to replay."""
     import shlex
 
-    from gpufleet.cli.terminal import say
+    from gpufleet.cli.terminal import progress_bar, say
 
-    trace, fleet = client.export(out)
+    with progress_bar("Exporting"):
+        trace, fleet = client.export(out)
     say(f"Replay it with: gpufleet simulate {shlex.quote(str(trace))} --fleet {shlex.quote(str(fleet))}")

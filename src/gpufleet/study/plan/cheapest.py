@@ -4,14 +4,19 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import islice
+from functools import partial
+from heapq import nsmallest
+from itertools import chain, islice, zip_longest
 from operator import le
 from typing import NamedTuple
+
+from gpufleet.study.plan.guesses import halvings, in_turns
 
 Counts = tuple[int, ...]
 """Nodes of each offer."""
 
 _AT_ONCE = 4  # options in a batch, for the workers to share
+_MOST_GUESSES = 128
 _MOST_LISTED = 20_000  # options, of which a few are then chosen to be tried
 
 
@@ -35,7 +40,12 @@ class Coverage(StrEnum):
     SOME = "some"
 
 
-Batches = Iterator[list[Option]]
+class _Step(NamedTuple):
+    batch: list[Option]
+    guesses: Iterable[Option] = ()  # at the batches after it, the likeliest first
+
+
+_Steps = Iterator[_Step]
 
 
 @dataclass
@@ -51,9 +61,20 @@ class CheapestOption:
     may_rent: bool
     most_options: int
     outcomes: dict[Option, Outcome] = field(default_factory=dict, init=False)
+    guesses: list[Option] = field(init=False)  # at what comes after the present batch
 
-    def batches(self) -> Batches:
-        return filter(None, ([each for each in batch if each not in self.outcomes] for batch in self._search()))
+    def __post_init__(self) -> None:
+        self.guesses = list(chain(*next(self._search())))
+
+    def batches(self) -> Iterator[list[Option]]:
+        for step in self._search():
+            if batch := [each for each in dict.fromkeys(step.batch) if each not in self.outcomes]:
+                self.guesses = list(islice(step.guesses, _MOST_GUESSES))
+                yield batch
+
+    def options_left(self) -> int:
+        """Those that could still be cheaper, up to the limit. The search often ends sooner."""
+        return sum(1 for _ in islice(self._untried(), max(self._left(), 0)))
 
     def best(self, among: Callable[[Option], bool] = lambda option: True) -> Option | None:
         met = [option for option, outcome in self.outcomes.items() if outcome.cost < math.inf and among(option)]
@@ -68,15 +89,16 @@ class CheapestOption:
             return Coverage.SOME
         return Coverage.LARGEST
 
-    def _search(self) -> Batches:
+    def _search(self) -> _Steps:
         nothing = (0,) * len(self.prices)
-        yield [Option(nothing), *[Option(nothing, True)] * self.may_rent]
+        offers = range(len(nothing))
+        first_steps = [next(self._grow(nothing, [index], self._meets)).batch[0] for index in offers]
+        yield _Step([Option(nothing), *[Option(nothing, True)] * self.may_rent], first_steps)
         if self._meets(Option(nothing)):
             return
-        for index in range(len(nothing)):
-            yield from self._grow(nothing, [index], self._meets)
+        yield from _side_by_side(self._grow(nothing, [index], self._meets) for index in offers)
         if not self.best(lambda option: not option.rents and sum(map(bool, option.counts)) == 1):
-            yield from self._grow(nothing, range(len(nothing)), self._meets)
+            yield from self._grow(nothing, offers, self._meets)
             if together := self.best(lambda option: not option.rents):
                 yield from self._trim(together.counts)
         if self.may_rent:
@@ -85,24 +107,28 @@ class CheapestOption:
         yield from self._try_the_rest()
         yield from self._make_sure()
 
-    def _grow(self, start: Counts, offers: Iterable[int], is_enough: Callable[[Option], bool]) -> Batches:
+    def _grow(self, start: Counts, offers: Iterable[int], is_enough: Callable[[Option], bool]) -> _Steps:
         """Add as many of each of these offers as is enough, where one fewer is not. `start` is not enough."""
         grown = set(offers)
 
         def after(more: int) -> Option:
             return Option(tuple(min(n + more * (at in grown), self.most[at]) for at, n in enumerate(start)))
 
+        def step(too_few: int, enough: int) -> _Step:
+            doubled = (min(enough << times, most) for times in range(1, most.bit_length() + 1))
+            return _Step([after(enough)], map(after, in_turns(doubled, halvings(too_few, enough))))
+
         too_few, most = 0, max(self.most[at] - start[at] for at in grown)
         enough = min(1 if any(start) else self.first_step, most)
-        yield [after(enough)]
+        yield step(too_few, enough)
         while not is_enough(after(enough)):
             if enough == most:
                 return
             too_few, enough = enough, min(2 * enough, most)
-            yield [after(enough)]
+            yield step(too_few, enough)
         yield from _bisect(after, too_few, enough, is_enough)
 
-    def _mix(self) -> Batches:
+    def _mix(self) -> _Steps:
         """Try the largest options that cost less than the best so far: in coarse steps first, and near the best."""
         step = 1 << max(max(map(self._most_within, range(len(self.prices)))).bit_length() - 2, 0)
         while step and self._left() > 0:
@@ -112,12 +138,12 @@ class CheapestOption:
             if not (open_options := [counts for counts in largest if not self._is_ruled_out(counts)]):
                 step //= 2
                 continue
-            option = Option(min(open_options, key=lambda counts: math.dist(counts, near)))
-            yield [option]
+            option, *others = map(Option, nsmallest(_MOST_GUESSES, open_options, partial(math.dist, near)))
+            yield _Step([option], others)
             if self._meets(option):
                 yield from self._trim(option.counts)
 
-    def _trim(self, counts: Counts) -> Batches:
+    def _trim(self, counts: Counts) -> _Steps:
         """Leave out the nodes that an option does not need, the dearest first."""
         for index in sorted(range(len(counts)), key=self.prices.__getitem__, reverse=True):
 
@@ -126,35 +152,44 @@ class CheapestOption:
 
             enough, step = counts[index], 1
             while enough:
-                yield [with_count(too_few := max(enough - step, 0))]
+                too_few = max(enough - step, 0)
+                guesses = in_turns([max(too_few - 2 * step, 0)], halvings(too_few, enough))
+                yield _Step([with_count(too_few)], map(with_count, guesses))
                 if not self._meets(with_count(too_few)):
                     yield from _bisect(with_count, too_few, enough, self._meets)
                     break
                 enough, step = too_few, 2 * step
             counts = next(each for each in map(with_count, range(enough + 1)) if self._meets(each)).counts
 
-    def _trade_nodes_for_rent(self) -> Batches:
+    def _trade_nodes_for_rent(self) -> _Steps:
         """The cloud's bill is known only from a replay, so this moves to the cheapest neighbour, in shrinking steps."""
         owned = self.best(lambda option: not option.rents)
         start = owned.counts if owned else self.most
-        yield [Option(start, True), Option(tuple(count // 2 for count in start), True)]
         step = max(max(start) // 4, 1)
+        first = [Option(start, True), Option(tuple(count // 2 for count in start), True)]
+        yield _Step(first, in_turns(*(self._neighbours(each, step) for each in first)))
         while step and (here := self.best(lambda option: option.rents)):
             near = [
-                Option((*here.counts[:at], count, *here.counts[at + 1 :]), True)
-                for at, now in enumerate(here.counts)
-                for count in (max(now - step, 0), min(now + step, self.most[at]))
+                each for each in self._neighbours(here, step) if self._price(each.counts) < self.outcomes[here].cost
             ]
-            yield [each for each in dict.fromkeys(near) if self._price(each.counts) < self.outcomes[here].cost]
+            yield _Step(near, in_turns(self._neighbours(here, step // 2), *(self._neighbours(n, step) for n in near)))
             if self.best(lambda option: option.rents) == here:
                 step //= 2
 
-    def _try_the_rest(self) -> Batches:
+    def _neighbours(self, option: Option, step: int) -> list[Option]:
+        return [
+            Option((*option.counts[:at], count, *option.counts[at + 1 :]), option.rents)
+            for at, now in enumerate(option.counts)
+            for count in (max(now - step, 0), min(now + step, self.most[at]))
+        ]
+
+    def _try_the_rest(self) -> _Steps:
         """More nodes can do worse, by luck or because jobs land on slow ones. So a small case is tried in full."""
         while 0 < len(untried := list(islice(self._untried(), max(self._left(), 0) + 1))) <= self._left():
-            yield sorted(untried, key=lambda option: self._price(option.counts))[:_AT_ONCE]
+            untried.sort(key=lambda option: self._price(option.counts))
+            yield _Step(untried[:_AT_ONCE], untried[_AT_ONCE:])
 
-    def _make_sure(self) -> Batches:
+    def _make_sure(self) -> _Steps:
         """Look for a slightly larger purchase that also meets the goal in the worse repeats."""
         if (best := self.best()) and not best.rents and not self.outcomes[best].sure:
             most_spent = max(range(len(self.prices)), key=lambda at: best.counts[at] * self.prices[at])
@@ -217,7 +252,14 @@ def _has_fewer_than_a_miss(counts: Counts, outcomes: Mapping[Option, Outcome]) -
     )
 
 
-def _bisect(option: Callable[[int], Option], too_few: int, enough: int, is_enough: Callable[[Option], bool]) -> Batches:
+def _side_by_side(searches: Iterable[_Steps]) -> _Steps:
+    """For searches of which none depends on another's outcomes."""
+    for turn in zip_longest(*searches, fillvalue=_Step([])):
+        yield _Step([each for step in turn for each in step.batch], in_turns(*(step.guesses for step in turn)))
+
+
+def _bisect(option: Callable[[int], Option], too_few: int, enough: int, is_enough: Callable[[Option], bool]) -> _Steps:
     while enough - too_few > 1:
-        yield [option(middle := (too_few + enough) // 2)]
+        middle = (too_few + enough) // 2
+        yield _Step([option(middle)], map(option, halvings(too_few, enough)))
         too_few, enough = (too_few, middle) if is_enough(option(middle)) else (middle, enough)

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, count
-from typing import Any, Protocol
+from itertools import chain
+from typing import Any
 
 from gpufleet.formats.clouds.section import currency_code
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.fleet import fleet_as_yaml
 from gpufleet.formats.output import Output, write_json
-from gpufleet.formats.run import VERSION, Summary
+from gpufleet.formats.run import VERSION
 from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import DEFAULT_CURRENCY, Fleet
 from gpufleet.model.units import HOUR
@@ -30,6 +30,7 @@ from gpufleet.study.inputs import (
     input_files,
     listed,
 )
+from gpufleet.study.plan.batches import run_searches
 from gpufleet.study.plan.demand import MONTH
 from gpufleet.study.plan.goals import Goals
 from gpufleet.study.plan.offers import Offer, OffersLike, as_offers
@@ -38,21 +39,10 @@ from gpufleet.study.plan.resize import size_of
 from gpufleet.study.plan.search import FewestNodesSearch
 from gpufleet.study.plan.sizes import mix_found, mix_searches, size_found, size_searches
 from gpufleet.study.repeats import interval_rank, repetitions
-from gpufleet.study.runner import Runner
-from gpufleet.study.runner.replays import ReplayCase, runner_for
+from gpufleet.study.runner import open_runner, part_of
 from gpufleet.study.runner.resume_log import ResumeLog
 
-_SIZE_ROUNDS, _PURCHASE_ROUNDS = 10, 30  # usually
-
-
-class _Search(Protocol):
-    """It says which fleets it needs replayed next, so that all searches can share a batch."""
-
-    seen: dict[Any, list[Summary]]
-
-    def due(self) -> list[Any]: ...
-
-    def cases(self, choice: Any, /) -> list[ReplayCase]: ...
+_BEFORE_MIXES = 0.7  # of the work, usually
 
 
 def plan(
@@ -105,13 +95,14 @@ def plan(
         else:
             sizes += size_searches(jobs, replace(given, clouds=(), spending_cap=None), recipes, how, goals, x)
     searches: list[FewestNodesSearch | PurchaseSearch] = [*sizes, *purchases]
-    resume_log, usual = ResumeLog(jobs, output.folder if output else None), _PURCHASE_ROUNDS if offers else _SIZE_ROUNDS
-    with runner_for(jobs, usual * len(searches) * len(how), workers, dask) as runner:
-        rounds = (_progress_in(progress, done, usual) for done in count())
-        _run(searches, resume_log, runner, rounds)
-        renting = [each for each in sizes if given.clouds and each.recipe.steps["burst"] != NONE]
-        mixes = [mix_searches(each, jobs, given, gpu_price) for each in renting] if gpu_price is not None else []
-        _run(list(chain(*mixes)), resume_log, runner, rounds)
+    resume_log = ResumeLog(jobs, output.folder if output else None)
+    renting = [each for each in sizes if given.clouds and each.recipe.steps["burst"] != NONE and gpu_price is not None]
+    with open_runner(jobs, workers, dask) as runner:
+        run_searches(searches, jobs, resume_log, runner, part_of(progress, 0.0, _BEFORE_MIXES if renting else 1.0))
+        mixes = [mix_searches(each, jobs, given, gpu_price or 0.0) for each in renting]
+        run_searches(list(chain(*mixes)), jobs, resume_log, runner, part_of(progress, _BEFORE_MIXES, 1.0))
+    if progress:
+        progress(1.0)
 
     found = {
         "version": VERSION,
@@ -169,19 +160,6 @@ def _priced_in(currency: str | None, fleet: Fleet) -> Fleet:
     if fleet.currency not in (DEFAULT_CURRENCY, code):
         raise InputError(f"The fleet's prices are in {fleet.currency}, and nothing is converted. Leave --currency out.")
     return replace(fleet, currency=code)
-
-
-def _progress_in(progress: Progress | None, done: int, usual: int) -> Progress | None:
-    """Of one round of replays. How many there will be is not known."""
-    return progress and (lambda share: progress(1 - math.exp(-2 * (done + share) / usual)))
-
-
-def _run(searches: Sequence[_Search], resume_log: ResumeLog, runner: Runner, rounds: Iterator[Progress | None]) -> None:
-    while batch := [(search, choice) for search in searches for choice in search.due()]:
-        cases = [search.cases(choice) for search, choice in batch]
-        summaries = iter(resume_log.summaries(runner, list(chain(*cases)), next(rounds)))
-        for (search, choice), its_cases in zip(batch, cases, strict=True):
-            search.seen[choice] = [next(summaries) for _ in its_cases]
 
 
 def _offer_found(offer: Offer) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Which nodes to add to a fleet, and whether to rent: each option is replayed, priced and described."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 from typing import Any
@@ -14,7 +14,7 @@ from gpufleet.model.recipe import Recipe
 from gpufleet.model.units import HOUR
 from gpufleet.policy.presets import NONE
 from gpufleet.replay.options import Options
-from gpufleet.study.plan.cheapest import Batches, CheapestOption, Option, Outcome
+from gpufleet.study.plan.cheapest import CheapestOption, Option, Outcome
 from gpufleet.study.plan.demand import MONTH, mean_duration, peak_nodes, span_of
 from gpufleet.study.plan.goals import HIGH_END, Goals
 from gpufleet.study.plan.offers import Offer
@@ -55,6 +55,12 @@ class PurchaseSearch:
     def due(self) -> list[Option]:
         return next(self._batches, [])
 
+    def guesses(self) -> list[Option]:
+        return self._search.guesses
+
+    def choices_left(self) -> int:
+        return self._search.options_left()
+
     def cases(self, option: Option) -> list[ReplayCase]:
         """The repeats with each delay budget. Only an option that rents has more than one."""
         fleet = self._fleet_with(option)
@@ -72,7 +78,7 @@ class PurchaseSearch:
         fleet = with_nodes(self.fleet, [(offer.cluster, offer.node, count) for offer, count in bought])
         return fleet if option.rents else replace(fleet, clouds=(), spending_cap=None)
 
-    def _all_batches(self) -> Batches:
+    def _all_batches(self) -> Iterator[list[Option]]:
         """The largest fleet comes first. It shows which jobs can run at all, and any fault in the inputs."""
         largest = Option(self._search.most)
         yield [largest]

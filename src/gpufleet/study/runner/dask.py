@@ -1,42 +1,50 @@
 """The runner on a Dask cluster."""
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from gpufleet.model.errors import InputError
-from gpufleet.study.runner.calls import ItemT, ResultT, Runner, SharedT
+from gpufleet.study.runner.calls import Function, ItemT, Key, ResultT, Runner, SharedT, Work
 
 _SECONDS_FOR_A_WORKER = 300  # an adaptive cluster starts its first only when there is work
 
 
 class _DaskRunner(Runner):
-    here = False
-
     def __init__(self, client: Any, as_completed: Any) -> None:
         self._client, self._as_completed = client, as_completed
         self._sent: tuple[object, Any] | None = None
 
-    def as_completed(
-        self, function: Callable[[SharedT, ItemT], ResultT], shared: SharedT, items: Sequence[ItemT]
-    ) -> Iterator[tuple[int, ResultT]]:
+    def results(
+        self, function: Function[SharedT, ItemT, ResultT], shared: SharedT, work: Work[ItemT]
+    ) -> Iterator[tuple[Key, ResultT]]:
+        """It makes no guesses, since a cluster's idle cores are not ours to use up."""
         if self._sent is None or self._sent[0] is not shared:
             # A task, since the scheduler can run that again. Scattered data would be lost with its worker.
             self._sent = shared, self._client.submit(pickle.loads, pickle.dumps(shared), pure=False)
-        # Pickled, or Dask would take items apart in search of tasks.
-        calls = [pickle.dumps((function, item)) for item in items]
-        futures = self._client.map(_call, calls, shared=self._sent[1], pure=False)
-        positions = {future.key: position for position, future in enumerate(futures)}
-        for future in self._as_completed(futures, loop=self._client.loop):
-            yield positions[future.key], future.result()
+        sent, keys = self._sent[1], dict[str, Key]()
+        finished = self._as_completed(loop=self._client.loop)
+        while work.needed:
+            if len(keys) < len(work.needed):
+                running = set(keys.values())
+                new = [key for key in work.needed if key not in running]
+                # Pickled, or Dask would take items apart in search of tasks.
+                calls = [pickle.dumps((function, work.needed[key])) for key in new]
+                futures = self._client.map(_call, calls, shared=sent, pure=False)
+                keys |= zip((future.key for future in futures), new, strict=True)
+                finished.update(futures)
+            future = next(finished)
+            key, result = keys.pop(future.key), future.result()
             future.release()
+            work.finish(key)
+            yield key, result
 
 
 def _call(call: bytes, shared: object) -> Any:
     function, item = pickle.loads(call)
-    return function(shared, item)
+    return function(shared, item, None)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from gpufleet.formats.output import append_line
 from gpufleet.formats.run import Summary
 from gpufleet.formats.trace import Trace
 from gpufleet.replay.driver import Progress
-from gpufleet.study.runner.calls import Runner
+from gpufleet.study.runner.calls import Runner, part_of
 from gpufleet.study.runner.replays import ReplayCase, replayed, summary_of
 
 
@@ -22,35 +22,37 @@ class ResumeLog:
 
     def __init__(self, trace: Trace, folder: Path | None) -> None:
         self._trace, self._path = trace, folder and folder / ".finished-replays.jsonl"
-        self._summaries: dict[str, Summary] = {}
+        self.known: dict[str, Summary] = {}
         self._inputs = hashlib.sha256(_code_checksum() + trace.jobs.hash_rows().to_numpy().tobytes())
         if self._path and self._path.is_file():
             for line in self._path.read_bytes().splitlines():
                 with suppress(ValueError, TypeError):  # the header, or a line that the interruption cut short
                     key, summary = json.loads(line)
-                    self._summaries[key] = summary
+                    self.known[key] = summary
 
     def summaries(self, runner: Runner, cases: Sequence[ReplayCase], progress: Progress | None = None) -> list[Summary]:
-        keys = [self._key(case) for case in cases]
-        due = {key: case for key, case in zip(keys, cases, strict=True) if key not in self._summaries}
-        self._append("")  # a file that is not ours, or cannot be written, is refused before any replay starts
+        keys = [self.key(case) for case in cases]
+        due = {key: case for key, case in zip(keys, cases, strict=True) if key not in self.known}
+        self.check_writable()
+        order, rest = list(due), part_of(progress, 1 - len(due) / len(cases), 1.0)
+        for position, summary in replayed(runner, summary_of, self._trace, list(due.values()), rest):
+            self.add(order[position], summary)
+        return [self.known[key] for key in keys]
 
-        def tell(share: float) -> None:
-            if progress:
-                progress(1 - (1 - share) * len(due) / len(cases))
+    def check_writable(self) -> None:
+        """So that a file that is not ours, or cannot be written, is refused before any replay starts."""
+        self._append("")
 
-        order = list(due)
-        for position, summary in replayed(runner, summary_of, self._trace, list(due.values()), tell):
-            self._summaries[order[position]] = summary
-            self._append(json.dumps([order[position], summary]))
-        return [self._summaries[key] for key in keys]
+    def add(self, key: str, summary: Summary) -> None:
+        self.known[key] = summary
+        self._append(json.dumps([key, summary]))
 
     def discard(self) -> None:
         """Once the results are written."""
         if self._path:
             self._path.unlink(missing_ok=True)
 
-    def _key(self, case: ReplayCase) -> str:
+    def key(self, case: ReplayCase) -> str:
         digest = self._inputs.copy()
         digest.update(repr(case).encode())
         for path in case.options.files:
