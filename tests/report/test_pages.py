@@ -179,3 +179,15 @@ def test_a_partition(visit):
     assert f"{name}\t{found['shares'][name]}\t" in page.inner_text("#shares")
     assert_no_markup_of_users(page)
     assert_usable(page)
+
+
+def test_usage(visit):
+    jobs = [("a", "2026-01-31 23:00", 7200, 8, {"team": HOSTILE}), ("b", "2026-02-02 09:00", 3600, 4, {"team": LONG})]
+    gpufleet.usage(trace_of(jobs), prices=2, out="out")
+
+    page = visit("out/usage.html")
+    assert page.inner_text("h1").startswith("2 jobs used 20.0 GPU-hours, which cost $40.00. Team </script>")
+    assert page.inner_text("tbody tr") == f"{HOSTILE}\t1\t16.0\t80.0%\t$32.00\tunknown\tunknown\tunknown"
+    assert [page.locator(f"[data-figure={name}] .point").count() for name in ("groups", "months")] == [2, 2]
+    assert_no_markup_of_users(page)
+    assert_usable(page)

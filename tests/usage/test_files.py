@@ -12,7 +12,6 @@ from gpufleet import InputError, usage
 from gpufleet.model.cloud import Cloud
 from gpufleet.model.units import HOUR
 
-from support.axe import serious_findings
 from support.build import command, fleet_of, trace_of, write
 from support.manual import follow, text_of
 
@@ -144,26 +143,9 @@ def test_the_examples_run_and_print_what_the_docs_show(capsys):
 MARKUP = "<img src=x onerror=alert(1)></script>"
 
 
-def test_names_stay_text_in_the_csv_and_on_the_page_at_any_width_in_light_and_dark(capsys, visit):
+def test_names_stay_text_in_the_csv(capsys):
     write("t.csv", TRACE.replace("red", MARKUP).replace("blue", "=1+1"))
     printed = command(capsys, "usage t.csv --csv --price 2 --out out").out
     assert printed == Path("out/usage.csv").read_text(encoding="utf-8")
     rows = list(csv.DictReader(printed.splitlines()))
     assert [(row["team"], row["lost_gpu_hours"]) for row in rows] == [(MARKUP, ""), ("'=1+1", "")]
-
-    page = visit("out/usage.html")
-    assert page.inner_text("h1") == f"3 jobs used 88.5 GPU-hours, which cost $177.00. Team {MARKUP} had the most, 99%."
-    assert (page.inner_text("td"), page.locator("img").count(), page.locator(".barlayer .point").count()) == (
-        MARKUP,
-        0,
-        4,
-    )
-    for width in (1200, 375):
-        page.set_viewport_size({"width": width, "height": 900})
-        page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
-        page.emulate_media(color_scheme="light")
-        assert serious_findings(page) == []
-        page.emulate_media(color_scheme="dark")
-        assert serious_findings(page, only=["color-contrast"]) == []
-    page.keyboard.press("Tab")
-    assert page.evaluate("document.activeElement.className") == "scroll"

@@ -102,7 +102,13 @@ def render_usage(summary: Summary) -> str:
 
 def _bars(hours: dict[str, float], colour: str) -> Figure:
     axis, height = named_rows(list(hours))
-    bars = {"type": "bar", "orientation": "h", "x": list(hours.values()), "y": list(map(row, hours))}
+    bars = {
+        "type": "bar",
+        "name": "GPU-hours",
+        "orientation": "h",
+        "x": list(hours.values()),
+        "y": list(map(row, hours)),
+    }
     style = {"marker": {"color": colour}, "hovertemplate": "%{x:,.1f} GPU-hours<extra></extra>"}
     return figure([bars | style], titled("GPU-hours", rangemode="tozero"), axis, height=height)
 

@@ -22,6 +22,7 @@ from gpufleet.formats.clouds.section import (
 )
 from gpufleet.formats.document import Cpus, Document, Memory, Name, Names, Section, Where, document_in, read_document
 from gpufleet.formats.files import PathLike
+from gpufleet.formats.fleet.gpu_prices import Prices, check_priced_types, prices_as_content
 from gpufleet.formats.fleet.gpu_weights import Weight, check_weighted_types, weights_as_content, weights_from
 from gpufleet.formats.fleet.slurm_section import (
     SlurmSection,
@@ -84,6 +85,7 @@ class _Fleet(Section):
     teams: list[_Team] = Field(default_factory=list)
     clouds: list[CloudSection] = Field(default_factory=list)
     spending_cap: CapSection | None = None
+    gpu_prices: Prices = Field(default_factory=dict)
     currency: Currency = DEFAULT_CURRENCY
     gpu_weights: dict[Name, Weight] = Field(default_factory=dict)
     webhooks: Any = ()  # only the service reads them
@@ -103,6 +105,7 @@ def fleet_in(path: Path, text: str) -> Fleet:
     if not fleet.gpus:
         document.fail(("clusters",), "the fleet has no GPUs. Add a pool such as {count: 16, gpus: 8}.")
     check_weighted_types(fleet, document)
+    check_priced_types(fleet, document)
     return fleet
 
 
@@ -145,7 +148,13 @@ def _fleet(content: _Fleet, document: Document) -> Fleet:
     cap = SpendingCap(**content.spending_cap.model_dump()) if content.spending_cap else None
     teams, weights = _teams(content.teams, document), weights_from(content.gpu_weights, document)
     return Fleet(
-        tuple(clusters.values()), teams, tuple(clouds.values()), cap, gpu_weights=weights, currency=content.currency
+        tuple(clusters.values()),
+        teams,
+        tuple(clouds.values()),
+        cap,
+        gpu_weights=weights,
+        currency=content.currency,
+        gpu_prices=tuple(content.gpu_prices.items()),
     )
 
 
@@ -237,7 +246,9 @@ def fleet_as_yaml(fleet: Fleet) -> str:
     clouds, cap = [cloud_as_content(cloud) for cloud in fleet.clouds], fleet.spending_cap and asdict(fleet.spending_cap)
     content = {"version": VERSION, "clusters": clusters} | _given(teams=teams, clouds=clouds, spending_cap=cap)
     content |= _given(
-        gpu_weights=weights_as_content(fleet), currency=fleet.currency != DEFAULT_CURRENCY and fleet.currency
+        gpu_weights=weights_as_content(fleet),
+        gpu_prices=prices_as_content(fleet),
+        currency=fleet.currency != DEFAULT_CURRENCY and fleet.currency,
     )
     return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
