@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+import gpufleet
 from benchmarks import (
     chip,
     chip_search,
@@ -105,7 +106,8 @@ def main():
     if not (shared / "reference.py").exists():
         print(f"Skipped: the traces are not in {shared}. Set GPUFLEET_SHARED.")
         return
-    print(f"Python {platform.python_version()} on {platform.machine()}, {os.cpu_count()} cores")
+    build = "compiled" if gpufleet.is_compiled() else "not compiled"
+    print(f"Python {platform.python_version()} on {platform.machine()}, {os.cpu_count()} cores, {build}")
     with ProcessPoolExecutor(asked.workers, mp_context=get_context("spawn")) as pool:
         for name in names:
             SECTIONS[name](Data(shared, asked.resume), pool)

@@ -1,6 +1,7 @@
 """gpufleet: a GPU-fleet scheduler. The names below are its public API; see docs/python.md."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from gpufleet.model.errors import InputError
@@ -47,6 +48,7 @@ __all__ = [
     "hand_back",
     "import_fleet",
     "inspect",
+    "is_compiled",
     "login",
     "logout",
     "optimum",
@@ -99,6 +101,12 @@ _HOMES = {
     "study.what_if": ["what_if"],
     "study.why": ["why"],
 }
+
+
+def is_compiled() -> bool:
+    """Whether the scheduler's core was compiled when this copy was built."""
+    return find_spec("gpufleet.core__mypyc") is not None  # the library that hatch_build.py makes
+
 
 if not TYPE_CHECKING:
 

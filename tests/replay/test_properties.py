@@ -1,6 +1,5 @@
 """What must hold for every preset, on random fleets and traces."""
 
-import copy
 import pickle
 from unittest.mock import patch
 
@@ -107,7 +106,7 @@ def test_changing_anything_after_a_time_changes_no_decision_before_it(policy, fl
         def logged(scheduler, now, events):
             decisions = step(scheduler, now, events)
             if now < time:
-                log.append((now, copy.deepcopy(decisions)))  # an allocation changes with its share
+                log.append((now, repr(decisions)))  # an allocation changes with its share
             return decisions
 
         return log, replay(these, fleet, policy, logged, **chosen)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer.core import TyperCommand
 
+from gpufleet import is_compiled
 from gpufleet.cli import (
     clouds,
     operations,
@@ -76,7 +77,7 @@ def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        print(version("gpufleet"))
+        print(version("gpufleet"), "(compiled)" if is_compiled() else "(not compiled)")
         raise typer.Exit
 
 

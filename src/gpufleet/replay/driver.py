@@ -87,7 +87,6 @@ class Replay:
     def run(self, progress: Progress | None = None) -> History:
         jobs, ends, running = self._jobs, self._ends, self._running
         step = self._scheduler.step  # looked up by name even in compiled code, so that tests can watch each pass
-        times = [job.submit_time for job in jobs] + [math.inf]
         unfinished, changes, attempts = self._entries, self._changes, self._history.attempts
         learns = self._scheduler.state.find(RunTimeLearning)
         arrived, next_report, next_change = 0, _JOBS_BETWEEN_REPORTS, changes[-1][0]
@@ -97,7 +96,7 @@ class Replay:
             # A pass at the time when a stopped job would have ended would give its duration away.
             while len(ends) > len(running) and ends[0][1] != running.get(ends[0][2]):
                 heappop(ends)
-            now = times[arrived]
+            now = self._submit_time(arrived)
             if ends and ends[0][0] < now:
                 now = ends[0][0]
             if next_change < now:
@@ -120,7 +119,7 @@ class Replay:
             while next_change == now:
                 events += self._change(*changes.pop())
                 next_change = changes[-1][0]
-            while times[arrived] == now:
+            while self._submit_time(arrived) == now:
                 if learns and not arrived % _JOBS_BETWEEN_GUESSES:
                     self._note_guess(jobs[arrived])
                 events.append(Submitted(jobs[arrived]))
@@ -133,6 +132,9 @@ class Replay:
             if progress and len(attempts) >= next_report:
                 next_report += _JOBS_BETWEEN_REPORTS
                 progress((arrived - len(unfinished)) / len(jobs))
+
+    def _submit_time(self, index: int) -> float:
+        return self._jobs[index].submit_time if index < len(self._jobs) else math.inf
 
     def _carry_out(self, decisions: list[Decision], now: float) -> list[Event]:
         events: list[Event] = []
