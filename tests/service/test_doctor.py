@@ -1,6 +1,7 @@
 """`doctor` on this machine, and on servers that do not answer."""
 
 import json
+import shutil
 import socket
 import sqlite3
 import threading
@@ -18,6 +19,7 @@ from gpufleet import Client
 
 from support.build import command
 from support.doctor import assert_finds, diagnose, problems
+from support.nvidia import Nvml, stand_in_for_mps
 from support.receiver import TOKEN, Receiver
 from support.serving import WAIT, saved
 from support.watching import reaches
@@ -82,6 +84,30 @@ def test_a_webhook_gets_no_message_and_its_token_is_not_shown():
         diagnosis = gpufleet.doctor(fleet(webhooks=[{"name": "a", "url": receiver.url}]), timeout=60)
     assert_finds(diagnosis, DECLARED, ("failed", "CERTIFICATE_VERIFY_FAILED"))
     assert TOKEN not in str(diagnosis)
+
+
+@pytest.mark.parametrize(("free", "status"), [(2**20, "failed"), (2**29, "warning"), (2**31, "ok")])
+def test_free_space(monkeypatch, free, status):
+    usage = shutil.disk_usage(".")._replace(total=2**40, free=free)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    assert [each.status for each in gpufleet.doctor(fleet(), timeout=60).findings if each.check == "disk"] == [status]
+
+
+def test_gpus_that_nvml_finds(monkeypatch):
+    Nvml(monkeypatch)
+    monkeypatch.setenv("PATH", "absent")
+    assert_finds(gpufleet.doctor(timeout=60), ("warning", "part of a GPU by MPS"))
+    stand_in_for_mps(monkeypatch)
+    assert_finds(gpufleet.doctor(timeout=60))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert_finds(gpufleet.doctor(timeout=60), ("warning", "allows no GPU"))
+
+
+def test_a_sign_in_provider_that_is_none():
+    with Receiver() as receiver:
+        settings = {"url": "http://127.0.0.1", "issuer": receiver.url, "client_id": "a", "groups": {"staff": {}}}
+        diagnosis = gpufleet.doctor(fleet(), sign_in=saved(settings, "sign-in.yaml"), timeout=60)
+    assert_finds(diagnosis, ("failed", "The sign-in provider"), DECLARED)
 
 
 def test_a_missing_extra_is_named(monkeypatch):

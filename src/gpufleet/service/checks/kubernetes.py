@@ -86,7 +86,7 @@ class _Checks:
             purposes |= {Purpose.SCHEDULE, Purpose.SUBMIT, Purpose.LEAD}
             if self._config.clouds and self._site.fleet.fleet.spending_cap:
                 purposes.add(Purpose.DEADLINES)
-            if any(host.plugins for host in nodes.hosts.values()):
+            if any(plugin.node_lock for host in nodes.hosts.values() for plugin in host.plugins):
                 purposes.add(Purpose.HAMI)
         rights, served = list(needed_rights(self._settings, purposes)), set[tuple[str, str]]()
         for group in self._api.get("/apis", self._site.timeout)["groups"]:
