@@ -7,6 +7,7 @@ from typer import Option
 
 import gpufleet
 from gpufleet.cli import options as o
+from gpufleet.cli.completion import presets
 
 
 def demo(out: o.Out = o.DEFAULT_OUT, json: o.Json = False) -> None:
@@ -42,7 +43,12 @@ def compare(
     how: dict[str, Any],
     fleet: o.Fleet,
     policy: Annotated[
-        list[str], Option(metavar="NAME", help="A preset or a YAML file, once for each. The first is the baseline.")
+        list[str],
+        Option(
+            metavar="NAME",
+            help="A preset or a YAML file, once for each. The first is the baseline.",
+            autocompletion=presets,
+        ),
     ] = ["fifo", "greedy", "auto"],  # noqa: B006 (Typer shows it, and nothing changes it)
     repeats: o.Repeats = None,
     curve: Annotated[

@@ -9,7 +9,9 @@ from gpufleet.cli import options as o
 from gpufleet.cli.completion import presets
 from gpufleet.model.errors import InputError
 
-Policies = Annotated[list[str], Option(metavar="NAME", help="A preset or a YAML file, once for each.")]
+Policies = Annotated[
+    list[str], Option(metavar="NAME", help="A preset or a YAML file, once for each.", autocompletion=presets)
+]
 
 
 @o.taking(trace=o.trace, how=o.replaying)
