@@ -24,9 +24,9 @@ from gpufleet.policy.presets import preset
 from gpufleet.replay.options import Options
 from gpufleet.replay.replay import replay
 from gpufleet.replay.workload import arrange, jobs_of
-from gpufleet.scheduler.forecast import Snapshot
 from gpufleet.scheduler.jobs.states import WAITING
 from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.snapshot import Snapshot
 
 CLUSTERS, LOAD = 20, 0.9
 _SECONDS = "replay_cpu_seconds"

@@ -12,7 +12,7 @@ from gpufleet.model.decisions import Repartition, SetMigLayout, Start
 from gpufleet.model.events import Adopted, Finished, Stopped
 from gpufleet.model.sharing import Sharing
 from gpufleet.model.units import GIB, GPU
-from gpufleet.scheduler.forecast import Snapshot
+from gpufleet.scheduler.snapshot import Snapshot
 
 from support.build import PROFILES, trace_of, write
 from support.invariants import check_ledger, check_run

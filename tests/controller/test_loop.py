@@ -305,7 +305,7 @@ def test_a_job_that_ended_while_no_service_ran_is_recorded_with_its_own_end():
     a.finish("job", bench.now + 100)
     bench.restart()
     bench.settle(5000)
-    assert [(job.id, duration) for job, duration in bench.controller.store.past_jobs(9)] == [("a/job", 100)]
+    assert [(life.job.id, life.work) for life in bench.controller.store.past_jobs(9)] == [("a/job", 100)]
 
 
 def test_a_deposed_driver_can_neither_write_nor_order():

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from gpufleet.backends.base import Phase
-from gpufleet.scheduler.forecast import Snapshot, expected_starts
 
 from support.live import Bench, Memory
 
@@ -103,5 +102,4 @@ def test_the_expected_start_is_the_victims_next_save():
     bench.settle().settle(1700)
     cluster.add("urgent", 8, time=bench.now, priority=1)
     assert bench.settle().view("a/urgent").cause == "next-save"
-    starts = expected_starts(Snapshot(bench.controller.scheduler, bench.now))
-    assert starts["a/urgent"] == pytest.approx(saved + 1800)
+    assert bench.controller.starts.ranges(["a/urgent"], bench.now)["a/urgent"].likeliest == pytest.approx(saved + 1800)

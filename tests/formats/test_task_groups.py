@@ -12,7 +12,7 @@ from gpufleet.formats.trace.groups import format_groups, parse_groups
 from gpufleet.model.fleet import Cluster, Fleet, Node, Queue
 from gpufleet.model.job import TaskGroup
 from gpufleet.model.units import CPU, GIB, GPU
-from gpufleet.replay.rewind import rewind
+from gpufleet.replay.rewind import Rewind
 from gpufleet.replay.workload import requests_in
 from gpufleet.report.digest import digest
 
@@ -150,7 +150,10 @@ def test_a_run_keeps_the_groups_for_why_and_is_a_trace_that_gives_the_same_run(p
     assert run.summary["jobs"]["finished"] > 35
     assert simulate("out/jobs.csv", "out/replayed-fleet.yaml", policy).jobs.equals(run.jobs)
     with bookings() as rewound:
-        check_state(rewind(read_run("out"), 2000.5))
+        scheduler = Rewind(read_run("out")).advance(2000.5)
+        if not wired:  # it books no links
+            check_state(scheduler)
+        scheduler.step(2000.5, ())
     assert len(rewound) > 5
     assert rewound == {job: booked[job] for job in rewound}
     assert why("j39", "out")["story"][-1]["text"] == "finished"

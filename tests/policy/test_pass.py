@@ -1,14 +1,11 @@
 """What holds whatever the policy: gangs, reasons, promises and explanations."""
 
-import pickle
-
 import pytest
 
 from gpufleet import simulate
 from gpufleet.model.fleet import Cluster, Fleet, Node
 from gpufleet.model.reason import Cause
-from gpufleet.model.units import CPU, GIB, HOUR
-from gpufleet.scheduler.forecast import Snapshot, expected_starts
+from gpufleet.model.units import CPU, GIB
 
 from support.build import column, trace_of
 from support.world import Move, Start, Stop, World
@@ -106,23 +103,3 @@ def test_a_second_job_uses_what_a_draining_victim_leaves_and_stops_nobody_else()
     assert world.step() == [Stop("a")]
     world.exit("a")
     assert world.step(after=5) == [Start("x", on="n0"), Start("y", on="n0")]
-
-
-def test_expected_starts_follow_the_policy_and_asking_changes_nothing():
-    world = World(nodes=[8], policy="sjf")
-    world.running(a=(8, "n0"), duration=600 + HOUR)
-    world.submit("long", gpus=8, duration=5 * HOUR)
-    world.submit("short", gpus=8, duration=HOUR)
-    world.step()
-    before = pickle.dumps(world.scheduler)
-    assert expected_starts(Snapshot(world.scheduler, world.now)) == {"short": HOUR, "long": 2 * HOUR}
-    assert (world.cause("long"), world.scheduler.jobs_ahead("long")) == (Cause.CAPACITY, ["short"])
-    assert pickle.dumps(world.scheduler) == before
-
-
-def test_no_start_is_expected_while_the_only_node_is_down():
-    world = World(nodes=[8], policy="auto")
-    world.set_node("n0", up=False)
-    world.submit("job", gpus=1)
-    world.step()
-    assert expected_starts(Snapshot(world.scheduler, world.now)) == {}

@@ -13,7 +13,6 @@ from gpufleet.model.job import TaskGroup
 from gpufleet.model.reason import Cause
 from gpufleet.model.rules import EACH_HOST, WHOLE_CLUSTER, Host, Rule, RuleKind, Tag, TaskRules
 from gpufleet.model.units import GPU
-from gpufleet.scheduler.forecast import Snapshot, expected_starts
 from gpufleet.scheduler.jobs.shape import JobShape
 
 from support.world import Move, Start, Stop, World
@@ -178,7 +177,7 @@ def test_a_running_job_gains_a_tag_and_a_new_node_is_used():
     world.put("old", tasks(1, None), "n0")
     world._events.append(Updated(world._job("old", 0, -600.0, groups=[tasks(1, rules(tags="shy"))])))
     assert world.start("new", tasks(1, SHY)) == []
-    assert expected_starts(Snapshot(world.scheduler, world.now))["new"] > world.now
+    assert world.expected("new").likeliest > world.now
     world.change_hosts(n1=Host(("n1",), {}))
     world.add_node(Node.uniform("n1", 8))
     assert world.step() == [Start("new", "n1")]

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 
 from gpufleet import InputError, read_run, simulate, why
 from gpufleet.model.cloud import Cloud
-from gpufleet.replay.rewind import rewind
+from gpufleet.replay.rewind import Rewind
 
 from support.build import command, fleet_of, trace_of
 from support.invariants import check_state
@@ -22,7 +22,7 @@ def test_the_story_of_a_job_that_waited_behind_others(capsys):
         "1,500 s  started in n on n0",
         "1,600 s  finished",
         "At 20 s 1 job was ahead of it: b.",
-        "It was expected to start in 24.7 min, and started after 24.7 min.",
+        "It was expected to start in 34 s to 82.5 min, most likely in 24.7 min. It started after 24.7 min.",
     ]
 
 
@@ -44,6 +44,14 @@ def test_the_expected_start_does_not_use_durations_that_were_not_yet_known():
         return why("b", run)["outlook"]["expected_start"]
 
     assert 500 < expected(600) == expected(60_000)
+
+
+def test_a_job_names_the_node_that_was_down_while_it_waited(capsys):
+    jobs = [(f"j{number}", 3000 * number, 100, 8) for number in range(20)]
+    run = simulate(trace_of(jobs), fleet_of([8]), "fifo", node_mtbf=10_000, out="out", report=False)
+    job = run.waits["job_id"][0]
+    assert why(job, run)["outlook"]["nodes_down"] == ["n0"]
+    assert "It waited for a node that was down: n0.\nNo start could" in command(capsys, f"why {job} --run out").out
 
 
 def test_a_rejected_job_has_a_story_but_no_time_to_ask_about():
@@ -80,7 +88,7 @@ def test_any_saved_run_can_be_rewound_and_explained(fleet, jobs):
     simulate(trace_of(jobs), fleet, node_mtbf=30_000, out="out", report=False)
     run = read_run("out")
     for job, time in run.waits.select("job_id", "start_time").head(3).iter_rows():
-        scheduler = rewind(run, time)
+        scheduler = Rewind(run, until=time).advance(time)
         check_state(scheduler)
         running = run.allocations.filter(pl.col("start_time") <= time, pl.col("end_time") > time)["job_id"]
         assert all(scheduler.state.entries[name].allocation.tasks for name in running)

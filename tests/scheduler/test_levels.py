@@ -13,7 +13,6 @@ from gpufleet.model.fleet import Cluster, Node
 from gpufleet.model.job import DomainLimit, Job, Request, TaskGroup
 from gpufleet.model.units import GPU, HOUR
 from gpufleet.policy.presets import PRESETS
-from gpufleet.scheduler.forecast import Snapshot, expected_starts
 from gpufleet.scheduler.jobs.states import WAITING
 from gpufleet.scheduler.placement.diagnose import fitting_clusters, probe_for
 from gpufleet.scheduler.placement.fewest import fewest_domains
@@ -203,7 +202,7 @@ def test_the_expected_start_is_when_a_domain_comes_free():
         world.running({name: (4, name)}, for_seconds=0, duration=hours * HOUR)
     world.submit("job", groups=nodes(2, require="nvlink"))
     world.step()
-    assert expected_starts(Snapshot(world.scheduler, world.now)) == {"job": 3 * HOUR}
+    assert world.expected("job").likeliest == 3 * HOUR
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,10 @@ from gpufleet.model.job import Job, Request, TaskGroup
 from gpufleet.model.units import CPU, DAY, GPU, UNLIMITED
 from gpufleet.policy import registry
 from gpufleet.policy.presets import PRESETS
-from gpufleet.scheduler.forecast import Snapshot, expected_starts
 from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.snapshot import Snapshot
+from gpufleet.scheduler.starts.closed_nodes import closed_nodes_awaited
+from gpufleet.scheduler.starts.expected import ExpectedStarts
 
 from support.constraints import check_constraints
 from support.invariants import check_state
@@ -200,10 +202,12 @@ def test_a_forecast_can_be_made_at_any_time_and_changes_no_decision(policy):
             super().step(events)
             json.dumps(self.scheduler.save(), allow_nan=False)
             if len(self.arrivals) % 5 == 0 and self.edits:
-                snapshot = Snapshot(self.scheduler, self.now)
-                starts = expected_starts(snapshot)
-                assert set(starts) <= snapshot.waiting
-                assert all(start >= self.now for start in starts.values())
+                state = self.scheduler.state
+                Snapshot(self.scheduler, self.now).scheduler().step(self.now)
+                for earliest, likeliest, latest in ExpectedStarts(state).ranges(state.entries, self.now).values():
+                    assert self.now <= earliest <= likeliest <= latest < math.inf
+                for entry in self.scheduler.queues.waiting_jobs():
+                    assert not any(node.up for node in closed_nodes_awaited(entry, state.ledger))
 
     for seed in range(2):
         asked, plain = Asked(policy, seed, changes=10), Site(policy, seed, changes=10)

@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import gpufleet
 from gpufleet import Client, InputError, ServiceError
 from gpufleet.backends.local.account import own_name
-from gpufleet.scheduler.forecast import Snapshot
+from gpufleet.scheduler.snapshot import Snapshot
 
 from support.build import command
 from support.manual import follow, text_of
@@ -156,6 +156,9 @@ def test_a_drained_machine_starts_nothing_and_the_metrics_show_it(serve):
     name = client.fleet()["clusters"][0]["nodes"][0]["name"]
     client.drain(name)
     job = waiting_job(client)
+    for view in client.why(job)["job"], *client.jobs():
+        assert f"a closed node: {name} of local (drained)" in view["reason"]
+        assert view["expected_start_latest"] is None
     families = text_string_to_metric_families(raw(service, "GET", "/metrics", token=owners_token())[1])
     samples = {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
     assert samples["gpufleet_nodes_closed", "local"] == samples["gpufleet_jobs", "waiting"] == 1
@@ -235,8 +238,7 @@ def test_logs_shows_the_newest_output_of_a_rotated_log_once(serve):
     assert lines == [str(number) for number in range(1_000_001 - len(lines), 1_000_001)]
 
 
-@pytest.mark.parametrize("question", ["why", "status", "dry run"])
-def test_jobs_are_scheduled_while_a_forecast_runs(serve, monkeypatch, question):
+def test_jobs_are_scheduled_while_a_dry_run_is_worked_out(serve, monkeypatch):
     serve()
     client, forecasting, may_go_on, build = Client(), threading.Event(), threading.Event(), Snapshot.scheduler
     gpus = len(client.fleet()["clusters"][0]["nodes"][0]["used"])
@@ -249,16 +251,11 @@ def test_jobs_are_scheduled_while_a_forecast_runs(serve, monkeypatch, question):
         return build(snapshot)
 
     monkeypatch.setattr(Snapshot, "scheduler", slowly)
-    ask = {
-        "why": lambda: client.why(second)["job"],
-        "status": lambda: until(lambda: client.jobs() and forecasting.is_set()),  # it reuses one for some seconds
-        "dry run": lambda: client.submit(["true"], dry_run=True)["job"],
-    }
     with ThreadPoolExecutor() as pool:
-        answer = pool.submit(ask[question])
+        answer = pool.submit(client.submit, ["true"], dry_run=True)
         assert forecasting.wait(60)
         client.cancel(first)
         until(lambda: client.job(second)["phase"] == "running")
         assert not answer.done()
         may_go_on.set()
-        assert answer.result() if question == "status" else answer.result()["expected_start"]
+        assert answer.result()["job"]["expected_start"]

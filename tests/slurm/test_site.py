@@ -89,8 +89,13 @@ def test_only_a_job_that_ends_in_time_runs_on_nodes_that_will_be_reserved(site):
         site.starts_in_time(site.sbatch("--gpus=16", "--time=10", user=BOB))
         assert (site.field(long, "NodeList"), site.jobs("pending")) == ("gpu3", [blocked])
         if site.lua:
-            assert "reserved for repair" in reaches(gpufleet.Client(), f"hpc/{blocked}", "held")["reason"]
+            client = gpufleet.Client()
+            assert "reserved for repair" in reaches(client, f"hpc/{blocked}", "held")["reason"]
             assert site.failed_starts(blocked, long) == 0
+            small = site.sbatch("--gpus=1", "--time=120", user=ALICE)
+            until(
+                lambda: "nodes that will be reserved for repair" in reaches(client, f"hpc/{small}", "waiting")["reason"]
+            )
     finally:
         site.clear()
         site.run("scontrol", "delete", "ReservationName=repair")

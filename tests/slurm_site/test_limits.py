@@ -9,7 +9,6 @@ import pytest
 from gpufleet import simulate
 from gpufleet.model.reason import Cause
 from gpufleet.policy.presets import PRESETS
-from gpufleet.scheduler.forecast import Snapshot, expected_starts
 
 from support.build import column, trace_of
 from support.slurm_site import job, site_of, starts
@@ -155,7 +154,7 @@ def test_rules_reach_a_running_scheduler_and_its_forecasts():
     world.submit("b", 4, user="ann")
     assert world.step() == []
     assert world.cause("b") is Cause.QOS_LIMIT
-    assert expected_starts(Snapshot(world.scheduler, world.now))["b"] > 0
+    assert world.expected("b").likeliest > 0
     set_limit(8)
     assert world.step() == [Start("b", on="n0")]
 

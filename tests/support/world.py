@@ -21,6 +21,7 @@ from gpufleet.model.units import CPU, DAY, GPU
 from gpufleet.policy import registry
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.starts.expected import ExpectedStarts
 from gpufleet.study.inputs import as_recipes
 
 from support.build import fleet_of
@@ -107,6 +108,10 @@ class World:
 
     def cause(self, job):
         return self.scheduler.reason(job).cause
+
+    def expected(self, job):
+        """The range that a new service would give, or None."""
+        return ExpectedStarts(self.state).ranges([job], self.now).get(job)
 
     def assert_settled(self):
         """Nothing oscillates: five more rounds, each looking at every job afresh, change nothing."""

@@ -91,18 +91,22 @@ def _print_replayed(job: str, answer: dict[str, Any]) -> None:
 
 
 def _forecast(outlook: dict[str, Any]) -> list[str]:
+    from gpufleet.cli.client.wording import expected_in, some_of
     from gpufleet.report.wording import span
 
-    time, count, expected = outlook["time"], outlook["jobs_ahead"], outlook["expected_start"]
+    time, count = outlook["time"], outlook["jobs_ahead"]
     named = ", ".join(outlook["first_ahead"]) + (" and more" if count > len(outlook["first_ahead"]) else "")
     ahead = (
         f"{count:,} {'job was' if count == 1 else 'jobs were'} ahead of it: {named}"
         if count
         else "it was first in its queue"
     )
+    nodes = outlook["nodes_down"]
+    down = [f"It waited for {'nodes that were' if nodes[1:] else 'a node that was'} down: {some_of(nodes)}."]
     forecast = (
-        "It could not start until a node came back"
-        if expected is None
-        else f"It was expected to start in {span(expected - time)}"
+        "No start could be estimated"
+        if outlook["expected_start"] is None
+        else f"It was expected to start {expected_in(outlook, time)}"
     )
-    return [f"At {time:,.0f} s {ahead}.", f"{forecast}, and started after {span(outlook['actual_start'] - time)}."]
+    actual = span(outlook["actual_start"] - time)
+    return [f"At {time:,.0f} s {ahead}.", *down * bool(nodes), f"{forecast}. It started after {actual}."]

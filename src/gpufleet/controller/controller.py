@@ -1,12 +1,9 @@
 """What users and administrators can ask of a running scheduler."""
 
-import math
-import threading
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from gpufleet.backends.base import Phase, Submission
+from gpufleet.backends.base import Submission
 from gpufleet.backends.errors import DiskFullError, ForbiddenError, NoSuchError
 from gpufleet.controller.clusters.admission import job_from, specs_of
 from gpufleet.controller.loop import ControlLoop
@@ -19,37 +16,31 @@ from gpufleet.controller.state.usage import release_budgets, running_runs
 from gpufleet.controller.status.attempts import attempts_of
 from gpufleet.controller.status.dry_run import DryRun
 from gpufleet.controller.status.fleet import FleetSnapshot
-from gpufleet.controller.status.jobs import explain, job_view
+from gpufleet.controller.status.jobs import explain, job_view, with_starts
 from gpufleet.controller.storage import disk
 from gpufleet.controller.storage.job_store import job_events
 from gpufleet.controller.storage.runs import PastRun, all_runs
 from gpufleet.controller.views import FleetStatus, JobExplanation, JobView
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.job import Job
-from gpufleet.scheduler import forecast
 
 DRY_RUN = "dry-run"
-_ESTIMATES_KEPT = 5.0  # seconds at least, and ten times what they took
+_STARTS_AT_ONCE = 200  # jobs, before the lock is given back
 _EVENTS_SHOWN = 100
 
 
 class Controller:
-    """Every method blocks, is for any thread, and raises `UnavailableError` unless this replica is ready.
-
-    Forecasts run on a snapshot of the scheduler, without the lock, so they do not hold up scheduling.
-    """
+    """Every method blocks, is for any thread, and raises `UnavailableError` unless this replica is ready."""
 
     def __init__(self, manager: ControllerManager) -> None:
         self.manager, self._locked = manager, manager.locked
-        self._estimating = threading.Lock()
-        self._estimates: tuple[float, dict[str, float]] = -math.inf, {}
 
     # Actions.
 
     def submit(
         self, submission: Submission, dry_run: bool = False, check: Callable[[Job, set[str]], None] | None = None
     ) -> JobExplanation:
-        """The job is on disk when this returns. Only a dry run has an expected start; for a real job, ask `why`.
+        """The job is on disk when this returns.
 
         `check` may refuse the job as each cluster reads it. It is also given the fleet's teams that the cluster
         does not grant to this user as a namespace or an account.
@@ -160,12 +151,7 @@ class Controller:
 
     def why(self, id: str) -> JobExplanation:
         with self._locked() as loop:
-            answer, state = _explain(loop.state, id), loop.state
-            waits = answer.job.phase is Phase.WAITING and id in state.entries
-            snapshot = forecast.Snapshot(state.scheduler, state.now) if waits else None
-        if snapshot:
-            start = forecast.expected_starts(snapshot, {id}).get(id)
-            answer = replace(answer, job=replace(answer.job, expected_start=start))
+            answer = _explain(loop.state, id)
         return self._with_events(answer)
 
     def ended(self, limit: int = 100, user: str | None = None) -> list[JobView]:
@@ -181,27 +167,18 @@ class Controller:
         return list({(run.job, run.submit_time, run.billed_from or run.start): run for run in runs}.values())
 
     def status(self, estimates: bool = False) -> FleetStatus:
-        """With `estimates`, waiting jobs have expected starts, which may be some seconds old."""
+        """With `estimates`, waiting jobs have expected starts."""
         with self._locked() as loop:
             snapshot = FleetSnapshot(loop.state)
         status = snapshot.status(job_events(self.manager.database, _EVENTS_SHOWN))
         return replace(status, jobs=tuple(self.with_expected_starts(status.jobs))) if estimates else status
 
     def with_expected_starts(self, views: Iterable[JobView]) -> list[JobView]:
-        starts = self._expected_starts()
-        return [
-            replace(job, expected_start=starts[job.id]) if job.phase is Phase.WAITING and job.id in starts else job
-            for job in views
-        ]
-
-    def _expected_starts(self) -> dict[str, float]:
-        with self._estimating:
-            if (began := time.monotonic()) >= self._estimates[0]:
-                with self._locked() as loop:
-                    snapshot = forecast.Snapshot(loop.state.scheduler, loop.state.now)
-                starts = forecast.expected_starts(snapshot)
-                self._estimates = began + max(_ESTIMATES_KEPT, 10 * (time.monotonic() - began)), starts
-            return self._estimates[1]
+        listed, answer = list(views), []
+        for first in range(0, len(listed), _STARTS_AT_ONCE):
+            with self._locked() as loop:
+                answer += with_starts(listed[first : first + _STARTS_AT_ONCE], loop.state.starts, loop.state.now)
+        return answer
 
     def _with_events(self, answer: JobExplanation) -> JobExplanation:
         """Without those of an earlier job of the same name."""

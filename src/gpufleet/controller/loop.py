@@ -59,7 +59,7 @@ class ControlLoop:
         if self._outdated:
             self._node_reconciler.reconcile(self._outdated)
             self._outdated = {}
-        if not self.ready:
+        if resumes := not self.ready:
             self._resume()
         # 3. Reconcile the changed jobs and run the scheduler, until all agree.
         self._evictor.resume_postponed()
@@ -71,6 +71,11 @@ class ControlLoop:
                 self._schedule()
             self._evictor.resume_postponed()
         self._decisions.publish_reasons()
+        joined = self._decisions.take_joined()
+        if resumes:  # these waits began before, and the last service has learned from them
+            self._checkpoint.restore_waits()
+        else:
+            state.starts.observe(joined, state.now)
         tables_at = self._routes.update_tables()
         # 4. Write it down. Only then act on it.
         self.commit()

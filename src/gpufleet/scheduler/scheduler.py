@@ -153,7 +153,7 @@ class Scheduler:
             self.state.demand.count(found.shape)
 
     def fix_demand(self, counts: Mapping[Request, int]) -> None:
-        """Give the mix of jobs in advance. Only a forecast and the packing experiment may."""
+        """Give the mix of jobs in advance. Only a snapshot and the packing experiment may."""
         mix: Counter[JobShape] = Counter()
         for request, count in counts.items():
             job = Job("", 0.0, request, cluster=next(iter(request.clusters), ""))

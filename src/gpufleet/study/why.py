@@ -11,10 +11,10 @@ from gpufleet.formats.run import VERSION, Run
 from gpufleet.model.decisions import Outcome
 from gpufleet.model.errors import InputError
 from gpufleet.model.reason import Cause, Reason
-from gpufleet.replay.rewind import rewind
+from gpufleet.replay.rewind import Rewind
 from gpufleet.report.wording import money
-from gpufleet.scheduler.forecast import Snapshot, expected_starts
-from gpufleet.scheduler.jobs.states import RUNNING
+from gpufleet.scheduler.starts.closed_nodes import closed_nodes_awaited
+from gpufleet.scheduler.starts.expected import fields_of
 from gpufleet.study.inputs import as_run, row_of
 
 _NAMED_JOBS = 10
@@ -106,14 +106,16 @@ def _outlook(run: Run, job: str, time: float) -> Row | None:
     renting = run.rentals.filter(pl.col("start_time") <= time, pl.col("end_time") > time, job_id=job)
     if actual <= time or len(renting):
         return None
-    scheduler = rewind(run, time)
-    if job not in scheduler.state.entries:
+    rewind = Rewind(run, until=time)
+    scheduler = rewind.advance(time)
+    if not (entry := scheduler.state.entries.get(job)):
         return None
-    ahead, started = scheduler.jobs_ahead(job), scheduler.state.entries[job].state is RUNNING
+    ahead, expected = scheduler.jobs_ahead(job), rewind.starts.ranges([job], time).get(job)
     return {
         "time": time,
         "jobs_ahead": len(ahead),
         "first_ahead": ahead[:_NAMED_JOBS],
-        "expected_start": time if started else expected_starts(Snapshot(scheduler, time), [job]).get(job),
+        **fields_of(expected),
+        "nodes_down": [node.spec.name for node in closed_nodes_awaited(entry, scheduler.state.ledger)],
         "actual_start": actual,
     }

@@ -87,7 +87,7 @@ def after_submit(answer: Json, dry_run: bool = False) -> list[str]:
     if job["phase"] not in ("waiting", "held"):
         return [f"It {'would start now' if dry_run else 'is ' + job['phase']} {place(job)}."]
     reason = [f"It {'would wait' if dry_run else 'waits'}: {job['reason']}."] if job["reason"] else []
-    return [*reason, *outlook(answer)] if dry_run else reason
+    return [*reason, *outlook(answer)]
 
 
 def outlook(answer: Json) -> list[str]:
@@ -96,12 +96,17 @@ def outlook(answer: Json) -> list[str]:
         return []
     queue = f"Ahead of it: {counted(count, 'job')} ({some_of(ahead)})." if ahead else "It is first in its queue."
     if job["expected_start"] is None:
-        return [queue, "No start can be estimated until more nodes are open."]
-    return [queue, f"It is expected to start {_soon(job['expected_start'])}."]
+        return [queue, "No start can be estimated yet."]
+    return [queue, f"It is expected to start {expected_in(job, time.time())}."]
 
 
-def _soon(moment: float) -> str:
-    return f"in {span(left)}" if (left := moment - time.time()) >= 1 else "now"
+def expected_in(job: Json, now: float, likeliest: bool = True) -> str:
+    """Such as `in 5.0 min to 2.0 h, most likely in 30.0 min`."""
+    first, middle, last = (job[f"expected_start{end}"] - now for end in ("_earliest", "", "_latest"))
+    if last < 1:
+        return "now"
+    between = f"in {span(first)} to {span(last)}" if first >= 1 else f"within {span(last)}"
+    return f"{between}, most likely {f'in {span(middle)}' if middle >= 1 else 'now'}" if likeliest else between
 
 
 def job_row(job: Json) -> list[str]:
@@ -109,7 +114,7 @@ def job_row(job: Json) -> list[str]:
     since = job["submit_time"] if waits or job["start_time"] is None else job["start_time"]
     note = job["reason"] if waits or job["end_time"] is not None else place(job)
     if waits and job["expected_start"] is not None:
-        note = f"{note}; expected {_soon(job['expected_start'])}".removeprefix("; ")
+        note = f"{note}; expected {expected_in(job, time.time(), likeliest=False)}".removeprefix("; ")
     if job.get("periodic") and job["phase"] == "running":
         note += f"; {_last_save(job)}"
     lasted = span(max(0.0, (job["end_time"] or time.time()) - since))

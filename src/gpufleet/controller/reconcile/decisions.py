@@ -27,6 +27,7 @@ from gpufleet.model.decisions import (
     WakeAt,
 )
 from gpufleet.model.reason import BUDGET_WAITS, Cause
+from gpufleet.scheduler.jobs.queue import Entry
 
 _LIMITS = {Cause.TEAM_LIMIT, Cause.OVER_TEAM_LIMIT, Cause.WEIGHTED_LIMIT, Cause.OVER_WEIGHTED_LIMIT, Cause.SPENDING_CAP}
 _LIMITS |= {*BUDGET_WAITS, Cause.OVER_GPU_HOUR_BUDGET, Cause.OVER_MONEY_BUDGET, Cause.NO_TIME_LIMIT}
@@ -39,6 +40,7 @@ class DecisionHandler:
         self._class_of: dict[JobRecord, int] = {}
         self._waiting: defaultdict[int, dict[JobRecord, None]] = defaultdict(dict)  # by request class
         self._to_publish: dict[JobRecord, None] = {}
+        self._joined: list[str] = []
         self._demand = DemandWithinLimits(state.ledger.quotas, lambda each: bool(each.scheduled_as and not each.run))
 
     def handle(self, decision: Decision) -> None:
@@ -64,6 +66,7 @@ class DecisionHandler:
                 self._leave_class(record := records[decision.job])
                 self._class_of[record] = decision.request_class
                 self._waiting[decision.request_class][record] = self._to_publish[record] = None
+                self._joined.append(record.id)
             case Blocked():
                 self._to_publish |= (waiting := self._waiting.get(decision.request_class, {}))
                 for record in waiting if decision.reason.cause in BUDGET_WAITS else ():
@@ -75,6 +78,13 @@ class DecisionHandler:
         self._to_publish[record] = None
         if record.run or not record.scheduled_as:
             self._leave_class(record)
+            state, run = self._state, record.run
+            state.starts.end_wait(record.id, run.since if run else state.now, started=run is not None)
+
+    def take_joined(self) -> list[Entry]:
+        """The jobs that have begun to wait since the last call."""
+        joined, self._joined = self._joined, []
+        return [*filter(None, map(self._state.entries.get, joined))]
 
     def publish_reasons(self) -> None:
         records, self._to_publish = self._to_publish | dict.fromkeys(self._demand.released()), {}

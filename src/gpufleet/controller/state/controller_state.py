@@ -7,6 +7,7 @@ from gpufleet.controller.clusters.tables import TableLoader
 from gpufleet.controller.clusters.worker import BackendWorker
 from gpufleet.controller.records import JobRecord
 from gpufleet.controller.settings import Settings
+from gpufleet.controller.state.closed_nodes import AwaitedNodes
 from gpufleet.controller.state.constraints import PlacementConstraints
 from gpufleet.controller.state.event_buffer import EventBuffer
 from gpufleet.controller.state.histograms import Histograms
@@ -24,6 +25,7 @@ from gpufleet.model.job import Job, NodeName
 from gpufleet.model.units import GPU
 from gpufleet.policy import registry
 from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.starts.expected import ExpectedStarts
 from gpufleet.scheduler.view import SchedulerOptions
 
 
@@ -46,6 +48,8 @@ class ControllerState:
         self.ledger, self.entries = self.scheduler.state.ledger, self.scheduler.state.entries
         self.speeds = settings.speeds and JobSpeeds(settings.speeds, store, self.ledger)
         self.nodes = NodeIndex(self.ledger)
+        self.starts = ExpectedStarts(self.scheduler.state)
+        self.closed_nodes = AwaitedNodes(self.scheduler.state, self.nodes, store.counts)
         self.constraints = PlacementConstraints(settings.fleet, self.nodes)
         self.subnets: dict[str, KnownSubnet] = {}  # of the InfiniBand clusters
         self.table_loaders: dict[str, TableLoader] = {}  # of those whose switches the service programs

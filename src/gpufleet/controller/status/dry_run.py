@@ -4,15 +4,17 @@ from dataclasses import replace
 
 from gpufleet.backends.base import Phase
 from gpufleet.controller.records import JobRecord
+from gpufleet.controller.state.closed_nodes import awaited_in_words
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.state.node_index import placed_tasks
-from gpufleet.controller.status.jobs import job_view, queue_reason, task_views, with_jobs_ahead
+from gpufleet.controller.status.jobs import job_view, queue_reason, task_views, with_jobs_ahead, with_starts
 from gpufleet.controller.views import JobExplanation
 from gpufleet.controller.wording import where
 from gpufleet.model.decisions import Reject, Repartition
 from gpufleet.model.events import Submitted
 from gpufleet.model.units import GPU
-from gpufleet.scheduler.forecast import Snapshot, expected_starts
+from gpufleet.scheduler.snapshot import Snapshot
+from gpufleet.scheduler.starts.expected import ExpectedStarts, StartRange, fields_of
 
 
 class DryRun:
@@ -21,6 +23,7 @@ class DryRun:
     def __init__(self, state: ControllerState, record: JobRecord) -> None:
         self._job, self._view = state.constrained(record), job_view(state, record)
         self._snapshot, self._workers = Snapshot(state.scheduler, state.now), state.workers
+        self._past_waits, self._closed = state.starts.save(), state.nodes.closed.copy()
 
     def explain(self) -> JobExplanation:
         job, view, now, scheduler = self._job, self._view, self._snapshot.now, self._snapshot.scheduler()
@@ -28,13 +31,15 @@ class DryRun:
             if isinstance(decision, Repartition) and decision.job == job.id:
                 view = replace(view, share=decision.to.share / GPU, share_memory=decision.to.memory)
             if isinstance(decision, Reject) and decision.job == job.id:
-                reason = decision.reason
-                return JobExplanation(replace(view, phase=Phase.HELD, cause=reason.cause.value, reason=str(reason)), ())
+                cause, reason = decision.reason.cause.value, str(decision.reason)
+                return JobExplanation(replace(view, phase=Phase.HELD, cause=cause, reason=reason), ())
         ledger, entry = scheduler.state.ledger, scheduler.state.entries[job.id]
         if not entry.attempt:
             cause, why = queue_reason(scheduler, job.id)
-            start = expected_starts(Snapshot(scheduler, now), {job.id}).get(job.id)
-            view = replace(view, cause=cause, reason=str(why), expected_start=start)
+            reason = "; ".join(filter(None, [str(why), awaited_in_words(entry, ledger, self._closed)]))
+            starts = ExpectedStarts(scheduler.state)
+            starts.restore(self._past_waits)
+            [view] = with_starts([replace(view, cause=cause, reason=reason)], starts, now)
             return with_jobs_ahead(scheduler, view)
         tasks, rental = placed_tasks(ledger, entry.allocation.tasks), entry.allocation.rental
         cluster = rental.quote.cloud.name if rental else ledger.cluster_of(entry.allocation).name
@@ -46,6 +51,6 @@ class DryRun:
             cause="",
             reason=f"it starts {where(cluster, tasks, rental)}",
             cost=rental.bill(now).cost if rental else 0.0,
-            expected_start=max(entry.since, now),
+            **fields_of(StartRange.at(max(entry.since, now))),
         )
         return JobExplanation(view, ())

@@ -1,6 +1,6 @@
 """One job as its user sees it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gpufleet.backends.base import Phase, PlacedTask
@@ -12,6 +12,7 @@ from gpufleet.controller.wording import where
 from gpufleet.model.reason import Reason
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.scheduler import Scheduler
+from gpufleet.scheduler.starts.expected import ExpectedStarts, StartRange, fields_of
 
 _MOST_AHEAD = 1000
 
@@ -77,6 +78,9 @@ class JobSnapshot:
         self._phase = ending[0] if ending else record.phase
         self._end = ending[2] if ending else None
         self._cause, self._reason = ("", ending[1]) if ending else reason_of(state, record)
+        if self._phase is Phase.WAITING and record.scheduled_as and not record.run and self._cause != "unreachable":
+            more = state.closed_nodes.awaited_by(record.id), record.report.note if record.report else ""
+            self._reason = "; ".join(filter(None, [self._reason, *more]))
         self._tasks, rental = (run.tasks, run.rental) if run else ((), None)
         self._cluster = rental.quote.cloud.name if rental else record.cluster
         self._cost = record.cost + (rental.bill(self._end or state.now).cost if rental else 0.0)
@@ -125,12 +129,17 @@ def task_views(tasks: Iterable[PlacedTask], with_devices: bool) -> tuple[TaskVie
     return tuple(TaskView(task.node, task.gpus / GPU, task.devices if with_devices else ()) for task in tasks)
 
 
+def with_starts(views: Sequence[JobView], starts: ExpectedStarts, now: float) -> list[JobView]:
+    ranges = starts.ranges([view.id for view in views if view.phase is Phase.WAITING], now)
+    return [replace(view, **fields_of(ranges[view.id])) if view.id in ranges else view for view in views]
+
+
 def explain(state: ControllerState, record: JobRecord) -> JobExplanation:
-    """Without the job's events, and without the expected start of a job that waits."""
-    view, run = job_view(state, record), record.run
+    """Without the job's events."""
+    [view], run = with_starts([job_view(state, record)], state.starts, state.now), record.run
     if run and view.phase is Phase.STARTING:
         reason = view.reason or f"it starts {where(record.cluster, run.tasks, run.rental)}"
-        view = replace(view, reason=reason, expected_start=max(run.since, state.now))
+        view = replace(view, reason=reason, **fields_of(StartRange.at(max(run.since, state.now))))
     return with_jobs_ahead(state.scheduler, view) if record.id in state.entries else JobExplanation(view, ())
 
 

@@ -13,6 +13,7 @@ from gpufleet.controller.storage.archive import archived_rows
 from gpufleet.controller.storage.database import Database
 from gpufleet.controller.storage.runs import ADD_RUN, RUNS_VERSION, PastRun, recent_runs
 from gpufleet.controller.views import JobEvent, JobView
+from gpufleet.estimate.history import JobLife
 from gpufleet.model.cloud import Bill, Cloud
 from gpufleet.model.job import Job
 
@@ -191,10 +192,11 @@ class JobStore:
         newest = [view for view in reversed(self._ended.values()) if user in (None, view.user)]
         return [*newest, *(encoding.load_view(view) for (view,) in self._read(query, user, limit))][:limit]
 
-    def past_jobs(self, limit: int) -> list[tuple[Job, float | None]]:
-        """The last jobs that have ended, the oldest first. Those that finished have their durations."""
-        rows = self._read("SELECT job, duration, finished FROM history ORDER BY rowid DESC LIMIT ?", limit)
-        return [(encoding.load_job(job), duration if done else None) for job, duration, done in reversed(rows)]
+    def past_jobs(self, limit: int) -> list[JobLife]:
+        """The last jobs that have ended, the oldest first."""
+        columns = "job, coalesce(duration, 0.0), json_extract(view, '$.end_time'), finished AND duration IS NOT NULL"
+        rows = self._read(f"SELECT {columns} FROM history ORDER BY rowid DESC LIMIT ?", limit)
+        return [JobLife(encoding.load_job(job), work, end, bool(done)) for job, work, end, done in reversed(rows)]
 
     def history(self) -> Iterable[tuple[Job, JobView, float | None]]:
         """With the archive, which is read last so that no row is missed on its way there."""

@@ -21,10 +21,9 @@ class ComingReservations:
         nodes: frozenset[str] = frozenset()
         for each in reservations:
             nodes |= each.nodes
-            when = f"{datetime.fromtimestamp(each.start, UTC):%Y-%m-%d %H:%M} UTC"
-            self._rulings.append(
-                Ruling(f"it could not end before its nodes are reserved for {each.name}, at {when}", nodes)
-            )
+            reserved = f"reserved for {each.name}, at {datetime.fromtimestamp(each.start, UTC):%Y-%m-%d %H:%M} UTC"
+            why = f"it could not end before its nodes are {reserved}"
+            self._rulings.append(Ruling(why, nodes, f"it cannot use the nodes that will be {reserved}"))
         self._by_limit: dict[tuple[str, str], Ruling | None] = {}
 
     def ruling(self, row: SqueueRow) -> Ruling | None:

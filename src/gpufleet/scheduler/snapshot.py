@@ -1,30 +1,24 @@
-"""When will waiting jobs start? The policy itself is run forward, on a second scheduler.
+"""A second scheduler in the state of the first, on which a job can be tried.
 
 Taking a `Snapshot` copies little more than references, so the pass is hardly held up. All the rest may
 run on another thread.
 """
 
-import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
-from heapq import heappop, heappush
 
 from gpufleet.model.allocation import Allocation, Tasks
-from gpufleet.model.decisions import Burst, Decision, Move, Preempt, Reject, Speed, Start, WakeAt
 from gpufleet.model.events import (
     Adopted,
-    Cancelled,
     CloudChanged,
     Event,
     HostsChanged,
     LinkChanged,
     NodeChanged,
     OverheadChanged,
-    Stopped,
 )
 from gpufleet.model.job import Request
-from gpufleet.scheduler.features.bursting import Bursting
 from gpufleet.scheduler.features.sharing import GpuSharing
 from gpufleet.scheduler.jobs.states import RUNNING
 from gpufleet.scheduler.scheduler import Scheduler
@@ -36,6 +30,7 @@ class Snapshot:
     def __init__(self, scheduler: Scheduler, now: float) -> None:
         state, ledger = scheduler.state, scheduler.state.ledger
         self.now = now = max(now, state.now)
+        state.estimator.advance(now)  # no pass may have run for hours
         self._fleet, self._learned, self._estimator = ledger.fleet(), scheduler.save(), state.estimator.copy()
         self._stages, self._options, self._profiles = scheduler.stages, scheduler.options, scheduler.profiles
         self._demand, self._bills = state.demand.counts.copy(), ledger.accounts.bills.copy()
@@ -72,7 +67,6 @@ class Snapshot:
             else:
                 since = now if entry.attempt else entry.since
                 self._jobs.append((entry.job, (), None, None, since, entry.attempts, entry.ran(now)))
-        self.waiting = {job for job, entry in state.entries.items() if entry.state is not RUNNING}
 
     def scheduler(self) -> Scheduler:
         """A new scheduler in this state, which has not run a pass yet and learns nothing."""
@@ -104,73 +98,3 @@ class Snapshot:
                 allocation = Allocation(kept, wiring if len(kept) == len(tasks) else None, rental and replace(rental))
                 punctual = replace(job, reports_saves=False) if job.reports_saves else job
                 yield Adopted(punctual, allocation, since, attempts, progress, self._shares.get(job.id))
-
-
-def expected_starts(snapshot: Snapshot, jobs: Collection[str] | None = None) -> dict[str, float]:
-    """When these jobs, or all that wait, would start if no more arrived and each ran for its median estimate.
-
-    A job that cannot start until a node comes back is left out.
-    """
-    return run_forward(snapshot.scheduler(), snapshot.waiting if jobs is None else snapshot.waiting & set(jobs))
-
-
-def run_forward(scheduler: Scheduler, jobs: Collection[str]) -> dict[str, float]:
-    """Step a scheduler that came from a snapshot until these jobs have started. It is of no use afterwards."""
-    return _Forecast(scheduler, jobs).run()
-
-
-class _Forecast:
-    def __init__(self, scheduler: Scheduler, jobs: Collection[str]) -> None:
-        self._scheduler, self._state = scheduler, scheduler.state
-        state = scheduler.state
-        self._pending = {job for job in jobs if job in state.entries}
-        self._starts: dict[str, float] = {}
-        # Each job's duration is fixed now, or one that is stopped and resumed would keep seeming longer.
-        self._durations = {
-            job: entry.ran(state.now) + state.estimator.forecast(entry.job).remaining(entry.ran(state.now))
-            for job, entry in state.entries.items()
-        }
-        self._ends: list[tuple[float, str]] = []
-        self._latest: dict[str, float] = {}  # of each running job's rows in `_ends`, the one that counts
-        self._wake_at = math.inf
-        for job, entry in state.entries.items():
-            if entry.attempt:
-                self._expect_end(job)
-
-    def run(self) -> dict[str, float]:
-        state, ends, now, events = self._state, self._ends, self._state.now, list[Event]()
-        while self._pending:
-            events = [event for each in self._scheduler.step(now, events) if (event := self._follow(each))]
-            if events:
-                continue
-            wake_at = self._wake_at if self._wake_at > now else math.inf
-            if not ends and not (wake_at < math.inf and (state.plans or Bursting in state.plugins)):
-                break
-            now = min(ends[0][0] if ends else math.inf, wake_at)
-            while ends and ends[0][0] == now:
-                if self._latest.get(job := heappop(ends)[1]) == now:
-                    del self._latest[job]
-                    events.append(Cancelled(job))
-        return self._starts
-
-    def _follow(self, decision: Decision) -> Event | None:
-        match decision:
-            case Start() | Burst() | Speed():
-                self._expect_end(decision.job)
-            case Preempt() | Move():
-                self._latest.pop(decision.job, None)
-                return Stopped(decision.job, self._state.entries[decision.job].lost_by_stop(self._state.now))
-            case Reject():
-                self._pending.discard(decision.job)
-            case WakeAt():
-                self._wake_at = decision.time
-        return None
-
-    def _expect_end(self, job: str) -> None:
-        attempt = self._state.entries[job].attempt
-        assert attempt
-        self._latest[job] = max(self._state.now, attempt.time_of(self._durations[job]))
-        heappush(self._ends, (self._latest[job], job))
-        if job in self._pending:
-            self._pending.remove(job)
-            self._starts[job] = attempt.start

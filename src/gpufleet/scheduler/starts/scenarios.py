@@ -1,0 +1,21 @@
+"""A few guesses at how long each job still needs, which together stand for the whole distribution of its estimate."""
+
+from zlib import crc32
+
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.view import SchedulerView
+
+SCENARIOS = 7  # a prime, so that every stride visits each of them
+
+
+def times_left(state: SchedulerView, entry: Entry, now: float) -> list[float]:
+    """One from each seventh of the distribution. The job's id shuffles them, so a restart draws the same ones."""
+    forecast, ran, seed = state.estimator.peek(entry.job), entry.ran(now), crc32(entry.job.id.encode(errors="replace"))
+    stride, first, within = 1 + seed % (SCENARIOS - 1), seed >> 8, ((seed >> 16) + 0.5) / 2**16
+    quantiles = [((first + stride * scenario) % SCENARIOS + within) / SCENARIOS for scenario in range(SCENARIOS)]
+    if attempt := entry.attempt:
+        speed, delay = attempt.speed, max(0.0, attempt.working_from - now)
+    else:
+        speed = min([state.speed(entry.job, name) or 1.0 for name in entry.shape.largest.spec.gpu_types] or [1.0])
+        delay = state.restart_cost if entry.attempts else 0.0
+    return [forecast.remaining(ran, quantile) / speed + delay for quantile in quantiles]
