@@ -67,6 +67,7 @@ def pages(data, pool):
             asked = _pages(job, last["id"])
             tokens = [client.create_token(f"reader-{index}", admin=True)["secret"] for index in range(READERS)]
             _one_at_a_time(service, tokens[0], asked, pool)
+            _scrape(service, client.create_token("prometheus", read_only=True)["secret"], pool)
             _twenty_at_once(service, manager, workload, tokens, asked, pool)
 
 
@@ -121,19 +122,28 @@ def _add_history(database, queues):
 
 def _one_at_a_time(service, token, asked, pool):
     """Each page is asked for when nothing is cached, which is the slowest case."""
-    rows = []
-    for name, paths in asked.items():
-        runs = []
-        for _ in range(3):
-            service._context.changed()
-            before = _serving_cpu()
-            [(seconds, size)] = pool.submit(_read, service.address, token, paths).result()
-            runs.append((1000 * seconds, 1000 * (_serving_cpu() - before), size / 1000))
-        rows.append([name, *map(statistics.median, zip(*runs, strict=True))])
+    rows = [[name, *_uncached(service, token, paths, pool)] for name, paths in asked.items()]
     table("Each page with nothing cached, the median of three", ["Page", "Wall ms", "CPU ms", "kB"], rows)
     target("The slowest page, wall ms", max(row[1] for row in rows), "<=", 300)
     target("The slowest page, CPU ms", max(row[2] for row in rows), "<=", 300)
     target("The largest page, uncompressed kB", max(row[3] for row in rows), "<=", 200)
+
+
+def _scrape(service, token, pool):
+    wall, cpu, size = _uncached(service, token, [f"{service.address}/metrics"], pool)
+    table("A scrape with nothing cached, the median of three", ["Wall ms", "CPU ms", "kB"], [[wall, cpu, size]])
+    target("Of one core, a scrape every 30 s takes, %", 100 * cpu / 30_000, "<", 2)
+
+
+def _uncached(service, token, paths, pool):
+    """Wall ms, CPU ms and kB."""
+    runs = []
+    for _ in range(3):
+        service._context.changed()
+        before = _serving_cpu()
+        [(seconds, size)] = pool.submit(_read, service.address, token, paths).result()
+        runs.append((1000 * seconds, 1000 * (_serving_cpu() - before), size / 1000))
+    return list(map(statistics.median, zip(*runs, strict=True)))
 
 
 def _twenty_at_once(service, manager, workload, tokens, asked, pool):

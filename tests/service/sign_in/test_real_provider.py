@@ -20,10 +20,11 @@ from playwright.sync_api import expect, sync_playwright
 import gpufleet
 from gpufleet import Client, ServiceError
 
+from support.axe import serious_findings
 from support.build import command
 from support.manual import ROOT
 from support.needs import missing
-from support.serving import free_port, saved
+from support.serving import free_port, saved, until
 
 pytestmark = pytest.mark.live
 
@@ -141,6 +142,27 @@ def test_the_dashboard_offers_it_comes_back_to_the_same_page_and_ends_the_sessio
     assert site.call("GET", "/v1/me", session).status_code == 401
 
 
+def test_the_dashboard_signs_in_returns_to_the_page_that_was_asked_for_and_signs_out(site, page):
+    page.goto(f"{site.url}/#/nodes")
+    button = page.get_by_role("link", name="Sign in with Example SSO")
+    expect(button).to_be_focused(timeout=30_000)
+    page.keyboard.press("Enter")
+    choose(page, "ada")
+    expect(page.locator("#user")).to_contain_text("ada", timeout=30_000)
+    assert page.url == f"{site.url}/#/nodes"
+
+    secret = page.evaluate("sessionStorage.token")
+    page.click("#sign-out")
+    until(lambda: site.call("GET", "/v1/me", secret).status_code == 401)
+    assert site.audited("sign-out")[-1]["user"] == "ada"
+
+    button.click()  # the provider remembers her
+    expect(page.locator("#user")).to_contain_text("ada", timeout=30_000)
+    site.owner.forget_user("ada")
+    expect(page.get_by_text("Your session has ended")).to_be_visible(timeout=30_000)
+    expect(button).to_be_visible()
+
+
 def test_groups_become_rights_and_a_session_can_be_ended(site, page, caplog):
     caplog.set_level(logging.DEBUG)
     ada, grace, finance = (session_of(site, page, account) for account in ("ada", "grace", "finance"))
@@ -183,6 +205,8 @@ def test_those_who_may_not_sign_in_are_told_why(site, page):
         expect(page.locator("#problem")).to_contain_text(why, timeout=30_000)
         assert why in site.audited("sign-in-refused")[-1]["details"]["why"]
         assert page.locator("img, script").count() == 0
+    page.emulate_media(color_scheme="dark")
+    assert serious_findings(page) == []
 
 
 def test_the_providers_answer_works_once_and_only_for_the_attempt_that_asked(site, page):
@@ -213,6 +237,7 @@ def test_login_and_logout_at_the_command_line(site, page, monkeypatch, capsys):
     with subprocess.Popen(words, text=True, **pipes) as login:
         sign_in(page, next(line.strip() for line in login.stderr if site.url in line), "ada")
         code = page.inner_text("#code")
+        assert serious_findings(page) == []
         with pytest.raises(ServiceError, match="wrong, used or expired"):
             gpufleet.login(site.url, ca=site.ca, ask=lambda address: code)  # another run of the command
         assert json.loads(login.communicate(f" {code}\n")[0])["user"] == "ada"

@@ -15,7 +15,7 @@ _PAGE = Markup("""<!doctype html>
 </html>
 """)
 _STYLE = """
-:root { color-scheme: light dark; font: 1rem/1.5 system-ui, sans-serif; }
+:root { color-scheme: light dark; background: Canvas; color: CanvasText; font: 1rem/1.5 system-ui, sans-serif; }
 main { max-width: 36rem; margin: 12vh auto; padding: 0 1rem; overflow-wrap: anywhere; }
 #code { padding: 1rem; border: 1px solid GrayText; border-radius: 0.5rem; font-family: monospace; user-select: all; }
 """
