@@ -6,6 +6,7 @@ import pytest
 
 from gpufleet.model.fleet import Queue
 from gpufleet.model.units import GPU
+from gpufleet.scheduler.features.team_order import TeamOrder
 
 from support.world import World
 
@@ -28,3 +29,22 @@ def test_listing_and_counting_follow_the_walk(settings, teams):
     assert [scheduler.count_ahead(job) for job in walked] == list(range(120))
     assert scheduler.jobs_ahead(walked[50], limit=7) == walked[:7]
     assert scheduler.jobs_ahead(walked[3], limit=7) == walked[:3]
+
+
+@pytest.mark.parametrize("quotas", [False, True])
+def test_the_kept_order_of_teams_is_that_of_their_present_standings(quotas):
+    tree = Queue("lab", 8 * GPU), Queue("red", 6 * GPU, parent="lab"), Queue("blue", parent="lab", weight=3)
+    settings = {"share": "recent-use", "share.half_life": 3600}
+    draw, world = random.Random(1), World(nodes=[8, 8], policy="auto", settings=settings, teams=tree if quotas else ())
+    compared = 0
+    for number in range(200):
+        team, user = draw.choice(["red", "blue", "green", ""]), draw.choice("uv")
+        world.submit(str(number), draw.choice([1, 2, 4, 8]), team=team, user=user, checkpointable=draw.random() < 0.5)
+        running = [job for job, entry in world.state.entries.items() if entry.attempt]
+        world.finish(*draw.sample(running, min(len(running), draw.randrange(2))))
+        world.step(after=draw.choice([0, 60, 2000]))
+        world.step()
+        queue = world.state.entries[str(number)].request_class.queue
+        assert world.state.find(TeamOrder).heads_in_order(queue) == sorted(map(queue.sort_key, queue.heads))
+        compared += len(queue.heads) > 5
+    assert compared > 100

@@ -14,12 +14,13 @@ from gpufleet.scheduler.features.bursting import Bursting, CloudBurstStage
 from gpufleet.scheduler.features.learning import DemandCounting, RunTimeLearning
 from gpufleet.scheduler.features.link_speeds import LinkSpeeds
 from gpufleet.scheduler.features.preemption import MakeRoom, Preemption
-from gpufleet.scheduler.features.quotas import QuotaEnforcer, QuotaWeigher, TeamOrder
+from gpufleet.scheduler.features.quotas import QuotaEnforcer, QuotaWeigher
 from gpufleet.scheduler.features.rebalancing import Rebalance, Rebalancing
 from gpufleet.scheduler.features.reranking import Reranking
 from gpufleet.scheduler.features.rules import PlacementRules
 from gpufleet.scheduler.features.sharing import GpuSharing, GpuSharingStage
 from gpufleet.scheduler.features.site_limits import SiteLimitEnforcer
+from gpufleet.scheduler.features.team_order import TeamOrder
 from gpufleet.scheduler.features.timed_walks import TimedTraversal, TimedWalks
 from gpufleet.scheduler.features.type_choice import GpuTypeStage, TypeChoice
 from gpufleet.scheduler.features.type_speeds import TypeSpeeds
@@ -73,7 +74,7 @@ class PluginSet:
 
     def install(self) -> None:
         """Add what the fleet now calls for. Nothing is taken out again, since running jobs may depend on it."""
-        state, installed, share = self._state, dict[type, Plugin](), self._stages.share
+        installed: dict[type, Plugin] = {}
         for kind, needed, make in self._candidates():
             if kind in self._installed:
                 installed[kind] = self._installed[kind]
@@ -81,7 +82,8 @@ class PluginSet:
                 installed[kind] = self._attach(make())
         self._installed = installed
         self._hooks.register([*installed.values(), *self._added])
-        self._parts.queues.set_standing(TeamOrder(state, share) if share or state.ledger.quotas.queues else None)
+        teams = self._state.find(TeamOrder) if self._stages.share or self._state.ledger.quotas.queues else None
+        self._parts.queues.set_standing(teams.standing if teams else None)
 
     def add(self, plugin: Plugin) -> None:
         """Install one that a job calls for. Its hooks are called after the others'."""
@@ -96,6 +98,8 @@ class PluginSet:
         for plugin in self._installed.values():
             if plugin.saved_as in saved:
                 plugin.restore(saved[plugin.saved_as])
+        if teams := self._state.find(TeamOrder):
+            teams.forget()
 
     def _candidates(self) -> Iterator[tuple[type, object, Callable[[], Plugin]]]:
         """Each plugin, whether it is needed, and how to make it; in the order in which their hooks are called."""
@@ -123,6 +127,7 @@ class PluginSet:
         yield RunTimeLearning, learns, partial(RunTimeLearning, parts)
         yield DemandCounting, any(stage.uses_demand for stage in used), partial(DemandCounting, parts)
         yield QuotaEnforcer, ledger.quotas.queues, partial(QuotaEnforcer, parts)
+        yield TeamOrder, stages.share or ledger.quotas.queues, partial(TeamOrder, parts, stages.share)
         yield SiteLimitEnforcer, ledger.sites.by_cluster, partial(SiteLimitEnforcer, parts)
         yield QuotaWeigher, ledger.quotas.queues and ledger.quotas.weights, partial(QuotaWeigher, parts)
         yield LinkSpeeds, any(cluster.links for cluster in ledger.clusters.values()), partial(LinkSpeeds, parts)

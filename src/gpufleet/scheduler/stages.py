@@ -38,7 +38,14 @@ class FairShare(Stage, ABC):
 
     @abstractmethod
     def standing(self, entry: Entry) -> tuple[float, ...]:
-        """For each queue from the top of the tree down to the job's owner. Lower goes first."""
+        """For each queue from the top of the tree down to the job's owner. Lower goes first.
+
+        Starting a job moves no team forward.
+        """
+
+    def changes_at(self, entry: Entry) -> float:
+        """The earliest that the standing may change, unless a job under the same top queue starts or leaves."""
+        return self.state.now
 
 
 class QueueTraversal(Stage, ABC):

@@ -54,6 +54,9 @@ class Placer(Protocol):
     def limit_reached(self, entry: Entry) -> Reason | None:
         """Why the job may not start, however much room there is."""
 
+    def under_limits(self, entries: list[Entry]) -> list[Entry]:
+        """Those that no limit keeps from starting."""
+
 
 class Classifier(Protocol):
     def class_for(self, job: Job, gpu_types: tuple[str, ...] = ()) -> RequestClass | Reason:

@@ -13,6 +13,8 @@ from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.stages import FairShare
 from gpufleet.scheduler.view import SchedulerView
 
+_ROUNDING = 1.0  # seconds
+
 
 @dataclass(slots=True)
 class _Usage:
@@ -45,9 +47,12 @@ class RecentUse(FairShare):
         standing: list[float] = []
         for queue in self.state.ledger.quotas.path(entry.job.owner):
             usage = self._until_now(queue.name)
-            expected = (usage.gpu_hours + self._steady(usage)) / 2 / queue.weight
-            standing += math.floor(math.log1p(expected) / math.log(self.tolerance)), usage.gpus / queue.weight
+            standing += self._level(usage, queue.weight), usage.gpus / queue.weight
         return tuple(standing)
+
+    def changes_at(self, entry: Entry) -> float:
+        path = self.state.ledger.quotas.path(entry.job.owner)
+        return self.state.now + min([self._stays_level_for(self._until_now(each.name), each.weight) for each in path])
 
     def on_start(self, entry: Entry) -> None:
         self._hold(entry, 1)
@@ -90,6 +95,19 @@ class RecentUse(FairShare):
             kept = 0.5 ** ((now - usage.as_of) / self.half_life)
             usage.gpu_hours, usage.as_of = usage.gpu_hours * kept + self._steady(usage) * (1 - kept), now
         return usage
+
+    def _level(self, usage: _Usage, weight: float) -> int:
+        expected = (usage.gpu_hours + self._steady(usage)) / 2 / weight
+        return math.floor(math.log1p(expected) / math.log(self.tolerance))
+
+    def _stays_level_for(self, usage: _Usage, weight: float) -> float:
+        """Seconds until its use, on the way to where it settles, reaches the edge of its level."""
+        steady = self._steady(usage)
+        edge = self._level(usage, weight) + (usage.gpu_hours < steady)
+        gap_now, gap_at_edge = usage.gpu_hours - steady, 2 * (weight * (self.tolerance**edge - 1) - steady)
+        if gap_now * gap_at_edge <= 0:
+            return math.inf
+        return self.half_life * math.log2(gap_now / gap_at_edge) - _ROUNDING
 
     def _steady(self, usage: _Usage) -> float:
         """Where its use settles if it holds as much for ever."""

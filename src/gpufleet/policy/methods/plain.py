@@ -8,6 +8,7 @@ from typing import Annotated
 from annotated_types import Ge, Interval
 
 from gpufleet.model.units import GPU
+from gpufleet.scheduler.features.team_order import TeamOrder
 from gpufleet.scheduler.jobs.queue import Entry, SortKey, WaitQueue
 from gpufleet.scheduler.stages import BLOCKED, PASSED_OVER, SET_ASIDE, STARTED, Order, Outcome, QueueTraversal
 
@@ -56,12 +57,15 @@ class TryInOrder(QueueTraversal):
         if len(queue.heads) == 1 and len(keys := queue.heads[0][-1].request_class.keys) == 1:  # the commonest pass
             only = keys[0][-1]
             return only if try_start(only) is BLOCKED and not self.skip else None
-        next_of_each_class: list[SortKey] = (
-            sorted(map(queue.sort_key, queue.heads)) if queue.standing else [*queue.heads]
-        )
-        depth = self.depth
+        teams = self.state.find(TeamOrder) if queue.standing else None
+        next_of_each_class: list[SortKey] = [*(teams.heads_in_order(queue) if teams else queue.heads)]
+        depth, teams_have_moved = self.depth, False
         while next_of_each_class:
-            entry: Entry = heappop(next_of_each_class)[-1]
+            row = heappop(next_of_each_class)
+            entry: Entry = row[-1]
+            if teams_have_moved and (present := queue.sort_key(entry.key)) > row:
+                heappush(next_of_each_class, present)
+                continue
             outcome = try_start(entry)
             if outcome is SET_ASIDE:
                 continue
@@ -71,8 +75,10 @@ class TryInOrder(QueueTraversal):
                 depth -= outcome is PASSED_OVER
                 if outcome is BLOCKED or depth <= 0 or not self.skip:
                     continue
-            elif queue.standing:
-                next_of_each_class = sorted(queue.sort_key(key[-1].key) for key in next_of_each_class)
+            elif teams and entry.nomination:  # the teams of its victims have moved forward
+                next_of_each_class = sorted([queue.sort_key(each[-1].key) for each in next_of_each_class])
+            elif teams:  # a start only moves teams back, so each job's standing is checked when its turn comes
+                teams_have_moved = True
             if entry.request_class.keys and (after := entry.request_class.after(entry.key)):
                 heappush(next_of_each_class, queue.sort_key(after))
         return None

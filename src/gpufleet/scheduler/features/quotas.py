@@ -1,7 +1,6 @@
-"""Counts jobs against their queues, keeps them within the limits, and orders teams."""
+"""Counts jobs against their queues, and keeps them within the limits."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.reason import Reason
@@ -9,8 +8,6 @@ from gpufleet.scheduler.features.base import Feature
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import RUNNING
 from gpufleet.scheduler.placement.weighted_limits import nodes_over_limit, weights_for
-from gpufleet.scheduler.stages import FairShare
-from gpufleet.scheduler.view import SchedulerView
 
 
 class QuotaEnforcer(Feature):
@@ -73,14 +70,3 @@ class QuotaWeigher(Feature):
         ledger, held = self.state.ledger, entry.nomination or entry.allocation
         weight = ledger.quotas.weights.of(held, ledger.nodes) if held.tasks else weights_for(entry.shape, ledger)[0]
         ledger.quotas.set_weight(entry.job.id, weight)
-
-
-class TeamOrder:
-    """Jobs within their quota go first; then higher priorities; then the teams that fair share favours."""
-
-    def __init__(self, state: SchedulerView, share: FairShare | None) -> None:
-        self._quotas, self._share = state.ledger.quotas, share
-
-    def __call__(self, entry: Entry) -> tuple[Any, ...]:
-        borrows = bool(self._quotas.queues) and self._quotas.would_borrow(entry.job)
-        return borrows, -entry.job.priority, self._share.standing(entry) if self._share else ()

@@ -95,6 +95,10 @@ class PolicyPlacer:
     def limit_reached(self, entry: Entry) -> Reason | None:
         return self._hooks.check_limits(entry) if self._hooks.check_limits else None
 
+    def under_limits(self, entries: list[Entry]) -> list[Entry]:
+        check = self._hooks.check_limits
+        return [entry for entry in entries if not check(entry)] if check else entries
+
     def is_within_limits(self, entry: Entry, allocation: Allocation) -> bool:
         """Whether the job may start there, even if others have yet to leave it."""
         limit, quotas = self.limit_reached(entry), self._ledger.quotas

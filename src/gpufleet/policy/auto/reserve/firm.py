@@ -25,6 +25,7 @@ class FirmReservations:
         self._looked_for_overdue = False  # in this walk
         self._overdue: dict[WaitQueue, Entry] = {}
         self._keeps_order_until: dict[WaitQueue, float] = {}
+        self._smallest_cluster = _fewest_gpus(state)
 
     def begin_walk(self) -> None:
         self._looked_for_overdue = False
@@ -34,7 +35,7 @@ class FirmReservations:
             self._overdue = {queue: other for queue, other in self._overdue.items() if other is not entry}
 
     def forget_all(self) -> None:
-        self._overdue = {}
+        self._overdue, self._smallest_cluster = {}, _fewest_gpus(self._state)
 
     def on_finish(self, entry: Entry) -> None:
         """The jobs that a wide job held up get as long as it took, or a batch of wide jobs would shut them out."""
@@ -65,11 +66,11 @@ class FirmReservations:
         return worth >= turn and (held := outlook.reservation(entry)) is not None and worth >= held.wait + turn
 
     def _for_a_wide_job(self, entry: Entry) -> Reservation | None:
+        too_few = max(entry.shape.whole_gpus, self._smallest_cluster // 2)
         for _, _, _, gang in entry.request_class.queue.heads:
-            waited = self._state.now - gang.since
             if (
-                waited >= _DRAIN_AFTER
-                and gang.shape.whole_gpus > entry.shape.whole_gpus
+                gang.shape.whole_gpus > too_few
+                and (waited := self._state.now - gang.since) >= _DRAIN_AFTER
                 and _is_wide(gang)
                 and self._outlook.may_reserve(gang, entry)
                 and (held := self._outlook.reservation(gang))
@@ -86,6 +87,10 @@ class FirmReservations:
             self._state.now >= self._keeps_order_until.get(held.entry.request_class.queue, -math.inf)
             and held.wait + self._outlook.turn(held.entry) < _DRAIN_AFTER
         )
+
+
+def _fewest_gpus(state: SchedulerView) -> int:
+    return min([cluster.gpus for cluster in state.ledger.clusters.values()], default=0)
 
 
 def _is_wide(entry: Entry) -> bool:

@@ -73,9 +73,6 @@ class QueueOutlook:
     def waiting(self, queue: WaitQueue, cluster: ClusterState) -> int:
         """How many jobs could use GPUs of this cluster."""
         if cluster not in self._waiting_for:
-            self._waiting_for[cluster] = sum(
-                len(head.request_class.keys)
-                for _, _, _, head in queue.heads
-                if cluster in head.shape.options and not self._state.placer.limit_reached(head)
-            )
+            heads = self._state.placer.under_limits([key[3] for key in queue.heads if cluster in key[3].shape.options])
+            self._waiting_for[cluster] = sum([len(head.request_class.keys) for head in heads])
         return self._waiting_for[cluster]
