@@ -97,7 +97,7 @@ def test_a_policy_file_changes_a_preset_and_set_changes_the_file():
     assert summary["policy"] == "mine"
     assert summary["stages"]["order"] == {"use": "attained-service", "thresholds": (5, 9)}
     assert summary["stages"]["reserve"] == {"use": "backfill", "quantile": 0.5}
-    assert summary["stages"]["walk"] == {"use": "in-order", "skip": True, "depth": 7}
+    assert summary["stages"]["walk"] == {"use": "in-order", "skip": True, "depth": 7, "breadth": None}
 
 
 @pytest.mark.parametrize(

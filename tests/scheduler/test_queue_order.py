@@ -1,14 +1,16 @@
 """The quick ways to list and count a queue agree with the order in which the pass walks it."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
+from gpufleet.model.events import Updated
 from gpufleet.model.fleet import Queue
-from gpufleet.model.units import GPU
+from gpufleet.model.units import CPU, GPU
 from gpufleet.scheduler.features.team_order import TeamOrder
 
-from support.world import World
+from support.world import Start, Stop, World
 
 
 @pytest.mark.parametrize(
@@ -48,3 +50,22 @@ def test_the_kept_order_of_teams_is_that_of_their_present_standings(quotas):
         assert world.state.find(TeamOrder).heads_in_order(queue) == sorted(map(queue.sort_key, queue.heads))
         compared += len(queue.heads) > 5
     assert compared > 100
+
+
+def test_behind_many_blocked_classes_a_job_still_takes_idle_gpus_or_those_it_has_a_right_to():
+    teams = (Queue("owed", 4 * GPU), Queue("stuck", 64 * GPU))
+    world = World(
+        nodes=[8], policy="auto", settings={"order": "arrival", "walk.breadth": 3}, teams=teams, cpus=64 * CPU
+    )
+    world.running(fixed=(2, "n0"), ends=(2, "n0"), team="stuck")
+    world.running(borrower=(4, "n0"), team="other")
+    for number in range(10):
+        world.submit(f"wide{number}", 8, cpus=number + 1, team="stuck")
+    world.submit("small", 2, team="stuck", duration=60, time_limit=60)
+    world.submit("owed", 4, team="owed")
+    assert world.step() == []
+
+    world.finish("ends")
+    assert world.step() == [Start("small", on="n0")]
+    world.scheduler.apply(0.0, [Updated(replace(world.state.entries["borrower"].job, checkpointable=True))])
+    assert world.step() == [Stop("borrower")]

@@ -55,7 +55,7 @@ PRESETS = {
         _recipe(
             "auto",
             order="expected-work",
-            walk=Choice("in-order", {"skip": True, "depth": 20}),
+            walk=Choice("in-order", {"skip": True, "depth": 20, "breadth": 50}),
             types="most-gain",
             cluster="least-needed",
             place="least-waste",

@@ -4,13 +4,14 @@ import math
 
 from gpufleet.model.units import HOUR, MINUTE
 from gpufleet.policy.auto.reserve.outlook import QueueOutlook
-from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
+from gpufleet.scheduler.jobs.queue import Entry, Key, WaitQueue
 from gpufleet.scheduler.preemption.reservation import Reservation
 from gpufleet.scheduler.view import SchedulerView
 
 _DRAIN_AFTER = HOUR
 _SHORT_DRAIN = 10 * MINUTE
 _OVERDUE = 8.0  # times the delay that a firm reservation would cause
+_CLASSES_IN_A_LOOK = 50
 
 
 class FirmReservations:
@@ -23,6 +24,7 @@ class FirmReservations:
     def __init__(self, state: SchedulerView, outlook: QueueOutlook, patience: float) -> None:
         self._state, self._outlook, self._patience = state, outlook, patience
         self._looked_for_overdue = False  # in this walk
+        self._looked_up_to: dict[WaitQueue, int] = {}
         self._overdue: dict[WaitQueue, Entry] = {}
         self._keeps_order_until: dict[WaitQueue, float] = {}
         self._smallest_cluster = _fewest_gpus(state)
@@ -52,9 +54,19 @@ class FirmReservations:
         """A job that has waited far longer than the others would for it. That stands once they begin to queue."""
         if queue not in self._overdue and not self._looked_for_overdue:
             self._looked_for_overdue = True
-            if found := next((head for _, _, _, head in queue.heads if self._is_overdue(head)), None):
-                self._overdue[queue] = found
+            for _, _, _, head in self._next_heads(queue):
+                if self._is_overdue(head):
+                    self._overdue[queue] = head
+                    break
         return self._overdue.get(queue)
+
+    def _next_heads(self, queue: WaitQueue) -> list[Key]:
+        """Of a queue with very many classes, each walk looks at the next few."""
+        first = self._looked_up_to.get(queue, 0)
+        if first >= len(queue.heads):
+            first = 0
+        self._looked_up_to[queue] = first + _CLASSES_IN_A_LOOK
+        return queue.heads[first : first + _CLASSES_IN_A_LOOK]
 
     def _is_overdue(self, entry: Entry) -> bool:
         outlook, waited = self._outlook, self._state.now - entry.since
