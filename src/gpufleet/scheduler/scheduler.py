@@ -98,7 +98,10 @@ class Scheduler:
             self.queues.report_joined()
         time = self._hooks.next_wake() if self._hooks.next_wake else math.inf
         if self.state.plans:
-            time = min(time, *[plan.ready_at for plan in self.state.plans])
+            ready_at = min([plan.ready_at for plan in self.state.plans])
+            time = min(time, ready_at)
+            if ready_at == self._wake_at == self.state.now:  # the driver has used that request up for this pass
+                self._wake_at = math.inf
         decisions = self._decisions.copy()
         self._decisions.clear()
         if time != self._wake_at:
