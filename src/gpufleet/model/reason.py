@@ -98,7 +98,7 @@ _SENTENCES = {
     "than {other}",
     Cause.OVER_MONEY_BUDGET: "can never start: it must commit {needs:,.2f} in one period, which is more than {other}",
     Cause.NO_TIME_LIMIT: "can never start: team {other} has a budget, so it needs a time limit, or else must be "
-    "checkpointable and able to restart",
+    "checkpointable and able to restart, unless the budget has stop_any_job",
     Cause.OVER_SITE_LIMIT: "can never start: {other} is {has:.10g}, and it asks for {needs:.10g}",
     Cause.NOT_PERMITTED: "can never start: {other}",
     Cause.NO_SUCH_NETWORK: "can never fit: no cluster that it may use can give {needs:g} GPUs {other}",

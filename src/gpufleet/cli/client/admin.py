@@ -150,15 +150,17 @@ def release(
     all_jobs: Annotated[bool, Option("--all-jobs", help="Every held job.")] = False,
     token: Annotated[list[str] | None, Option(metavar="ID", help="A held token that was not revoked since.")] = None,
     renting: Annotated[bool, Option("--renting", help="Rent again. First lower the cap by what was lost.")] = False,
+    budgets: Annotated[bool, Option("--budgets", help="Start jobs under budgets again. First lower those.")] = False,
     json: o.Json = False,
 ) -> None:
     """Release what was held after a restore."""
     from gpufleet.cli.client.wording import counted
     from gpufleet.cli.terminal import print_json, say
 
-    released = client.release(jobs or (), all_jobs=all_jobs, tokens=token or (), renting=renting)
+    released = client.release(jobs or (), all_jobs=all_jobs, tokens=token or (), renting=renting, budgets=budgets)
     counts = f"{counted(len(released['jobs']), 'job')} and {counted(len(released['tokens']), 'token')}"
-    print_json(released) if json else say(f"Released {counts}." + " Jobs may rent again." * renting)
+    more = " Jobs may rent again." * renting + " Jobs may start under budgets again." * budgets
+    print_json(released) if json else say(f"Released {counts}.{more}")
 
 
 @c.calling

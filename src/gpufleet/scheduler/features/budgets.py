@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from gpufleet.ledger.nodes import NodeState
-from gpufleet.model.budget import Charge, Unit
+from gpufleet.model.budget import LONGEST_PERIOD, Charge, Unit
 from gpufleet.model.decisions import Reject, Renew
 from gpufleet.model.job import Job
 from gpufleet.model.reason import BUDGET_WAITS, Cause, Reason
@@ -20,6 +20,7 @@ from gpufleet.scheduler.placement.budgeted import charge_anywhere, charge_on
 from gpufleet.scheduler.view import SchedulerView
 
 _PROGRESS = 1e-3  # seconds; less is rounding
+_REMEMBERED = 2 * LONGEST_PERIOD  # from a job's submission
 
 
 class BudgetEnforcer(Feature):
@@ -41,14 +42,19 @@ class BudgetEnforcer(Feature):
         self._budgets.epoch, self._budgets.restart_cost = state.epoch, state.restart_cost
 
     def save(self) -> Any:
-        spent = [[*account, amount] for account, amount in self._budgets.spent.items() if account[-1] > self.state.now]
-        return {"spent": spent, "outlasted": [[*job, term] for job, term in self._budgets.outlasted.items()]}
+        """A job that was cancelled or rejected is remembered for a while, since a live one can come back."""
+        budgets, now = self._budgets, self.state.now
+        return {
+            "spent": [[*account, amount] for account, amount in budgets.spent.items() if account[-1] > now],
+            "outlasted": [[*job, term] for job, term in budgets.outlasted.items() if job[1] > now - _REMEMBERED],
+            "restored_at": budgets.restored_at if budgets.restored_at > -math.inf else None,
+        }
 
     def restore(self, saved: Any) -> None:
-        self._budgets.spent = {
-            (team, Unit(unit), start, end): amount for team, unit, start, end, amount in saved["spent"]
-        }
-        self._budgets.outlasted = {(job, submitted): term for job, submitted, term in saved["outlasted"]}
+        budgets = self._budgets
+        budgets.spent = {(team, Unit(unit), start, end): amount for team, unit, start, end, amount in saved["spent"]}
+        budgets.outlasted = {(job, submitted): term for job, submitted, term in saved["outlasted"]}
+        budgets.restored_at = saved["restored_at"] or -math.inf
 
     # Who may start.
 

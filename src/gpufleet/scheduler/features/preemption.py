@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from functools import partial
 
-from gpufleet.model.reason import Cause, Reason
+from gpufleet.model.reason import BUDGET_WAITS, Cause, Reason
 from gpufleet.scheduler.features.base import Feature, SchedulerParts
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
@@ -83,6 +83,8 @@ class Preemption(Feature):
             return False
         if (site := self.state.ledger.sites.of(entry.job)) and site.over_limit(entry.job, self.state.now):
             return False  # as in Slurm, no job is stopped to lift one of a site's limits
+        if self.state.ledger.budgets and (limit := self.placer.limit_reached(entry)) and limit.cause in BUDGET_WAITS:
+            return False  # nor does any stop lift a budget
         harm, find_room = partial(stage.harm_by_right, entry), partial(self._find_room, entry)
         return self._carry_out(entry, plan_under_limit(self.state, entry, harm, find_room))
 
