@@ -149,3 +149,18 @@ def test_the_right_to_set_a_deadline_does_not_let_gpufleet_change_an_image(kube)
     api = Api(KubernetesSection(kubeconfig=kube.kubeconfig))
     with closing(api), pytest.raises(RefusedError, match="may change only a pod's deadline"):
         api.change("PATCH", own_path("p"), {"spec": {"containers": [{"name": "main", "image": "other"}]}})
+
+
+def test_a_budget_gives_a_job_on_owned_nodes_a_deadline_at_which_it_waits_again(kube, serve):
+    kube.create(node("a"))
+    fleet = {
+        "teams": [{"name": "red", "budget": {"gpu_hours": 80, "period": time.time() / 100.5}}]
+    }  # we are halfway through
+    number, name = submit(serve("fifo", fleet=fleet), without_retries(job("long", 8)), checkpointable=True, team="red")
+    (first,) = until(lambda: [each for each in pods_of(kube, name) if each["spec"].get("nodeName")])
+    assert first["spec"]["activeDeadlineSeconds"] == pytest.approx(3 * HOUR, abs=300)
+    serve.service.close()
+    meet_deadline(kube, first)
+    client = serve("fifo", fleet=fleet)
+    until(lambda: client.job(number)["restarts"] == 1)
+    reaches(client, number, "running")

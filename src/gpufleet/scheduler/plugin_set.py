@@ -10,6 +10,7 @@ from gpufleet.estimate.base import Estimator
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.model.sharing import Sharing
 from gpufleet.scheduler.features.base import SchedulerParts
+from gpufleet.scheduler.features.budgets import BudgetEnforcer
 from gpufleet.scheduler.features.bursting import Bursting, CloudBurstStage
 from gpufleet.scheduler.features.learning import DemandCounting, RunTimeLearning
 from gpufleet.scheduler.features.link_speeds import LinkSpeeds
@@ -126,6 +127,7 @@ class PluginSet:
         yield TypeSpeeds, self._state.speeds, partial(TypeSpeeds, parts)
         yield RunTimeLearning, learns, partial(RunTimeLearning, parts)
         yield DemandCounting, any(stage.uses_demand for stage in used), partial(DemandCounting, parts)
+        yield BudgetEnforcer, ledger.budgets.limits, partial(BudgetEnforcer, parts)
         yield QuotaEnforcer, ledger.quotas.queues, partial(QuotaEnforcer, parts)
         yield TeamOrder, stages.share or ledger.quotas.queues, partial(TeamOrder, parts, stages.share)
         yield SiteLimitEnforcer, ledger.sites.by_cluster, partial(SiteLimitEnforcer, parts)

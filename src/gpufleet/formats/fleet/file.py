@@ -22,6 +22,7 @@ from gpufleet.formats.clouds.section import (
 )
 from gpufleet.formats.document import Cpus, Document, Memory, Name, Names, Section, Where, document_in, read_document
 from gpufleet.formats.files import PathLike
+from gpufleet.formats.fleet.budgets import BudgetSection, budget_as_content, budget_from
 from gpufleet.formats.fleet.gpu_prices import Prices, check_priced_types, prices_as_content
 from gpufleet.formats.fleet.gpu_weights import Weight, check_weighted_types, weights_as_content, weights_from
 from gpufleet.formats.fleet.slurm_section import (
@@ -77,6 +78,7 @@ class _Team(Section):
     weight: Annotated[float, Field(gt=0)] = 1.0
     parent: str = ""
     node_selector: dict[Name, str] = Field(default_factory=dict)
+    budget: BudgetSection | None = None
 
 
 class _Fleet(Section):
@@ -146,7 +148,7 @@ def _fleet(content: _Fleet, document: Document) -> Fleet:
             document.fail(("clouds", index, "name"), f"a cluster or another cloud is named '{cloud.name}'. Rename one.")
         clouds[cloud.name] = cloud_from(cloud, document, ("clouds", index))
     cap = SpendingCap(**content.spending_cap.model_dump()) if content.spending_cap else None
-    teams, weights = _teams(content.teams, document), weights_from(content.gpu_weights, document)
+    teams, weights = _teams(content, document), weights_from(content.gpu_weights, document)
     return Fleet(
         tuple(clusters.values()),
         teams,
@@ -158,9 +160,10 @@ def _fleet(content: _Fleet, document: Document) -> Fleet:
     )
 
 
-def _teams(specs: list[_Team], document: Document) -> tuple[Queue, ...]:
+def _teams(content: _Fleet, document: Document) -> tuple[Queue, ...]:
     teams: dict[str, Queue] = {}
-    for index, spec in enumerate(specs):
+    has_prices = bool(content.gpu_prices or content.clouds)
+    for index, spec in enumerate(content.teams):
         if spec.name in teams:
             document.fail(("teams", index, "name"), f"another team is named '{spec.name}'. Rename one.")
         if spec.limit is not None and spec.limit < spec.quota:
@@ -169,7 +172,9 @@ def _teams(specs: list[_Team], document: Document) -> tuple[Queue, ...]:
             )
         limit = None if spec.limit is None else round(spec.limit * GPU)
         selector = tuple(sorted(spec.node_selector.items()))
-        teams[spec.name] = Queue(spec.name, round(spec.quota * GPU), limit, spec.weight, spec.parent, selector)
+        where = ("teams", index, "budget")
+        budget = budget_from(spec.budget, content.currency, has_prices, document, where) if spec.budget else None
+        teams[spec.name] = Queue(spec.name, round(spec.quota * GPU), limit, spec.weight, spec.parent, selector, budget)
     for index, team in enumerate(teams.values()):
         _check_ancestors(team, teams, document, ("teams", index, "parent"))
     return tuple(teams.values())
@@ -241,6 +246,7 @@ def fleet_as_yaml(fleet: Fleet) -> str:
     teams = [
         {"name": team.name, "quota": team.quota / GPU, "limit": team.limit and team.limit / GPU, "weight": team.weight}
         | _given(parent=team.parent, node_selector=dict(team.node_selector))
+        | _given(budget=team.budget and budget_as_content(team.budget))
         for team in fleet.queues
     ]
     clouds, cap = [cloud_as_content(cloud) for cloud in fleet.clouds], fleet.spending_cap and asdict(fleet.spending_cap)
