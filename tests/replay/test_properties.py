@@ -1,6 +1,5 @@
 """What must hold for every preset, on random fleets and traces."""
 
-import pickle
 from unittest.mock import patch
 
 import polars as pl
@@ -122,14 +121,19 @@ def test_changing_anything_after_a_time_changes_no_decision_before_it(policy, fl
 @pytest.mark.parametrize("policy", ["auto", "easy", "mcg", "random", "defrags", "tiresias", "ocs-vclos", "max-sm"])
 @settings(max_examples=4)
 @given(hybrids(), job_lists(most=20), options)
-def test_a_saved_scheduler_decides_as_the_original_does(policy, fleet, jobs, chosen):
-    def with_copy(scheduler, now, events):
-        saved = pickle.loads(pickle.dumps(scheduler))
+def test_a_second_scheduler_that_hears_the_same_decides_the_same(policy, fleet, jobs, chosen):
+    """It would not if schedulers shared any state, or if a decision depended on where objects are in memory."""
+    twins = {}
+
+    def with_twin(scheduler, now, events):
+        if scheduler not in twins:
+            stages = scheduler.stages.fresh(scheduler.stages.estimate.copy())
+            twins[scheduler] = Scheduler(scheduler.state.ledger.fleet(), stages, scheduler.options, scheduler.profiles)
         decisions = step(scheduler, now, events)
-        assert step(saved, now, events) == decisions
+        assert step(twins[scheduler], now, events) == decisions
         return decisions
 
-    replay(jobs, fleet, policy, with_copy, **chosen)
+    replay(jobs, fleet, policy, with_twin, **chosen)
 
 
 @fewer
