@@ -38,7 +38,7 @@ def test_a_job_at_its_teams_limit_waits_for_its_own_team():
 
 def test_a_sample_of_a_large_fleet_and_a_long_queue_stands_for_the_whole():
     world = World(nodes=[8] * 100, policy="fifo", clairvoyant=True)
-    for number in range(2100):
+    for number in range(2200):
         world.submit(f"j{number}", gpus=8, duration=HOUR)
     world.step()
     for number in (100, 450, 2099):

@@ -76,6 +76,8 @@ class ControlLoop:
             self._checkpoint.restore_waits()
         else:
             state.starts.observe(joined, state.now)
+        if cluster := next(iter(state.ledger.clusters.values()), None):  # they all share one queue
+            state.starts.read_ahead(state.scheduler.queues.of_cluster(cluster), state.now)
         tables_at = self._routes.update_tables()
         # 4. Write it down. Only then act on it.
         self.commit()

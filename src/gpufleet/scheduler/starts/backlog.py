@@ -1,16 +1,18 @@
 """The waiting jobs of one queue in blocks that grow toward its end, so that a long queue costs little more to read."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable
+from itertools import chain, islice
+from statistics import fmean
 from typing import NamedTuple
 
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass, SortKey, WaitQueue
-from gpufleet.scheduler.starts.scenarios import SCENARIOS, times_left
+from gpufleet.scheduler.starts.scenarios import SCENARIOS, some_of, times_left
 from gpufleet.scheduler.view import SchedulerView
 
-_CLASS_STRIDE, _BLOCK_GROWTH = 16, 4  # a stride or a block is one job, plus those before it over this
-_JOBS_TIMED = 3  # of each block
+_BLOCK_GROWTH = 4  # a block is one job, plus those before it over this
+_JOBS_COUNTED, _JOBS_TIMED = 64, 3  # of each block, so many stand for the rest
+_JOBS_SORTED, _FRONT = 2000, 200
 
 
 class Ahead(NamedTuple):
@@ -22,7 +24,8 @@ class Ahead(NamedTuple):
 
 
 class _Block(NamedTuple):
-    jobs: Counter[RequestClass]
+    size: int
+    classes: list[RequestClass]  # of some of its jobs
     times: list[float]  # that one of them is expected to run for, in each scenario
 
 
@@ -31,15 +34,13 @@ class Backlog:
         self._queue = queue
         self._blocks: list[_Block] = []
         self._last_keys: list[SortKey] = []
-        jobs, members, size, before = Counter[RequestClass](), list[Entry](), 0, 0
-        for key, count in _in_strides(queue):
-            jobs[key[-1].request_class] += count
-            members.append(key[-1])
-            if (size := size + count) > before // _BLOCK_GROWTH:
-                timed = [times_left(state, entry, now) for entry in members[:: -(-len(members) // _JOBS_TIMED)]]
-                self._blocks.append(_Block(jobs, [sum(each) / len(timed) for each in zip(*timed, strict=True)]))
-                self._last_keys.append(key[:-1])
-                jobs, members, size, before = Counter(), [], 0, before + size
+        entries, first = _in_order(queue), 0
+        while block := entries[first : first + 1 + first // _BLOCK_GROWTH]:
+            classes = [entry.request_class for entry in some_of(block, _JOBS_COUNTED)]
+            timed = [times_left(state, entry, now) for entry in some_of(block, _JOBS_TIMED)]
+            self._blocks.append(_Block(len(block), classes, [fmean(each) for each in zip(*timed, strict=True)]))
+            self._last_keys.append(queue.sort_key(block[-1].key)[:-1])
+            first += len(block)
 
     def blocks_before(self, entry: Entry) -> int:
         """The job may have come since."""
@@ -48,21 +49,23 @@ class Backlog:
     def totals(self, rivalry: Callable[[RequestClass], float]) -> list[Ahead]:
         """Of the first n blocks, for each n. `rivalry` is the share of a class's GPUs that count."""
         totals = [Ahead(0, 0.0, [0.0] * SCENARIOS)]
-        for jobs, times in self._blocks:
-            gpus = sum([count * each.shape.gpus * rivalry(each) for each, count in jobs.items()])
+        for size, classes, times in self._blocks:
+            gpus = size * fmean([each.shape.gpus * rivalry(each) for each in classes])
             last = totals[-1]
             work = [done + gpus * time for done, time in zip(last.work, times, strict=True)]
-            totals.append(Ahead(last.jobs + jobs.total(), last.gpus + gpus, work))
+            totals.append(Ahead(last.jobs + size, last.gpus + gpus, work))
         return totals
 
 
-def _in_strides(queue: WaitQueue) -> list[tuple[SortKey, int]]:
-    """Some jobs of each class, in the queue's order, each with the number of jobs that it stands for."""
-    chosen = []
-    for request_class in queue.classes:
-        keys, index = request_class.keys, 0
-        while index < len(keys):
-            count = min(1 + index // _CLASS_STRIDE, len(keys) - index)
-            index += count
-            chosen.append((queue.sort_key(keys[index - 1]), count))
-    return sorted(chosen)
+def _in_order(queue: WaitQueue) -> list[Entry]:
+    """Behind the front of a long queue, some jobs are repeated in place of their neighbours."""
+    classes = queue.classes
+    keys = list(chain.from_iterable(each.keys for each in classes))
+    if len(keys) <= _JOBS_SORTED:
+        return queue.all_in_order()
+    entries, step = list(islice(queue.in_order(classes), _FRONT)), len(keys) // _JOBS_SORTED + 1
+    last = queue.sort_key(entries[-1].key)
+    for key in sorted(map(queue.sort_key, keys[::step])):
+        if key > last:
+            entries += [key[-1]] * step
+    return entries

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpufleet.model.reason import Cause
 from gpufleet.model.units import MINUTE
-from gpufleet.scheduler.jobs.queue import Entry, RequestClass
+from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
 from gpufleet.scheduler.jobs.states import WAITING
 from gpufleet.scheduler.starts.calibration import Calibration, Situation, situation_of
 from gpufleet.scheduler.starts.closed_nodes import needs_closed_nodes
@@ -17,7 +17,8 @@ from gpufleet.scheduler.view import SchedulerView
 
 _BURST = 30 * MINUTE  # waits that begin alike within this time are one example, or a job array would fill the memory
 _FIRST_FOLLOW_UP, _FOLLOW_UP_GROWTH = 10 * MINUTE, 7
-_JOBS_PER_STEP, _KEPT_PER_STEP = 2000, 0.5  # what was read of a large fleet is reused: seconds for so many jobs
+_JOBS_PER_SECOND = 2000  # what was read of a large fleet is reused, for a second for each so many jobs
+_READ_AHEAD_FROM, _READ_AHEAD_BY = 20_000, 2.0  # jobs, and seconds
 
 
 class StartRange(NamedTuple):
@@ -81,10 +82,16 @@ class ExpectedStarts:
             time = ledger.budgets.next_period(now, entry.job.team)
         return time if time < math.inf else None
 
+    def read_ahead(self, queue: WaitQueue, now: float) -> None:
+        """In a large fleet, read the queue before the last reading is too old, so that no question waits for that."""
+        if len(self._state.entries) >= _READ_AHEAD_FROM and now >= self._reading.until - _READ_AHEAD_BY:
+            self._reading.until = now
+            self._read(now).rough.backlog(queue)
+
     def _read(self, now: float) -> _Reading:
         if now >= self._reading.until:
             self._state.estimator.advance(now)  # no pass may have run for hours
-            self._reading = _Reading(self._state, now, len(self._state.entries) // _JOBS_PER_STEP * _KEPT_PER_STEP)
+            self._reading = _Reading(self._state, now, len(self._state.entries) // _JOBS_PER_SECOND)
         return self._reading
 
     # Learning.

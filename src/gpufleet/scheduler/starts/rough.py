@@ -1,13 +1,13 @@
 """A job's rough wait: until there is room for it and the jobs ahead have had theirs, if no more arrive."""
 
 from collections import defaultdict
-from collections.abc import Hashable
-from functools import cache, partial
+from collections.abc import Callable, Hashable
+from functools import cache
 from statistics import median
 from typing import NamedTuple
 
 from gpufleet.model.reason import Cause
-from gpufleet.scheduler.jobs.queue import Entry, RequestClass
+from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.starts.backlog import Ahead, Backlog
 from gpufleet.scheduler.starts.scenarios import SCENARIOS
@@ -42,11 +42,13 @@ class RoughWaits:
         self._waits: dict[tuple[Backlog, RequestClass, int], RoughWait] = {}
         self._running: dict[str | None, list[Entry]] | None = None
 
-    def of(self, entry: Entry) -> RoughWait:
-        queue = entry.request_class.queue
+    def backlog(self, queue: WaitQueue) -> Backlog:
         if (order := (queue, queue.standing)) not in self._backlogs:  # an edit of the teams changes the order
             self._backlogs[order] = Backlog(self._state, queue, self._now)
-        backlog = self._backlogs[order]
+        return self._backlogs[order]
+
+    def of(self, entry: Entry) -> RoughWait:
+        backlog = self.backlog(entry.request_class.queue)
         if (place := (backlog, entry.request_class, backlog.blocks_before(entry))) not in self._waits:
             self._waits[place] = self._work_out(entry, backlog, place[2])
         return self._waits[place]
@@ -81,12 +83,12 @@ class RoughWaits:
         key = backlog, team if limited else tuple(options.items())
         if key not in self._competitions:
             if limited:
-                supply, rivalry = supply_of_jobs(state, self._running_for(team), self._now), partial(_of_team, team)
+                supply, rivalry = supply_of_jobs(state, self._running_for(team), self._now), _by_team(team)
             elif options:
-                supply, rivalry = supply_of_nodes(state, options, self._now), partial(_overlap, options)
+                supply, rivalry = supply_of_nodes(state, options, self._now), _by_overlap(options)
             else:
-                supply, rivalry = supply_of_jobs(state, self._running_for(None), self._now), partial(_overlap, options)
-            self._competitions[key] = _Competition(supply, backlog.totals(cache(rivalry)))
+                supply, rivalry = supply_of_jobs(state, self._running_for(None), self._now), _by_overlap(options)
+            self._competitions[key] = _Competition(supply, backlog.totals(rivalry))
         return self._competitions[key]
 
     def _running_for(self, team: str | None) -> list[Entry]:
@@ -99,13 +101,17 @@ class RoughWaits:
         return [entry for entry in self._running[team] if entry.attempt]
 
 
-def _of_team(team: str, other: RequestClass) -> float:
-    return float(bool(other.keys) and other.keys[0][-1].job.team == team)
+def _by_team(team: str) -> Callable[[RequestClass], float]:
+    return lambda other: float(bool(other.keys) and other.keys[0][-1].job.team == team)
 
 
-def _overlap(options: NodesByCluster, other: RequestClass) -> float:
+def _by_overlap(options: NodesByCluster) -> Callable[[RequestClass], float]:
     """The share of the other's nodes that are among these. Jobs that only a cloud can take all compete."""
-    theirs = other.shape.options
-    reach = sum([nodes.bit_count() for nodes in theirs.values()])
-    shared = sum([(nodes & options.get(cluster, 0)).bit_count() for cluster, nodes in theirs.items()])
-    return shared / reach if reach else 1.0
+
+    @cache
+    def overlap(shape: JobShape) -> float:
+        reach = sum([nodes.bit_count() for nodes in shape.options.values()])
+        shared = sum([(nodes & options.get(cluster, 0)).bit_count() for cluster, nodes in shape.options.items()])
+        return shared / reach if reach else 1.0
+
+    return lambda other: overlap(other.shape)

@@ -1,11 +1,19 @@
 """A few guesses at how long each job still needs, which together stand for the whole distribution of its estimate."""
 
+from typing import TypeVar
 from zlib import crc32
 
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.view import SchedulerView
 
+T = TypeVar("T")
+
 SCENARIOS = 7  # a prime, so that every stride visits each of them
+
+
+def some_of(items: list[T], most: int) -> list[T]:
+    """Evenly spaced."""
+    return items[:: (len(items) - 1) // most + 1 or 1]
 
 
 def times_left(state: SchedulerView, entry: Entry, now: float) -> list[float]:

@@ -1,28 +1,23 @@
 """When the GPUs that a waiting job could use come free."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from itertools import cycle
 
 from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.starts.backlog import Ahead
-from gpufleet.scheduler.starts.scenarios import SCENARIOS, times_left
+from gpufleet.scheduler.starts.scenarios import SCENARIOS, some_of, times_left
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
-_NODES_READ, _JOBS_READ = 32, 128  # of a larger set, so many stand for the rest
+_NODES_READ = _JOBS_TIMED = 32  # of a larger set, so many stand for the rest
 
 _Held = tuple[list[float], int, int]
 """For how long in each scenario, on which node, and how many GPUs."""
 
-
-class Release(NamedTuple):
-    """`after` is in seconds from now. Amounts here are thousandths of a GPU."""
-
-    after: float
-    node: int
-    gpus: int
+Release = tuple[float, int, int]
+"""In how many seconds, on which node, and how many GPUs. Amounts here are thousandths of a GPU."""
 
 
 class Supply:
@@ -35,13 +30,12 @@ class Supply:
         for _, node, gpus in held:
             self._free[node] -= gpus
         self._releases = [
-            sorted([Release(times[scenario], node, gpus) for times, node, gpus in held])
-            for scenario in range(SCENARIOS)
+            sorted([(times[scenario], node, gpus) for times, node, gpus in held]) for scenario in range(SCENARIOS)
         ]
 
     def first_release(self, scenario: int) -> float:
         releases = self._releases[scenario]
-        return releases[0].after if releases else 0.0
+        return releases[0][0] if releases else 0.0
 
     def time_to_fit(self, shape: JobShape) -> list[float]:
         """In each scenario, until enough nodes have room for the job's tasks, if nothing else starts."""
@@ -95,9 +89,10 @@ class Supply:
 
 def supply_of_nodes(state: SchedulerView, options: NodesByCluster, now: float) -> Supply:
     nodes: list[NodeState] = [node for cluster, some in options.items() for node in cluster.members(some) if node.up]
-    read = nodes[:: len(nodes) // (_NODES_READ + 1) + 1]
-    jobs = {task.job for node in read for task in node.tasks}
-    times = {job: times_left(state, state.entries[job], now) for job in jobs}
+    read = some_of(nodes, _NODES_READ)
+    jobs = list({task.job: None for node in read for task in node.tasks})
+    timed = some_of(jobs, _JOBS_TIMED) if len(read) < len(nodes) else jobs
+    times = dict(zip(jobs, cycle([times_left(state, state.entries[job], now) for job in timed])))
     held = [
         (times[task.job], index, task.share * len(task.devices))
         for index, node in enumerate(read)
@@ -106,8 +101,8 @@ def supply_of_nodes(state: SchedulerView, options: NodesByCluster, now: float) -
     return Supply([node.size * GPU for node in read], held, len(nodes) / len(read) if read else 1.0, read)
 
 
-def supply_of_jobs(state: SchedulerView, running: Sequence[Entry], now: float) -> Supply:
+def supply_of_jobs(state: SchedulerView, running: list[Entry], now: float) -> Supply:
     """For a job that waits for a limit, which these jobs fill, and not for nodes. All their GPUs are as one node."""
-    step = len(running) // (_JOBS_READ + 1) + 1
-    held = [(times_left(state, entry, now), 0, entry.shape.gpus * step) for entry in running[::step]]
+    read = some_of(running, _JOBS_TIMED)
+    held = [(times_left(state, entry, now), 0, entry.shape.gpus * len(running) // len(read)) for entry in read]
     return Supply([sum([gpus for _, _, gpus in held])], held)
