@@ -23,6 +23,7 @@ from gpufleet.controller.storage.runs import PastRun, all_runs
 from gpufleet.controller.views import FleetStatus, JobExplanation, JobView
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.job import Job
+from gpufleet.scheduler.jobs.queue import Entry
 
 DRY_RUN = "dry-run"
 _STARTS_AT_ONCE = 200  # jobs, before the lock is given back
@@ -149,9 +150,10 @@ class Controller:
         with self._locked() as loop:
             return _view(loop.state, id)
 
-    def why(self, id: str) -> JobExplanation:
+    def why(self, id: str, order: Sequence[Entry] = ()) -> JobExplanation:
+        """`order` is a recent list of all the queued jobs, which spares reading the queue again."""
         with self._locked() as loop:
-            answer = _explain(loop.state, id)
+            answer = _explain(loop.state, id, order)
         return self._with_events(answer)
 
     def ended(self, limit: int = 100, user: str | None = None) -> list[JobView]:
@@ -193,8 +195,9 @@ def _view(state: ControllerState, id: str) -> JobView:
     raise NoSuchError(f"There is no job '{id}'. `gpufleet status` lists them, and `export` has archived ones.")
 
 
-def _explain(state: ControllerState, id: str) -> JobExplanation:
-    return explain(state, state.records[id]) if id in state.records else JobExplanation(_view(state, id), ())
+def _explain(state: ControllerState, id: str, order: Sequence[Entry] = ()) -> JobExplanation:
+    record = state.records.get(id)
+    return explain(state, record, order) if record else JobExplanation(_view(state, id), ())
 
 
 def _submitted_before(state: ControllerState, submission: Submission) -> JobExplanation | None:

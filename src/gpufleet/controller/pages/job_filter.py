@@ -1,10 +1,14 @@
 """Which jobs a reader asks for. The same rules are applied to records in memory, and to the history in SQL."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpufleet.controller.records import JobRecord
+from gpufleet.model.job import Job
+from gpufleet.scheduler.jobs.queue import Entry
+
+Listed = Entry | JobRecord
 
 
 @dataclass(frozen=True)
@@ -25,33 +29,35 @@ class JobFilter:
     def words(self) -> list[str]:
         return self.search.replace("\0", " ").lower().split()
 
-    def positions(self, records: Sequence[JobRecord]) -> Sequence[int]:
-        """Of the records that match."""
-        found: Sequence[int] = range(len(records))
-        for test in self._tests():
-            found = [position for position in found if test(records[position])]
+    def positions(
+        self, jobs: Sequence[Listed], records: Mapping[str, JobRecord], places: Container[str]
+    ) -> Sequence[int]:
+        """Of the jobs that match. Finding a record is slow, so a word leads there only if it is one of `places`."""
+        found: Sequence[int] = range(len(jobs))
+        for test in self._tests(records, places):
+            found = [position for position in found if test(jobs[position].job)]
         return found
 
-    def _tests(self) -> Iterator[Callable[[JobRecord], bool]]:
+    def _tests(self, records: Mapping[str, JobRecord], places: Container[str]) -> Iterator[Callable[[Job], bool]]:
         user, teams, cluster, node = self.user, set(self.teams), self.cluster, self.node
         if user is not None:
-            yield lambda record: record.job.user == user
+            yield lambda job: job.user == user
         if teams:
-            yield lambda record: record.job.team in teams
-        if node:
-            yield lambda record: record.run is not None and node in _nodes_of(record)
+            yield lambda job: job.team in teams
         if cluster:
-            yield lambda record: _cluster_of(record) == cluster
-        yield from map(self._test_of_word, self.words)
+            yield lambda job: _places_of(records.get(job.id))[0] == cluster
+        if node:
+            yield lambda job: node in _places_of(records.get(job.id))[1:]
+        for word in self.words:
+            yield self._test_of_word(word, records if word in places else {})
 
-    def _test_of_word(self, word: str) -> Callable[[JobRecord], bool]:
+    def _test_of_word(self, word: str, records: Mapping[str, JobRecord]) -> Callable[[Job], bool]:
         reader, whole_number = self.reader, re.compile(rf"(?<![0-9]){word}(?![0-9])") if _is_number(word) else None
 
-        def test(record: JobRecord) -> bool:
-            job = record.job
-            if word in (job.id.lower(), job.user.lower(), job.team.lower(), _cluster_of(record).lower()):
+        def test(job: Job) -> bool:
+            if word in (job.id.lower(), job.user.lower(), job.team.lower()):
                 return True
-            if record.run and word in map(str.lower, _nodes_of(record)):
+            if records and word in map(str.lower, _places_of(records.get(job.id))):
                 return True
             if reader not in (None, job.user) or word not in job.name.lower():
                 return False
@@ -93,10 +99,8 @@ def _in_any_case(word: str) -> str:
     return "".join(f"[{''.join(each)}]" if len(each) > 1 or each & set("*?[") else "".join(each) for each in cases)
 
 
-def _cluster_of(record: JobRecord) -> str:
-    run = record.run and record.real_run
-    return run.rental.quote.cloud.name if run and run.rental else record.cluster
-
-
-def _nodes_of(record: JobRecord) -> list[str]:
-    return [task.node for task in run.tasks] if (run := record.real_run) else []
+def _places_of(record: JobRecord | None) -> list[str]:
+    """Its cluster or cloud, and then its nodes."""
+    if not record or not (run := record.real_run):
+        return [record.cluster if record else ""]
+    return [run.rental.quote.cloud.name if run.rental else record.cluster, *(task.node for task in run.tasks)]

@@ -1,29 +1,39 @@
 """The jobs in the order in which they are listed."""
 
+from collections.abc import Sequence
 from typing import Literal
 
-from gpufleet.controller.pages.job_filter import JobFilter, field
-from gpufleet.controller.records import JobRecord
+from gpufleet.controller.pages.job_filter import JobFilter, Listed, field
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.status.teams import NOT_STARTED
 from gpufleet.controller.storage.database import Database
 from gpufleet.controller.storage.encoding import load_view
 from gpufleet.controller.views import JobView
+from gpufleet.scheduler.jobs.states import WAITING
 
 JobState = Literal["unfinished", "waiting", "running", "ended", "succeeded", "failed", "cancelled"]
 
 
-def unfinished_jobs(state: ControllerState) -> dict[str, list[JobRecord]]:
-    """By `JobState`. It needs the controller's lock, and copies only references."""
-    others = state.records.copy()
-    queue = [others.pop(entry.job.id) for entry in state.scheduler.queues.waiting_jobs()]
-    held = [record for record in others.values() if record.phase in NOT_STARTED]
-    running = [record for record in others.values() if record.phase not in NOT_STARTED]
-    return {
-        "unfinished": queue + held + running,
-        "waiting": queue + [record for record in held if record.managed],
-        "running": sorted(running, key=lambda record: -record.job.request.gpus),
-    }
+class UnfinishedJobs:
+    """Making it needs the controller's lock, and copies only references."""
+
+    def __init__(self, state: ControllerState) -> None:
+        self.queue = list(state.scheduler.queues.waiting_jobs())
+        self.records = records = state.records.copy()
+        ids = records.keys() - state.entries.keys()
+        ids.update([id for id, entry in state.entries.items() if entry.state is not WAITING])
+        others = sorted(filter(None, map(records.get, ids)), key=lambda record: (record.job.submit_time, record.id))
+        self.held = [record for record in others if record.phase in NOT_STARTED]
+        self.running = [record for record in others if record.phase not in NOT_STARTED]
+        nodes = (task.node for record in self.running if record.run for task in record.run.tasks)
+        self.places = {name.lower() for name in (*state.workers, *state.constraints.backend_of, *nodes)}
+
+    def listed(self, state: JobState) -> Sequence[Listed]:
+        if state == "running":
+            return sorted(self.running, key=lambda record: -record.job.request.gpus)
+        if state == "waiting":
+            return [*self.queue, *(record for record in self.held if record.managed)]
+        return [*self.queue, *self.held, *self.running]
 
 
 def ended_jobs(

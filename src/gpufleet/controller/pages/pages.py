@@ -9,23 +9,23 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from gpufleet.backends.base import Phase
 from gpufleet.controller.controller import Controller
-from gpufleet.controller.pages.job_filter import JobFilter
-from gpufleet.controller.pages.jobs import JobState, ended_jobs, unfinished_jobs
+from gpufleet.controller.pages.job_filter import JobFilter, Listed
+from gpufleet.controller.pages.jobs import JobState, UnfinishedJobs, ended_jobs
 from gpufleet.controller.pages.metrics import MetricsSnapshot, QueueTotals
 from gpufleet.controller.pages.nodes import NodeFilter, NodeTable, listed_nodes
 from gpufleet.controller.pages.overview import overview_of
 from gpufleet.controller.pages.shared import Result, SharedResults
 from gpufleet.controller.pages.views import GpuMap, JobPage, NodePage, Overview, TeamHistory, TeamPage
-from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.status.jobs import JobSnapshot
 from gpufleet.controller.status.teams import NOT_STARTED, JobTotals
 from gpufleet.controller.storage.job_store import job_events
 from gpufleet.controller.storage.team_samples import Span, TeamSamples
-from gpufleet.controller.views import JobView, TeamView
+from gpufleet.controller.views import JobExplanation, JobView, TeamView
 
-_EVENTS_SHOWN = 100
+_EVENTS_SHOWN = _SHORT_PAGE = 100
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,15 @@ class Pages:
             wanted, teams=self._with_children(wanted.teams), reader=wanted.reader if wanted.words else None
         )
         if state in ("unfinished", "waiting", "running"):
-            total, placed = self._unfinished(state, wanted, offset, limit)
-            views = self.controller.with_expected_starts([view for _, view in placed])
-            places = {view.id: place + 1 for place, view in placed if view.phase in NOT_STARTED}
+            total, views, places = self._unfinished(state, wanted, offset, limit)
         else:
             asked, database = (state, wanted, offset, limit), self.controller.manager.database
             (total, views), places = self._shared(asked, lambda: ended_jobs(database, *asked)), {}
         node_counts = {view.id: len({seat.node for seat in view.seats}) for view in views if view.seats}
         return JobPage(time.time(), total, views, places, node_counts)
+
+    def why(self, job: JobView) -> JobExplanation:
+        return self.controller.why(job.id, self._unfinished_jobs().queue if job.phase is Phase.WAITING else ())
 
     def nodes(self, wanted: NodeFilter, offset: int = 0, limit: int | None = None) -> NodePage:
         owners, rows = self._shared(wanted, lambda: ((table := self._node_table()).owners, wanted.select(table.rows)))
@@ -90,21 +91,32 @@ class Pages:
 
     def _unfinished(
         self, state: JobState, wanted: JobFilter, offset: int, limit: int | None
-    ) -> tuple[int, list[tuple[int, JobView]]]:
-        """How many match, and the page's jobs with their positions. One that has since left the state is left out."""
+    ) -> tuple[int, list[JobView], dict[str, int]]:
+        """How many match, the page's jobs, and their places.
 
-        def search() -> tuple[list[JobRecord], Sequence[int]]:
-            records = self._shared("jobs", lambda: self._read(unfinished_jobs))[state]
-            return records, wanted.positions(records)
+        A job that has started since the lists were made stays in the queue's, or it would be in none.
+        """
 
-        records, found = self._shared((state, wanted), search)
+        def search() -> tuple[Sequence[Listed], Sequence[int]]:
+            unfinished = self._unfinished_jobs()
+            jobs = unfinished.listed(state)
+            return jobs, wanted.positions(jobs, unfinished.records, unfinished.places)
+
+        jobs, found = self._shared((state, wanted), search)
+        page = {jobs[position].job.id: position for position in found[_slice(offset, limit)]}
         with self.controller.manager.locked() as loop:
-            page = ((position, records[position]) for position in found[_slice(offset, limit)])
-            copies = [(at, JobSnapshot(loop.state, record)) for at, record in page if loop.state.is_current(record)]
-        views = [(position, copy.view()) for position, copy in copies]
-        if state != "unfinished":
-            views = [(at, view) for at, view in views if (view.phase in NOT_STARTED) == (state == "waiting")]
-        return len(found), views
+            copies = [JobSnapshot(loop.state, record) for record in filter(None, map(loop.state.records.get, page))]
+            # Each taking of the lock may wait for a pass, so a short page takes it only once.
+            is_short = len(copies) <= _SHORT_PAGE
+            views = self._views(copies) if is_short else []
+        views = views if is_short else self._views(copies)
+        return len(found), views, {view.id: page[view.id] + 1 for view in views if view.phase in NOT_STARTED}
+
+    def _views(self, copies: list[JobSnapshot]) -> list[JobView]:
+        return self.controller.with_expected_starts(copy.view() for copy in copies)
+
+    def _unfinished_jobs(self) -> UnfinishedJobs:
+        return self._shared("jobs", lambda: self._read(UnfinishedJobs))
 
     def _with_children(self, teams: tuple[str, ...]) -> tuple[str, ...]:
         if not teams:

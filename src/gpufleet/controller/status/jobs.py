@@ -11,6 +11,8 @@ from gpufleet.controller.views import JobExplanation, JobView, TaskView
 from gpufleet.controller.wording import where
 from gpufleet.model.reason import Reason
 from gpufleet.model.units import GPU
+from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.states import WAITING
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.starts.expected import ExpectedStarts, StartRange, fields_of
 
@@ -134,13 +136,19 @@ def with_starts(views: Sequence[JobView], starts: ExpectedStarts, now: float) ->
     return [replace(view, **fields_of(ranges[view.id])) if view.id in ranges else view for view in views]
 
 
-def explain(state: ControllerState, record: JobRecord) -> JobExplanation:
+def explain(state: ControllerState, record: JobRecord, order: Sequence[Entry] = ()) -> JobExplanation:
     """Without the job's events."""
     [view], run = with_starts([job_view(state, record)], state.starts, state.now), record.run
     if run and view.phase is Phase.STARTING:
         reason = view.reason or f"it starts {where(record.cluster, run.tasks, run.rental)}"
         view = replace(view, reason=reason, **fields_of(StartRange.at(max(run.since, state.now))))
-    return with_jobs_ahead(state.scheduler, view) if record.id in state.entries else JobExplanation(view, ())
+    if not (entry := state.entries.get(record.id)) or entry.state is not WAITING:
+        return JobExplanation(view, ())
+    # The jobs that only a cloud can take are listed last, but wait behind no others.
+    if entry in order and entry.request_class.queue is not state.scheduler.queues.cloud_only:
+        count = order.index(entry)
+        return JobExplanation(view, tuple(each.job.id for each in order[: min(count, _MOST_AHEAD)]), ahead_count=count)
+    return with_jobs_ahead(state.scheduler, view)
 
 
 def with_jobs_ahead(scheduler: Scheduler, view: JobView) -> JobExplanation:

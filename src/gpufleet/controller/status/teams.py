@@ -25,7 +25,7 @@ class JobTotals:
         for record in state.records.values():
             job, phase = record.job, record.phase
             gpus = job.request.gpus
-            weighted = round(gpus * weights[job.id]) if job.id in weights else gpus
+            weighted = round(gpus * weights[job.id]) if weights and job.id in weights else gpus
             self.phases[phase] += 1
             if phase in NOT_STARTED:
                 waiting[job.team] += weighted

@@ -104,8 +104,7 @@ def cancel(call: User, job: str) -> JobView:
 @router.get("/why/{job:path}")
 def why(call: User, job: str) -> JobExplanation:
     """Why it waits, who is ahead of it, when it should start, and what has happened to it."""
-    call.own(call.controller.job(job))
-    return call.controller.why(job)
+    return call.pages.why(call.own(call.controller.job(job)))
 
 
 @router.get("/logs/{job:path}", response_class=Response)

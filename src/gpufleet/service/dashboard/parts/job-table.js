@@ -20,9 +20,9 @@ export function jobTable(state, page, me, whenEmpty) {
   const columns = {
     waiting: [
       ...who,
-      ["Place", "number", (job) => number(page.places[job.id])],
+      ["Place", "number", (job) => job.id in page.places && number(page.places[job.id])],
       ["Waited", "number", (job) => span(time - job.submit_time)],
-      ["Expected start", "short", (job) => (job.phase === "held" ? badge("held") : expectedStart(job, time))],
+      ["Expected start", "short", (job) => (job.phase === "waiting" ? expectedStart(job, time) : badge(job.phase))],
       ["Why", "long", (job) => job.reason],
     ],
     running: [
