@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from gpufleet.model.budget import Budget
 from gpufleet.model.fleet import Queue
 from gpufleet.model.units import DAY, GPU, HOUR
 from gpufleet.scheduler.starts.calibration import EXAMPLES_KEPT, Calibration, Situation
@@ -34,6 +35,15 @@ def test_a_job_at_its_teams_limit_waits_for_its_own_team():
     world.submit("job", gpus=4, team="vision", duration=HOUR)
     world.step()
     assert world.expected("job").likeliest == 3 * HOUR
+
+
+def test_a_job_over_its_teams_budget_is_expected_when_the_period_ends():
+    world = World(nodes=[8, 8], policy="fifo", teams=[Queue("vision", budget=Budget(gpu_hours=50, period=DAY))])
+    for job in ("first", "second"):
+        world.submit(job, gpus=8, team="vision", time_limit=4 * HOUR)
+    world.step()
+    earliest, likeliest, latest = world.expected("second")
+    assert earliest < 4 * HOUR < likeliest == DAY < latest
 
 
 def test_a_sample_of_a_large_fleet_and_a_long_queue_stands_for_the_whole():

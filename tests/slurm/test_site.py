@@ -92,10 +92,9 @@ def test_only_a_job_that_ends_in_time_runs_on_nodes_that_will_be_reserved(site):
             client = gpufleet.Client()
             assert "reserved for repair" in reaches(client, f"hpc/{blocked}", "held")["reason"]
             assert site.failed_starts(blocked, long) == 0
-            small = site.sbatch("--gpus=1", "--time=120", user=ALICE)
-            until(
-                lambda: "nodes that will be reserved for repair" in reaches(client, f"hpc/{small}", "waiting")["reason"]
-            )
+            small = f"hpc/{site.sbatch('--gpus=1', '--time=120', user=ALICE)}"
+            reaches(client, small, "waiting")
+            until(lambda: "nodes that will be reserved for repair" in client.job(small)["reason"], "it to be named")
     finally:
         site.clear()
         site.run("scontrol", "delete", "ReservationName=repair")
