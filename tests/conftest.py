@@ -55,10 +55,11 @@ def _tab(chromium):
 
 
 @pytest.fixture
-def visit(_tab):
+def visit(_tab, tmp_path_factory):
     """Opens a file offline, or a service on loopback, in the module's one tab, which has a touch screen.
 
-    Any error, dialog or other request fails the test.
+    Every file is opened as a copy at one address, which spares compiling its scripts again. Any error, dialog
+    or other request fails the test.
     """
     problems, own = [], ["data:", "file:"]
     listeners = {
@@ -74,7 +75,7 @@ def visit(_tab):
         _tab.context.set_offline(not served)
         _tab.set_viewport_size({"width": width, "height": 900})
         _tab.emulate_media(color_scheme="light")
-        _tab.goto(place if served else Path(place).resolve().as_uri())
+        _tab.goto(place if served else shutil.copy(place, tmp_path_factory.getbasetemp() / "page.html").as_uri())
         _tab.wait_for_selector("#token" if served else ".main-svg")
         return _tab
 

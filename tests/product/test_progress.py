@@ -23,6 +23,7 @@ TIME_LEFT, TIME_SO_FAR = r"\d+% +about \d+:\d\d:\d\d left", r"\d+:\d\d:\d\d so f
 def _inputs(_in_scratch_folder):
     gpufleet.generate("jobs.csv", jobs=100, gpus=16, load=0.5)
     write("fleet.yaml", FLEET)
+    write("one.csv", "submit_time,duration,gpus\n0,600,8")
 
 
 def on_a_terminal(capsys, monkeypatch, line):
@@ -58,6 +59,7 @@ def on_a_terminal(capsys, monkeypatch, line):
         (f"plan {REPLAY} --goal mean_delay=1h --repeats 1", "Planning", TIME_LEFT),
         (f"what-if {REPLAY} --change PriorityWeightAge=5 --repeats 1", "Replaying", TIME_LEFT),
         ("pack jobs.csv --fleet 64x8 --policy best-fit --no-report", "Packing", TIME_LEFT),
+        ("optimum one.csv --fleet fleet.yaml --time-limit 600", "Solving", r"at most 0:\d\d:\d\d left"),
         ("inspect jobs.csv", "Reading", TIME_SO_FAR),
         ("generate --jobs 5 --out more.csv", "Generating", TIME_SO_FAR),
         ("partition train serve --no-report", "Partitioning", TIME_SO_FAR),

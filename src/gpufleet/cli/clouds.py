@@ -72,8 +72,8 @@ def optimum(
     from gpufleet.cli.terminal import print_json, progress_bar, say
     from gpufleet.report.wording import money
 
-    with progress_bar("Solving") as progress:
-        found = gpufleet.optimum(trace, fleet, delay_budget=delay_budget, time_limit=time_limit, progress=progress)
+    with progress_bar("Solving", at_most=time_limit):
+        found = gpufleet.optimum(trace, fleet, delay_budget=delay_budget, time_limit=time_limit)
     if json:
         print_json(found)
         return

@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 _PIPE_WIDTH = 200
+_LONGEST_LIMIT = 1e9  # seconds; a longer one is as good as none
 
 
 def printable(text: str) -> str:
@@ -47,12 +48,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_colum
 
 
 @contextmanager
-def progress_bar(title: str, then: str = "") -> Iterator[Callable[[float], None]]:
+def progress_bar(title: str, then: str = "", at_most: float = math.inf) -> Iterator[Callable[[float], None]]:
     """A bar that shows only on a terminal, and goes when the work is done. It is told the share that is done.
 
-    While that is not known, and during the step named `then` that follows the whole, it shows only the time so far.
+    While that is not known, and during the step named `then` that follows the whole, it shows only the time so far,
+    or what is left of `at_most` seconds.
     """
-    columns = TextColumn("{task.description}"), BarColumn(), _Times()
+    columns = TextColumn("{task.description}"), BarColumn(), _Times(at_most)
     hidden, console = not sys.stderr.isatty(), Console(stderr=True)
     bar = Progress(
         *columns, console=console, transient=True, disable=hidden, refresh_per_second=4, redirect_stdout=False
@@ -74,8 +76,14 @@ def progress_bar(title: str, then: str = "") -> Iterator[Callable[[float], None]
 class _Times(ProgressColumn):
     """Rich's own time left comes from the last 30 s, and so vanishes during a long step."""
 
+    def __init__(self, at_most: float) -> None:
+        super().__init__()
+        self._at_most = at_most
+
     def render(self, task: Task) -> Text:
         spent = task.elapsed or 0.0
+        if 0 <= self._at_most < _LONGEST_LIMIT:
+            return Text(f"at most {timedelta(seconds=math.ceil(max(self._at_most - spent, 0)))} left")
         if not task.total:
             return Text(f"{timedelta(seconds=int(spent))} so far")
         left = math.ceil(spent * (1 - task.completed) / task.completed)

@@ -76,7 +76,10 @@ def mean_delays(
     ]
     names = list(dict.fromkeys(name for one in digests for name in values_of(one)))
     y, height = named_rows(names, least_height=max(26, 7 * len(digests)))
-    x, y = log_time_axis("Mean delay", floor="≤ 1 s"), titled(title, tickson="boundaries", **y)
+    x, y = (
+        log_time_axis("Mean delay", floor="≤ 1 s"),
+        titled(title, tickson="boundaries", gridcolor="var(--rule)", showgrid=True, **y),
+    )
     return figure(traces, x, y, scattermode="group", scattergap=0.4, height=max(height, 160))
 
 
@@ -159,7 +162,10 @@ def use_map(one: RunSeries, rows: dict[str, Floats]) -> Figure:
 
 def causes(digests: list[RunSeries]) -> Figure:
     totals = [sum(one.hours_by_cause.values()) for one in digests]
-    names = [f"{label(one.summary)}: {total:,.0f} h" for one, total in zip(digests, totals, strict=True)]
+    names = [
+        f"{label(one.summary)}: {total:,.{0 if total >= 10 else 1}f} h"
+        for one, total in zip(digests, totals, strict=True)
+    ]
     traces = [
         {
             "type": "bar",

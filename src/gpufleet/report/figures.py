@@ -33,11 +33,19 @@ def text(users: str) -> str:
 
 def figure(traces: list[Figure], x: Figure, y: Figure, showlegend: bool = False, **layout: Any) -> Figure:
     """Several traces always have a legend."""
-    axis = {"automargin": True, "gridcolor": "var(--grid)", "zeroline": False}
+    axis = {
+        "automargin": True,
+        "gridcolor": "var(--grid)",
+        "zeroline": False,
+        "ticks": "outside",
+        "ticklen": 3,
+        "tickcolor": "var(--grid)",
+    }
     base = {
-        "xaxis": axis | _fitted(x, traces, "x") | {"title": {"text": ""}},
+        "xaxis": {key: value for key, value in (axis | _fitted(x, traces, "x")).items() if key != "title"},
         "yaxis": axis | _fitted(y, traces, "y"),
         "height": 280,
+        "minreducedheight": 10,  # or a chart of one row has no room for its ticks
         "margin": {"l": 10, "r": 24, "t": 10, "b": 10},
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
         "paper_bgcolor": "var(--page)",

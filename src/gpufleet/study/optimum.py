@@ -13,7 +13,6 @@ from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import Fleet
 from gpufleet.model.job import Job
 from gpufleet.model.units import GPU
-from gpufleet.replay.driver import Progress
 from gpufleet.replay.options import checked_options
 from gpufleet.replay.workload import arrange, jobs_of
 from gpufleet.scheduler.features.cloud_offers import CloudOffers
@@ -25,17 +24,11 @@ Variable = Any
 
 
 def optimum(
-    trace: TraceLike,
-    fleet: FleetLike,
-    *,
-    delay_budget: float = 0.05,
-    time_limit: float = 60.0,
-    progress: Progress | None = None,
+    trace: TraceLike, fleet: FleetLike, *, delay_budget: float = 0.05, time_limit: float = 60.0
 ) -> dict[str, Any]:
     """The best schedule in hindsight that stops no job, for a few dozen jobs on one cluster of equal nodes.
 
-    It counts GPUs alone and pays on-demand prices, with no limit on the cloud or on money. `progress` is told
-    the share of `time_limit` that has passed, though the solver may end sooner.
+    It counts GPUs alone and pays on-demand prices, with no limit on the cloud or on money.
     """
     if not time_limit >= 0:
         raise InputError(f"--time-limit cannot be {time_limit:g}. Give the seconds that the solver may take.")
@@ -47,7 +40,7 @@ def optimum(
         "version": VERSION,
         "delay_budget": delay_budget,
         "currency": hardware.currency,
-        **program.solve(time_limit, progress),
+        **program.solve(time_limit),
     }
 
 
@@ -85,7 +78,7 @@ class _Program:
         if self._delays:
             self._highs.addConstr(self._highs.qsum(self._delays) <= allowed)
 
-    def solve(self, time_limit: float, progress: Progress | None) -> dict[str, Any]:
+    def solve(self, time_limit: float) -> dict[str, Any]:
         highs = self._highs
         highs.setOptionValue("time_limit", max(float(time_limit), 0.001))
         highs.setOptionValue("mip_rel_gap", 0.0)
@@ -94,8 +87,6 @@ class _Program:
         start = np.zeros(highs.getNumCol())
         start[self._all_rented] = 1
         highs.setSolution(len(start), np.arange(len(start), dtype=np.int32), start)
-        if progress and time_limit:
-            highs.cbMipInterrupt.subscribe(lambda event: progress(min(event.data_out.running_time / time_limit, 1.0)))
         highs.solve()
         status, info = highs.getModelStatus(), highs.getInfo()
         if status == highspy.HighsModelStatus.kInfeasible:

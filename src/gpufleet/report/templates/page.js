@@ -6,6 +6,9 @@ const drawnFor = new Map();
 
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
+// Run apart from the page's own text, Plotly stays compiled when a tab loads a new report from the same address.
+document.head.append(element("script", { textContent: document.getElementById("plotly").textContent }));
+
 // Plotly does not know CSS variables. Only colours are looked up, so a name that looks like a variable stays as it is.
 function inTheme(figure) {
   const style = getComputedStyle(document.documentElement);
