@@ -127,6 +127,9 @@ def test_the_monitoring_objects_name_the_charts_own_service():
     assert monitor["selector"]["matchLabels"] == service["metadata"]["labels"]
     assert endpoint["port"] == service["spec"]["ports"][0]["name"]
     assert endpoint["tlsConfig"]["serverName"] == "fleet.tools.svc"
+    assert endpoint["relabelings"] == [
+        {"action": "keep", "sourceLabels": ["__meta_kubernetes_pod_ready"], "regex": "true"}
+    ]
     authority = endpoint["tlsConfig"]["ca"]["secret"]
     assert authority["key"] in made["Secret", authority["name"]]["data"]
 

@@ -16,6 +16,8 @@ spec:
     - port: https
       scheme: https
       interval: 30s
+      # A standby is never ready and refuses scrapes, so it would count as a target that is down.
+      relabelings: [{action: keep, sourceLabels: [__meta_kubernetes_pod_ready], regex: "true"}]
       authorization:
         credentials:
           name: {{ required "monitoring.tokenSecret must name a Secret with a read-only token" $monitoring.tokenSecret }}

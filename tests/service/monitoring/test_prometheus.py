@@ -99,14 +99,17 @@ def filled_in(query, variables):
 
 
 def test_every_query_of_the_grafana_dashboard_returns_data(ask):
-    chosen, everything = {"__rate_interval": "5m"}, {}
+    chosen, everything = {"__rate_interval": "4m"}, {}
     for variable in (each for each in DASHBOARD["templating"]["list"] if each["type"] == "query"):
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", filled_in(variable["query"], chosen)).groups()
         chosen[variable["name"]] = ask(f"/label/{label}/values", **{"match[]": series})[-1]
         everything[variable["name"]] = variable.get("allValue", chosen[variable["name"]])
     assert [chosen[name] for name in ("job", "cluster", "team")] == ["gpufleet", "lab", "vision"]
 
-    queries = [(panel["title"], target["expr"]) for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
+    targets = [(panel["title"], target) for panel in DASHBOARD["panels"] for target in panel.get("targets", ())]
+    # Grafana's window is four of these intervals. Its default, 15 s, leaves one sample of Prometheus's default, 1 min.
+    assert {target.get("interval") for _, target in targets if "$__rate_interval" in target["expr"]} == {"1m"}
+    queries = [(title, target["expr"]) for title, target in targets]
     assert len(queries) == json.dumps(DASHBOARD).count('"expr"') > 30
     for variables in (chosen, chosen | everything):
         found = {(title, query): values(ask, filled_in(query, variables)) for title, query in queries}
