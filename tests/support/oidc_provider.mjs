@@ -31,7 +31,8 @@ async function signIn(request, response) {
     response.setHeader("Content-Type", "text/html");
     return response.end('<link rel="icon" href="data:,"><form><input name="account" id="account"></form>');
   }
-  if (!(accountId in accounts)) return provider.interactionFinished(request, response, { error: "access_denied" });
+  const unknown = { error: "access_denied", error_description: "no such account" };
+  if (!(accountId in accounts)) return provider.interactionFinished(request, response, unknown);
   const grant = new provider.Grant({ accountId, clientId: params.client_id });
   grant.addOIDCScope(params.scope);
   await provider.interactionFinished(request, response, { login: { accountId }, consent: { grantId: await grant.save() } });

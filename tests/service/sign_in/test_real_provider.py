@@ -1,7 +1,9 @@
-"""Sign-in through Chromium, with a certified provider. It and the service are different sites, and both use TLS."""
+"""Sign-in with a certified provider, and its pages in Chromium. Provider and service are different sites, with TLS."""
 
+import html
 import json
 import logging
+import re
 import shutil
 import socket
 import ssl
@@ -10,7 +12,7 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.parse import urlencode
 
 import httpx
 import pytest
@@ -54,7 +56,7 @@ class Site:
         authority.issue_cert("localhost", "127.0.0.1").private_key_and_cert_chain_pem.write_to_path(self.pem)
         (folder / "secret").touch(0o600)
         (folder / "secret").write_text(f"{SECRET}\n")
-        self.owner = Client(state=folder / "state")
+        self.owner, self._trust = Client(state=folder / "state"), ssl.create_default_context(cafile=self.ca)
 
     def start_provider(self, claims_in_id_token=False):
         client = {"client_id": "gpufleet", "client_secret": SECRET, "redirect_uris": [f"{self.url}/sign-in/callback"]}
@@ -79,8 +81,16 @@ class Site:
 
     def call(self, method, path, token="", **request):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        trust = ssl.create_default_context(cafile=self.ca)
-        return httpx.request(method, self.url + path, headers=headers, verify=trust, trust_env=False, **request)
+        return httpx.request(method, self.url + path, headers=headers, verify=self._trust, trust_env=False, **request)
+
+    def sign_in(self, account, address=None):
+        """The last page of a sign-in by a client that keeps cookies and follows redirects, as a new browser would."""
+        with httpx.Client(verify=self._trust, trust_env=False, follow_redirects=True, timeout=60) as client:
+            form = client.get(address or f"{self.url}/sign-in/start")
+            return client.get(form.url, params={"account": account})
+
+    def session_of(self, account):
+        return re.search(r'data-secret="(.*?)"', self.sign_in(account).text)[1]
 
     def audited(self, action):
         return [entry for entry in self.owner.audit() if entry["action"] == action]
@@ -98,25 +108,13 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser(chromium):
+def page(chromium):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with (
         sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=chromium, args=quiet)) as it,
+        closing(playwright.chromium.launch(executable_path=chromium, args=quiet)) as browser,
     ):
-        yield it
-
-
-@pytest.fixture
-def page(browser):
-    with closing(browser.new_context(ignore_https_errors=True)) as context:
-        yield context.new_page()
-
-
-def sign_in(page, address, account):
-    page.context.clear_cookies()  # or the provider would remember the last account
-    page.goto(address)
-    choose(page, account)
+        yield browser.new_page(ignore_https_errors=True)
 
 
 def choose(page, account):
@@ -124,32 +122,16 @@ def choose(page, account):
     page.press("#account", "Enter")
 
 
-def session_of(site, page, account):
-    sign_in(page, f"{site.url}/sign-in/start?next=/healthz", account)
-    page.wait_for_url(f"{site.url}/healthz")
-    return page.evaluate("sessionStorage.token")
-
-
-def test_the_dashboard_offers_it_comes_back_to_the_same_page_and_ends_the_session(site, page):
-    page.goto(f"{site.url}/#/queue?search=sweep")
-    expect(page.get_by_role("link", name="Sign in with Example SSO")).to_be_focused(timeout=30_000)
-    page.keyboard.press("Enter")
-    choose(page, "ada")
-    expect(page.locator("#search")).to_have_value("sweep", timeout=30_000)
-    session = page.evaluate("sessionStorage.token")
-    with page.expect_response("**/v1/sign-out"):
-        page.click("#sign-out")
-    assert site.call("GET", "/v1/me", session).status_code == 401
-
-
 def test_the_dashboard_signs_in_returns_to_the_page_that_was_asked_for_and_signs_out(site, page):
-    page.goto(f"{site.url}/#/nodes")
+    page.context.clear_cookies()  # or the provider would remember the last account
+    page.goto(asked_for := f"{site.url}/#/queue?search=sweep")
     button = page.get_by_role("link", name="Sign in with Example SSO")
     expect(button).to_be_focused(timeout=30_000)
     page.keyboard.press("Enter")
     choose(page, "ada")
-    expect(page.locator("#user")).to_contain_text("ada", timeout=30_000)
-    assert page.url == f"{site.url}/#/nodes"
+    expect(page.locator("#search")).to_have_value("sweep", timeout=30_000)
+    assert (page.url, page.inner_text("#user")) == (asked_for, "ada")
+    assert not page.context.cookies(site.url)
 
     secret = page.evaluate("sessionStorage.token")
     page.click("#sign-out")
@@ -163,9 +145,20 @@ def test_the_dashboard_signs_in_returns_to_the_page_that_was_asked_for_and_signs
     expect(button).to_be_visible()
 
 
-def test_groups_become_rights_and_a_session_can_be_ended(site, page, caplog):
+def test_a_refusal_and_a_code_can_be_read_and_show_text_as_text(site, page):
+    page.emulate_media(color_scheme="dark")
+    for account, query, shown in [("outsider", "", HOSTILE), ("ada", f"?challenge={'a' * 43}", "act as ada")]:
+        page.context.clear_cookies()
+        page.goto(f"{site.url}/sign-in/start{query}")
+        choose(page, account)
+        expect(page.locator("main")).to_contain_text(shown, timeout=30_000)
+        assert page.locator("img, script").count() == 0
+        assert serious_findings(page) == []
+
+
+def test_groups_become_rights_and_a_session_can_be_ended(site, caplog):
     caplog.set_level(logging.DEBUG)
-    ada, grace, finance = (session_of(site, page, account) for account in ("ada", "grace", "finance"))
+    ada, grace, finance = (site.session_of(account) for account in ("ada", "grace", "finance"))
     rights = [site.call("GET", "/v1/me", token).json() for token in (ada, grace, finance)]
     assert [(me["user"], me["admin"], me["read_only"], me["teams"]) for me in rights] == [
         ("ada", False, False, ["vision"]),
@@ -175,7 +168,6 @@ def test_groups_become_rights_and_a_session_can_be_ended(site, page, caplog):
     assert rights[0]["expires"] - rights[0]["created"] == pytest.approx(12 * 3600, abs=60)
     assert [site.call("GET", "/v1/audit", token).status_code for token in (ada, grace)] == [403, 200]
     assert site.audited("sign-in")[-1]["details"]["subject"] == "finance"
-    assert not page.context.cookies(site.url)
 
     assert site.call("POST", "/v1/sign-out", finance).json() == {"ended": True}
     (listed,) = (each for each in site.owner.tokens() if each["id"] == rights[0]["id"])
@@ -192,31 +184,32 @@ def test_groups_become_rights_and_a_session_can_be_ended(site, page, caplog):
     assert [secret for secret in (ada, grace, finance, "s3cret", "eyJ") if secret in written] == []
 
 
-def test_those_who_may_not_sign_in_are_told_why(site, page):
-    session_of(site, page, "finance")
-    for account, why in {
-        "outsider": f"{HOSTILE} is in no group",
-        "unverified": "has not verified",
-        "namesake": "Another account",
-        "root": "cannot have the user name 'root'",
-        "unknown": "access_denied",
-    }.items():
-        sign_in(page, f"{site.url}/sign-in/start", account)
-        expect(page.locator("#problem")).to_contain_text(why, timeout=30_000)
-        assert why in site.audited("sign-in-refused")[-1]["details"]["why"]
-        assert page.locator("img, script").count() == 0
-    page.emulate_media(color_scheme="dark")
-    assert serious_findings(page) == []
+@pytest.mark.parametrize(
+    ("account", "why"),
+    [
+        ("outsider", f"{HOSTILE} is in no group"),
+        ("unverified", "has not verified"),
+        ("namesake", "Another account"),
+        ("root", "cannot have the user name 'root'"),
+        ("unknown", "access_denied: no such account"),
+    ],
+)
+def test_those_who_may_not_sign_in_are_told_why(site, account, why):
+    site.session_of("finance")
+    refusal = site.sign_in(account)
+    assert refusal.status_code == 403
+    assert why in html.unescape(refusal.text)
+    assert why in site.audited("sign-in-refused")[-1]["details"]["why"]
 
 
-def test_the_providers_answer_works_once_and_only_for_the_attempt_that_asked(site, page):
+def test_the_providers_answer_works_once_and_only_for_the_attempt_that_asked(site):
     def begin():
         """An attempt's cookie, and the query with which the provider sends the browser back."""
         started = site.call("GET", "/sign-in/start")
         assert {"HttpOnly", "Secure", "SameSite=lax"} <= set(started.headers["set-cookie"].split("; "))
-        sign_in(page, started.headers["location"], "ada")
-        expect(page.locator("#problem")).to_contain_text("another browser", timeout=30_000)
-        return dict(started.cookies), {key: value for key, (value,) in parse_qs(urlsplit(page.url).query).items()}
+        refusal = site.sign_in("ada", started.headers["location"])
+        assert "another browser" in refusal.text
+        return dict(started.cookies), dict(refusal.url.params)
 
     def finish(cookies, query):
         return site.call("GET", f"/sign-in/callback?{urlencode(query)}", cookies=cookies)
@@ -225,19 +218,20 @@ def test_the_providers_answer_works_once_and_only_for_the_attempt_that_asked(sit
     assert finish(cookie, answer | {"state": answer["state"][:-4]}).status_code == 400
     assert "invalid_grant" in finish(cookie, answer | {"code": other["code"]}).text
     assert "gpufleet_session_" in finish(cookie, answer).text
-    assert "invalid_grant" in finish(cookie, answer).text
+    assert "invalid_grant: grant request is invalid" in finish(cookie, answer).text
 
 
-def test_login_and_logout_at_the_command_line(site, page, monkeypatch, capsys):
+def test_login_and_logout_at_the_command_line(site, monkeypatch, capsys):
+    def code_at(address):
+        return re.search(r'id="code">(\w+)', site.sign_in("ada", address).text)[1]
+
     monkeypatch.setenv("XDG_CONFIG_HOME", str(Path.cwd()))
     monkeypatch.setenv("XDG_STATE_HOME", str(Path.cwd()))
     monkeypatch.delenv("GPUFLEET_STATE")
     words = [sys.executable, "-m", "gpufleet", "login", "--json", "--server", site.url, "--ca", site.ca]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(words, text=True, **pipes) as login:
-        sign_in(page, next(line.strip() for line in login.stderr if site.url in line), "ada")
-        code = page.inner_text("#code")
-        assert serious_findings(page) == []
+        code = code_at(next(line.strip() for line in login.stderr if site.url in line))
         with pytest.raises(ServiceError, match="wrong, used or expired"):
             gpufleet.login(site.url, ca=site.ca, ask=lambda address: code)  # another run of the command
         assert json.loads(login.communicate(f" {code}\n")[0])["user"] == "ada"
@@ -247,13 +241,17 @@ def test_login_and_logout_at_the_command_line(site, page, monkeypatch, capsys):
     assert command(capsys, "status").code == 0
     assert "not for the team 'speech'" in command(capsys, "submit --team speech true").err
 
+    assert gpufleet.login(ask=code_at)["server"] == site.url
+    first, secret = secret, json.loads(file.read_text())["token"]
+    assert [site.call("GET", "/v1/me", token).status_code for token in (first, secret)] == [401, 200]
+
     assert "signed out" in command(capsys, "logout").out
     assert not file.exists()
     assert site.call("GET", "/v1/me", secret).status_code == 401
 
 
-def test_while_the_provider_is_down_sessions_work_and_then_its_new_key_is_taken(site, page):
-    before = session_of(site, page, "ada")
+def test_while_the_provider_is_down_sessions_work_and_then_its_new_key_is_taken(site):
+    before = site.session_of("ada")
     site.stop_provider()
     try:
         refusal = site.call("GET", "/sign-in/start")
@@ -265,4 +263,4 @@ def test_while_the_provider_is_down_sessions_work_and_then_its_new_key_is_taken(
             assert site.owner.fleet()
     finally:
         site.start_provider(claims_in_id_token=True)
-    assert site.call("GET", "/v1/me", session_of(site, page, "ada")).json()["teams"] == ["vision"]
+    assert site.call("GET", "/v1/me", site.session_of("ada")).json()["teams"] == ["vision"]

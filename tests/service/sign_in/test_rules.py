@@ -27,7 +27,7 @@ BASE = {"url": "https://fleet.test", "issuer": "https://login.test", "client_id"
 GROUPS = {
     "staff": {},
     "vision": {"teams": "vision", "max_priority": 5},
-    "speech": {"teams": ["speech", "audio"], "members": ["Grace@example.org"]},
+    "speech": {"teams": "speech, audio", "members": ["Grace@example.org"]},
     "admins": {"admin": True},
     "auditors": {"admin": True, "read_only": True},
 }
@@ -61,6 +61,11 @@ def test_a_person_in_no_listed_group_is_refused(groups):
         session_of({"groups": groups}, team_prefix="gpu-")
 
 
+def test_the_refusal_shows_how_the_provider_writes_the_groups():
+    with pytest.raises(ForbiddenError, match="lists you in: /choir, /staff"):
+        session_of({"groups": ["/staff", "/choir"]})
+
+
 @pytest.mark.parametrize(
     ("claims", "settings", "user"),
     [
@@ -75,9 +80,11 @@ def test_the_user_name(claims, settings, user):
     assert session_of(claims, **settings).user == user
 
 
-@pytest.mark.parametrize("verified", [False, None, "false"])
-def test_an_address_must_be_verified(verified):
-    with pytest.raises(ForbiddenError, match="not verified"):
+@pytest.mark.parametrize(
+    ("verified", "why"), [(False, "not verified"), ("false", "not verified"), (None, "user_claim")]
+)
+def test_an_address_must_be_verified(verified, why):
+    with pytest.raises(ForbiddenError, match=why):
         session_of({"email_verified": verified}, users={"ada@example.org": "ada"})
 
 
@@ -163,7 +170,10 @@ def test_a_sign_in_returns_only_to_a_page_of_the_service(asked, page):
         ({"client_secret_file": "absent"}, "absent"),
         ({"client_secret_file": "open"}, "chmod 600"),
         ({"ca_file": "open"}, "cannot read a certificate"),
-        ({"session": "1000d"}, "session"),
+        ({"session": "1000d"}, "session: .*30 days"),
+        ({"session": 12}, "session: .*12h"),
+        ({"url": "https://fleet.test/sign-in/callback"}, "url: .*Leave out /sign-in/callback"),
+        ({"issuer": "https://login.test/.well-known/openid-configuration"}, "issuer: .*Leave out /.well-known"),
     ],
 )
 def test_wrong_settings_are_refused_with_their_remedy(change, message):

@@ -17,15 +17,15 @@ from gpufleet.model.errors import InputError
 from gpufleet.service.access import Access
 from gpufleet.service.access.sessions import Session
 from gpufleet.service.access.sign_in.flow import SECONDS_TO_SIGN_IN, LoginCodes, Pending, PendingCookies
-from gpufleet.service.access.sign_in.provider import Provider
-from gpufleet.service.access.sign_in.settings import SignInSettings
+from gpufleet.service.access.sign_in.provider import Provider, error_in
+from gpufleet.service.access.sign_in.settings import CALLBACK_PATH, SignInSettings
 from gpufleet.service.access.sign_in.users import session_for
 from gpufleet.service.api import sign_in_pages
 from gpufleet.service.api.context import ApiContext
 from gpufleet.service.api.middleware import address_of
 from gpufleet.service.errors import ServiceError
 
-RATE_LIMITED = ("/sign-in/start", "/sign-in/callback", "/v1/sign-in/session")
+RATE_LIMITED = ("/sign-in/start", CALLBACK_PATH, "/v1/sign-in/session")
 PUBLIC = ("/v1/sign-in", *RATE_LIMITED, *sign_in_pages.FILES)
 
 
@@ -68,7 +68,7 @@ def router(context: ApiContext, settings: SignInSettings | None) -> APIRouter:
     if settings:
         steps = _Steps(context, settings)
         routes.add_api_route("/sign-in/start", steps.start, include_in_schema=False)
-        routes.add_api_route("/sign-in/callback", steps.callback, include_in_schema=False)
+        routes.add_api_route(CALLBACK_PATH, steps.callback, include_in_schema=False)
         routes.add_api_route("/v1/sign-in/session", steps.redeem, methods=["POST"])
         for path, endpoint in sign_in_pages.FILES.items():
             routes.add_api_route(path, endpoint, include_in_schema=False)
@@ -99,15 +99,15 @@ class _Steps:
         response.set_cookie(name, content, SECONDS_TO_SIGN_IN, secure=self._secure, httponly=True, samesite="lax")
         return response
 
-    async def callback(self, request: Request, state: str = "", code: str = "", error: str = "") -> Response:
+    async def callback(self, request: Request, state: str = "", code: str = "") -> Response:
         cookie, subject = self._cookie_name(state), ""
         try:
             pending = self._cookies.open(request.cookies.get(cookie, ""), state)
         except ServiceError as refusal:
             return await self._refuse(request, refusal)
         try:
-            if error or not code:
-                raise ForbiddenError(f"The provider did not sign you in ({error or 'it gave no code':.100}).")
+            if (error := error_in(request.query_params)) or not code:
+                raise ForbiddenError(f"The provider did not sign you in ({error or 'it gave no code'}).")
             claims = await self._provider.claims_for(code, pending.attempt)
             subject = claims["sub"]
             session = await run_in_threadpool(session_for, claims, self._settings)  # it may ask a directory

@@ -54,6 +54,8 @@ def login(
         raise InputError("That is not the code that the browser shows. Run `gpufleet login` again.")
     session = replace(service, token=f"{code}.{verifier}").call("POST", "/v1/sign-in/session")
     save_login(SavedLogin(service.url, session["secret"], str(Path(ca).absolute()) if ca else None))
+    if last and last.server == service.url:  # or it would outlast `logout`
+        _end(replace(last, ca=str(ca) if ca else None))
     return {"server": service.url, **session["token"]}
 
 
@@ -62,9 +64,14 @@ def logout() -> dict[str, Any]:
     if not (last := read_login()):
         return {"server": "", "problem": ""}
     delete_login()
+    return {"server": last.server, "problem": _end(last)}
+
+
+def _end(login: SavedLogin) -> str:
+    """Ask the service to end the session. Returns why it could not be asked, or nothing."""
     try:
-        Endpoint.at(last.server, last.token, last.ca).call("POST", "/v1/sign-out")
+        Endpoint.at(login.server, login.token, login.ca).call("POST", "/v1/sign-out")
     except InputError as error:
-        if not (isinstance(error, ServiceError) and error.status == 401):  # it had ended already
-            return {"server": last.server, "problem": str(error)}
-    return {"server": last.server, "problem": ""}
+        has_ended = isinstance(error, ServiceError) and error.status == 401
+        return "" if has_ended else str(error)
+    return ""

@@ -5,6 +5,7 @@ The calls are async, so a provider that hangs holds none of the threads that ans
 """
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 from urllib.parse import quote, urlsplit
@@ -15,7 +16,7 @@ from joserfc.errors import JoseError
 from joserfc.jwk import KeySet, KeySetSerialization
 
 from gpufleet.formats.hosts import is_loopback
-from gpufleet.service.access.sign_in.settings import SignInSettings
+from gpufleet.service.access.sign_in.settings import DISCOVERY_PATH, SignInSettings
 from gpufleet.service.address import is_private_url
 from gpufleet.service.client.connection import trusting
 from gpufleet.service.client.login import challenge_of
@@ -49,7 +50,7 @@ class Provider:
 
     async def discover(self) -> Claims:
         issuer = self._settings.issuer
-        metadata = await self._call("GET", f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+        metadata = await self._call("GET", issuer.rstrip("/") + DISCOVERY_PATH)
         if metadata.get("issuer") != issuer:
             raise ProviderError(f"calls itself {metadata.get('issuer')!r:.200}, so `issuer` must be exactly that")
         for name in (*_ENDPOINTS, *metadata.keys() & {"userinfo_endpoint"}):
@@ -124,8 +125,13 @@ class Provider:
         if not isinstance(answer, dict):
             raise ProviderError(f"gave no JSON object at {url}")
         if not response.is_success:
-            raise ProviderError(f"refused the service at {url} ({answer.get('error', response.status_code)!s:.100})")
+            raise ProviderError(f"refused the service at {url} ({error_in(answer) or response.status_code})")
         return answer
+
+
+def error_in(answer: Mapping[str, object]) -> str:
+    """An OAuth error's code and description. Often only the description says which setting is wrong."""
+    return ": ".join(f"{answer[key]!s:.200}" for key in ("error", "error_description") if answer.get(key))
 
 
 def verified_claims(id_token: str, keys: Claims, settings: SignInSettings, nonce: str) -> Claims:

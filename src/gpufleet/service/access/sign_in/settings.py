@@ -17,7 +17,9 @@ from gpufleet.service.access.tokens import MOST_PRIORITY, USER_NAME
 from gpufleet.service.address import is_private_url
 from gpufleet.service.client.connection import trusting
 
-_LONGEST_SESSION = 30 * 86400
+CALLBACK_PATH = "/sign-in/callback"
+DISCOVERY_PATH = "/.well-known/openid-configuration"
+_SHORTEST_SESSION, _LONGEST_SESSION = 60, 30 * 86400
 
 
 def _private_url(url: str) -> str:
@@ -26,8 +28,29 @@ def _private_url(url: str) -> str:
     return url
 
 
+def _without(path: str) -> AfterValidator:
+    """A provider's console shows the longer address, so people copy that."""
+
+    def check(url: str) -> str:
+        if url.rstrip("/").endswith(path):
+            raise ValueError(f"Leave out {path}")
+        return url
+
+    return AfterValidator(check)
+
+
+def _words(words: object) -> object:
+    return [word.strip() for word in words.split(",")] if isinstance(words, str) else words
+
+
+def _session_seconds(time: object) -> float:
+    if not _SHORTEST_SESSION <= (seconds := parse_seconds(str(time))) <= _LONGEST_SESSION:
+        raise ValueError("Write a time from a minute to 30 days, with its unit, such as 12h")
+    return seconds
+
+
 Url = Annotated[str, AfterValidator(_private_url)]
-Words = Annotated[list[Name], BeforeValidator(lambda words: [words] if isinstance(words, str) else words)]
+Words = Annotated[list[Name], BeforeValidator(_words)]
 
 
 class Group(Section):
@@ -43,8 +66,8 @@ class Group(Section):
 class SignInSettings(Section):
     version: Literal["1"] = "1"
     name: Name = "single sign-on"
-    url: Annotated[Url, AfterValidator(lambda url: url.rstrip("/"))]  # of the service, as browsers reach it
-    issuer: Url
+    url: Annotated[Url, _without(CALLBACK_PATH), AfterValidator(lambda url: url.rstrip("/"))]  # of the service
+    issuer: Annotated[Url, _without(DISCOVERY_PATH)]
     client_id: Name
     client_secret_file: Path | None = None
     ca_file: Path | None = None
@@ -55,13 +78,11 @@ class SignInSettings(Section):
     users: dict[Name, Annotated[str, Field(pattern=USER_NAME)]] = Field(default_factory=dict)
     groups: dict[Name, Group] = Field(default_factory=dict)
     team_prefix: str = ""
-    session: Annotated[
-        float, BeforeValidator(lambda time: parse_seconds(str(time))), Field(gt=0, le=_LONGEST_SESSION)
-    ] = 12 * 3600
+    session: Annotated[float, BeforeValidator(_session_seconds)] = 12 * 3600.0
 
     @property
     def redirect_uri(self) -> str:
-        return f"{self.url}/sign-in/callback"
+        return self.url + CALLBACK_PATH
 
     @property
     def origin(self) -> str:

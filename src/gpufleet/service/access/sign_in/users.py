@@ -43,7 +43,12 @@ def _claimed_name(claims: Mapping[str, Any], settings: SignInSettings) -> str:
             f"The provider did not send the claim '{settings.user_claim}'. "
             "Ask an administrator to check `scopes` and `user_claim`."
         )
-    if settings.user_claim == "email" and claims.get("email_verified") not in (True, "true"):
+    if settings.user_claim == "email" and (verified := claims.get("email_verified")) not in (True, "true"):
+        if verified is None:
+            raise ForbiddenError(
+                f"The provider does not say whether it has verified the address {name:.100}. "
+                "Ask an administrator to have it send 'email_verified', or to choose another `user_claim`."
+            )
         raise ForbiddenError(f"The provider has not verified the address {name:.100}. Verify it there first.")
     return _comparable(name)
 
@@ -64,8 +69,13 @@ def _groups_of(name: str, claims: Mapping[str, Any], settings: SignInSettings) -
         teams = (each.removeprefix(prefix) for each in names - settings.groups.keys() if each.startswith(prefix))
         groups += [Group(teams=[team]) for team in sorted(teams) if team]
     if not groups:
-        advice = "to add you to one" if names else f"to check that the provider sends '{settings.groups_claim}'"
-        raise ForbiddenError(f"{name:.100} is in no group that may use this service. Ask an administrator {advice}.")
+        # Providers write groups as paths or ids, which an administrator can learn only from this.
+        advice = (
+            f"Ask an administrator to add you to one. The provider lists you in: {', '.join(sorted(names)):.300}"
+            if names
+            else f"Ask an administrator to check that the provider sends '{settings.groups_claim}'"
+        )
+        raise ForbiddenError(f"{name:.100} is in no group that may use this service. {advice}.")
     return groups
 
 
