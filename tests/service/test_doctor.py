@@ -1,5 +1,6 @@
 """`doctor` on this machine, and on servers that do not answer."""
 
+import fcntl
 import json
 import shutil
 import socket
@@ -68,11 +69,32 @@ def test_beside_a_running_service_and_after_it():
     assert_finds(gpufleet.doctor(fleet(), timeout=60), ("failed", "cannot be read"), DECLARED)
 
 
+def test_beside_the_first_release_its_port_counts_as_free_and_no_file_is_made():
+    Path("state").mkdir()
+    Path("state/gpufleet.db").touch()
+    with socket.create_server(("127.0.0.1", 0)) as taken, Path("state/service.json").open("w") as file:
+        port = taken.getsockname()[1]
+        print(
+            json.dumps({"version": 1, "address": f"http://127.0.0.1:{port}", "certificate": ""}), file=file, flush=True
+        )
+        before = fleet() and files()
+        assert_finds(gpufleet.doctor("fleet.yaml", port=port, timeout=60), ("failed", "Cannot listen"), DECLARED)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert_finds(gpufleet.doctor("fleet.yaml", port=port, timeout=60), DECLARED)
+    assert files() == before
+
+
+def test_a_host_alone_is_checked_with_the_port_that_serve_would_take(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        monkeypatch.setattr(import_module("gpufleet.service.doctor"), "DEFAULT_PORT", taken.getsockname()[1])
+        assert_finds(gpufleet.doctor(fleet(), host="127.0.0.1", timeout=60), ("failed", "Cannot listen"), DECLARED)
+
+
 @pytest.mark.parametrize(("days", "expected"), [(99, []), (3, [("warning", "valid")]), (-1, [("failed", "valid")])])
 def test_the_certificates_dates_and_key(days, expected):
     certificate = trustme.CA().issue_cert("127.0.0.1", not_after=datetime.now(UTC) + timedelta(days))
     certificate.private_key_and_cert_chain_pem.write_to_path("tls.pem")
-    assert_finds(gpufleet.doctor(fleet(), tls_cert="tls.pem", tls_key="tls.pem"), *expected, DECLARED)
+    assert_finds(gpufleet.doctor(fleet(), port=0, tls_cert="tls.pem", tls_key="tls.pem"), *expected, DECLARED)
     assert_finds(gpufleet.doctor(fleet(), tls_cert="tls.pem", tls_key=fleet()), ("failed", "cannot be used"), DECLARED)
 
 

@@ -50,7 +50,7 @@ def published(folder: Path, address: ServerAddress) -> Iterator[None]:
 
 def published_in(folder: Path) -> ServerAddress | None:
     """Clients take turns, or one would mistake another's test of the lock for a running service."""
-    if (folder / _FILE).is_file():
+    if (folder / _SERVICE_LOCK).is_file():  # or root would make the locks, and the service could not use them
         with suppress(OSError, ValueError, KeyError), _lock(folder / _CLIENT_LOCK, timeout=30):
             try:
                 with _lock(folder / _SERVICE_LOCK, timeout=0):
@@ -58,6 +58,18 @@ def published_in(folder: Path) -> ServerAddress | None:
             except Timeout:
                 content = json.loads((folder / _FILE).read_bytes())
                 return ServerAddress(content["address"], content["certificate"])
+    return None
+
+
+def published_by_first_release(folder: Path) -> ServerAddress | None:
+    """Release 0.1.0 locks the address's own file. `doctor` runs beside it before an upgrade."""
+    import fcntl
+
+    with suppress(OSError, ValueError, KeyError), (folder / _FILE).open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return ServerAddress(json.load(file)["address"])
     return None
 
 

@@ -19,7 +19,7 @@ from gpufleet.model.errors import InputError
 from gpufleet.service.checks.findings import Diagnosis, Finding, failure, passed, refusal
 from gpufleet.service.checks.site import Site
 from gpufleet.service.private import state_folder
-from gpufleet.service.serve import check_declared_gpus, check_range, require_extra
+from gpufleet.service.serve import DEFAULT_PORT, check_declared_gpus, check_range, require_extra
 
 Checks = Mapping[str, Callable[[], Iterator[Finding]]]
 """By their subjects."""
@@ -57,6 +57,7 @@ def doctor(
     checks = {"state folder": partial(check_state, site, folder)}
     if host or port is not None or tls_cert or tls_key:
         files = (Path(each) if each else None for each in (tls_cert, tls_key))
+        port = DEFAULT_PORT if port is None else port
         checks["address"] = partial(network.check_listener, folder, host or "127.0.0.1", port, *files)
     if sign_in:
         checks["sign-in"] = partial(network.check_sign_in, Path(sign_in))

@@ -20,6 +20,7 @@ from gpufleet.study.inputs import Settings, as_recipes
 if TYPE_CHECKING:
     from gpufleet.service.server import Service
 
+DEFAULT_PORT = 8470
 _EXTRA = ("fastapi", "uvicorn", "prometheus_client", "psutil", "pynvml", "limits", "structlog", "watchfiles", "joserfc")
 
 
@@ -29,7 +30,7 @@ def serve(
     *,
     state: PathLike | None = None,
     host: str = "127.0.0.1",
-    port: int = 8470,
+    port: int = DEFAULT_PORT,
     shadow: bool = False,
     gpus: int | None = None,
     gpu_type: str = "",

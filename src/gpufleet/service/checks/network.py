@@ -13,19 +13,17 @@ from gpufleet.controller.webhooks.sender import DeliveryError, Receiver
 from gpufleet.formats.backends.webhooks import Webhook
 from gpufleet.service.access.sign_in.provider import Provider, ProviderError
 from gpufleet.service.access.sign_in.settings import read_sign_in
-from gpufleet.service.address import published_in
+from gpufleet.service.address import published_by_first_release, published_in
 from gpufleet.service.checks.findings import Finding, failure, passed, warning
 from gpufleet.service.listener import Listener
 
 _RENEW_WITHIN = timedelta(days=14)
 
 
-def check_listener(
-    folder: Path, host: str, port: int | None, certificate: Path | None, key: Path | None
-) -> Iterator[Finding]:
-    running = published_in(folder)
+def check_listener(folder: Path, host: str, port: int, certificate: Path | None, key: Path | None) -> Iterator[Finding]:
+    running = published_in(folder) or published_by_first_release(folder)
     is_its_port = running is not None and urlsplit(running.url).port == port
-    listener = Listener(host, 0 if is_its_port else port or 0, certificate, key)
+    listener = Listener(host, 0 if is_its_port else port, certificate, key)
     listener.socket.close()
     if is_its_port:
         yield passed("reachability", f"The service of this state folder is running, and has port {port}.")
