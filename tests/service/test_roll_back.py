@@ -53,6 +53,7 @@ def test_a_migration_keeps_one_private_copy_and_rolling_back_returns_to_it(first
     done = json.loads(command(capsys, "roll-back --json").out)
     assert (Path(done["restored"]).name, dump(done["kept"])) == (copy.name, newer)
     assert sql("SELECT version FROM schema WHERE part = 'live'") == [(1,)]
+    assert sql("SELECT json_type(token, '$.revoked') FROM tokens") == [("null",)]
     assert command(capsys, "roll-back").code == 2
     sql("UPDATE meta SET value = 9 WHERE key = 'last_job'")  # the earlier release goes on
     upgrade()
@@ -67,7 +68,9 @@ def test_what_has_happened_since_is_not_repeated(first_release):
     sql("UPDATE meta SET value = 20 WHERE key = 'last_job'")
     sql("INSERT INTO bills VALUES ('4', 'sky', 1, 2, 3, 0)")
     sql("UPDATE tokens SET token = json_set(token, '$.revoked', 5, '$.held', json('false'))")
+    sql("""REPLACE INTO meta VALUES ('unwiring', '[["c", {"job": "4"}]]')""")
     gpufleet.roll_back()
+    assert sql("SELECT json_extract(value, '$[0][1].job') FROM meta WHERE key = 'unwiring'") == [("4",)]
     assert sql("SELECT id, json_extract(record, '$.cancelled_by') FROM jobs ORDER BY id") == [("1", ""), ("3", "ada")]
     assert sql("SELECT value FROM meta WHERE key = 'last_job'") == [("20",)]
     assert sql("SELECT job FROM bills") == [("2",), ("4",)]
@@ -121,3 +124,14 @@ def test_a_backup_of_the_first_release_is_still_known_as_a_backup(first_release)
     Path("backup.db").replace("state/gpufleet.db")
     upgrade()
     assert len(sql("SELECT id FROM jobs WHERE json_extract(record, '$.held')")) == 3
+
+
+def test_what_a_restore_holds_is_not_released_by_rolling_back(first_release):
+    Client().backup("backup.db")
+    Path("backup.db").replace("state/gpufleet.db")
+    upgrade()
+    with pytest.raises(InputError, match=r"held since a restore.* \(1, 3"):
+        gpufleet.roll_back()
+    sql("UPDATE jobs SET record = json_set(record, '$.held', json('false'))")
+    gpufleet.roll_back()
+    assert sql("SELECT json_type(token, '$.revoked') FROM tokens") == [("integer",)]

@@ -20,16 +20,19 @@ from gpufleet.model.errors import InputError
 _BEFORE_ROLLBACK = "before-rollback"
 
 # Left as they were in the copy, jobs would run twice, ids be given twice, money be spent twice and tokens work again.
+# `unwiring` holds the routes that are yet to be removed, and stale ones may be on GPUs that another job now has.
 _CARRIED_OVER = (
     "DELETE FROM jobs WHERE id NOT IN (SELECT id FROM newer.jobs)",
     "DELETE FROM keys WHERE id NOT IN (SELECT id FROM jobs UNION SELECT id FROM history)",
     """UPDATE jobs SET record = json_set(jobs.record, '$.cancelled_by', json_extract(new.record, '$.cancelled_by'))
         FROM newer.jobs AS new WHERE new.id = jobs.id""",
-    "REPLACE INTO meta SELECT key, value FROM newer.meta WHERE key IN ('last_job', 'term', 'drained')",
+    "REPLACE INTO meta SELECT key, value FROM newer.meta WHERE key IN ('last_job', 'term', 'drained', 'unwiring')",
     "DELETE FROM bills",
     "INSERT INTO bills SELECT job, cloud, start, until, hourly, transfer FROM newer.bills",
 )
-_REVOCATIONS = """UPDATE tokens SET token = json_set(tokens.token, '$.revoked', json_extract(new.token, '$.revoked'))
+# A token that is held after a restore may have been revoked, and the earlier release may know no holds.
+_REVOCATIONS = """UPDATE tokens SET token = json_set(tokens.token, '$.revoked', coalesce(
+        json_extract(new.token, '$.revoked'), iif(json_extract(new.token, '$.held'), strftime('%s') + 0, NULL)))
     FROM newer.tokens AS new WHERE new.hash = tokens.hash"""
 
 
@@ -85,6 +88,11 @@ def _check_jobs(db: sqlite3.Connection) -> None:
         {id: json.loads(record) for id, record in db.execute(f"SELECT id, record FROM {schema}.jobs")}
         for schema in ("main", "newer")
     )
+    if held := [id for id, job in now.items() if job.get("held")]:
+        raise InputError(
+            f"The earlier release would run jobs that are held since a restore, and may have run already "
+            f"({listed(held)}). Start the service, and release or cancel them. Nothing was changed."
+        )
     if changed := [id for id, job in now.items() if _stored_only_here(job) != _stored_only_here(before.get(id))]:
         raise InputError(
             f"The earlier release would lose jobs that were submitted, started or stopped since the upgrade "
