@@ -66,6 +66,18 @@ def test_a_start_is_told_only_if_it_happened():
     assert events(bench) == [("c/brief", "job.started", 0), ("c/brief", "job.ended", 0)]
 
 
+def test_a_running_job_that_is_found_on_another_node_does_not_start_twice():
+    cluster = Memory("c", [8, 8])
+    cluster.add("a", 8)
+    bench = bench_of(cluster)
+    assert events(bench) == [("c/a", "job.started", 0)]
+    cluster.jobs["a"].tasks = tuple(task._replace(node="n1") for task in cluster.jobs["a"].tasks)
+    assert events(bench.restart().settle(60)) == []
+    cluster.finish("a")
+    [ended] = delivered(bench.settle())
+    assert (ended["type"], ended["data"]["nodes"]) == ("job.ended", ["n1"])
+
+
 def test_a_shadow_makes_no_message():
     cluster = Memory("c", [8])
     cluster.add("a", 4)

@@ -69,6 +69,7 @@ class Run:
 
     # The rest is not stored.
     eviction: Eviction | None = None
+    continues: bool = False  # it was running already, and has been found on other nodes
     rerouted: str = ""  # what a failed link has done to it
     start_deadline: float = math.inf
     sent_deadline: float = 0.0  # `paid_until`, as the cluster last accepted it
@@ -97,6 +98,10 @@ class Run:
     @property
     def has_run(self) -> bool:
         return self.state in (RUNNING, RECOVERED)
+
+    @property
+    def start_was_notified(self) -> bool:
+        return self.has_run or self.continues
 
     @property
     def stop_was_sent(self) -> bool:

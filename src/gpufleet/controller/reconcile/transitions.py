@@ -126,7 +126,8 @@ class JobTransitions:
         started = max(run.since, min(report.started or 0.0, self._state.now))
         self._note_start(record, started)
         self._state.store.save(record)
-        self._notify("started", record, started)
+        if not run.continues:
+            self._notify("started", record, started)
 
     def _note_start(self, record: JobRecord, time: float) -> None:
         if not record.first_start:
@@ -139,8 +140,9 @@ class JobTransitions:
         record.runs += record.real_run is None
         share = record.run.share if record.run and record.run.has_run and len(report.tasks) == 1 else None
         since = min(report.started or state.now, state.now - 0.001)  # no job is stopped at the instant of its start
+        continues = record.run is not None and record.run.start_was_notified
         self._close_run(record, state.now, continued_from=since)
-        run = record.run = Run(RunState.STARTING, report.tasks, since, share=share)
+        run = record.run = Run(RunState.STARTING, report.tasks, since, share=share, continues=continues)
         record.published_reason = ""
         self.set_start_deadline(record, run)
         state.events.adopt(record)
@@ -155,7 +157,7 @@ class JobTransitions:
             why += f"; it lost {lost:,.0f} s of work that it had not saved"
         if record.scheduled_as and (entry := state.entries.get(record.id)):
             state.events.add(Stopped(record.id, max(0.0, entry.ran(state.now) - record.progress)), about=record)
-        if run.has_run:
+        if run.start_was_notified:
             self._notify("stopped", record, end, why)
         self._close_run(record, end, lost if record.job.checkpointable else max(0.0, end - run.since))
         state.store.add_event(state.now, record, "stopped", f"stopped: {why}")
@@ -166,7 +168,7 @@ class JobTransitions:
         state.events.withdraw(record)
         if run := record.run:
             self._keep_progress(record, run, state.now)
-            if run.has_run:
+            if run.start_was_notified:
                 self._notify("stopped", record, state.now, why)
             record.runs -= never_ran
             record.failed_runs += not (never_ran or run.has_run)
@@ -184,7 +186,7 @@ class JobTransitions:
         finished = run is not None and run.may_have_started and phase is not Phase.CANCELLED
         if run and finished:  # perhaps between two polls
             self._note_start(record, run.since)
-            if not run.has_run:
+            if not run.start_was_notified:
                 self._notify("started", record, min(run.since, end))
             run.change(CONFIRM)
         duration = self._measured_duration(record, end) if record.first_start else None
