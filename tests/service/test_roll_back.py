@@ -133,5 +133,8 @@ def test_what_a_restore_holds_is_not_released_by_rolling_back(first_release):
     with pytest.raises(InputError, match=r"held since a restore.* \(1, 3"):
         gpufleet.roll_back()
     sql("UPDATE jobs SET record = json_set(record, '$.held', json('false'))")
+    with pytest.raises(InputError, match="release --renting"):
+        gpufleet.roll_back()
+    sql("UPDATE meta SET value = 'false' WHERE key = 'renting_held'")
     gpufleet.roll_back()
     assert sql("SELECT json_type(token, '$.revoked') FROM tokens") == [("integer",)]

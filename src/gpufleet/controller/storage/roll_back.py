@@ -12,7 +12,7 @@ from typing import Any
 
 from gpufleet.backends.election import FolderLock
 from gpufleet.controller.storage.database import BEFORE_UPGRADE, FILE, Database, dated_copy, tables_of
-from gpufleet.controller.storage.recovery import forget_recovery
+from gpufleet.controller.storage.recovery import RENTING_HELD, forget_recovery
 from gpufleet.controller.wording import listed
 from gpufleet.formats.atomic import staged
 from gpufleet.model.errors import InputError
@@ -59,6 +59,7 @@ def roll_back_state(folder: Path) -> RollBack:
                 with closing(sqlite3.connect(scratch / FILE)) as db:
                     db.execute("ATTACH ? AS newer", (str(database.path),))
                     _check_jobs(db)
+                    _check_renting(db)
                     with db:
                         for statement in (*_CARRIED_OVER, *[_REVOCATIONS] * ("tokens" in tables_of(db))):
                             db.execute(statement)
@@ -97,6 +98,14 @@ def _check_jobs(db: sqlite3.Connection) -> None:
         raise InputError(
             f"The earlier release would lose jobs that were submitted, started or stopped since the upgrade "
             f"({listed(changed)}). Start the service, and let them end or cancel them. Nothing was changed."
+        )
+
+
+def _check_renting(db: sqlite3.Connection) -> None:
+    if db.execute("SELECT 1 FROM newer.meta WHERE key = ? AND value = 'true'", (RENTING_HELD,)).fetchone():
+        raise InputError(
+            "Renting is held since a restore, and the earlier release could spend past the cap. Start the service, "
+            "check what was spent, and run: gpufleet release --renting. Nothing was changed."
         )
 
 
