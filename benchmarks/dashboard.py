@@ -140,6 +140,9 @@ def _uncached(service, token, paths, pool):
     runs = []
     for _ in range(3):
         service._context.changed()
+        with service._manager.locked() as loop:  # the loop renews its part of the expected starts, and a page the rest
+            loop.state.starts._reading.until = 0.0
+            service._manager.run_once(loop)
         before = _serving_cpu()
         [(seconds, size)] = pool.submit(_read, service.address, token, paths).result()
         runs.append((1000 * seconds, 1000 * (_serving_cpu() - before), size / 1000))

@@ -74,10 +74,11 @@ def refresh(reader):
     reader.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
+_RANGE = re.compile(r"Expected start(within|in [\d.]+ \w+ to) [\d.]+ \w+")
 PAGES = {
     "overview": ("", "45.5 of 60 GPUs held, and 3 jobs waiting for 52", ["of the cap of $500", "starts on lab-0"]),
     "mine": ("mine", "My jobs", ["private-finetune", "too few GPUs are free"]),
-    "queue": ("queue", "Queue 3 jobs", ["vit-giant", "too few GPUs are free"]),
+    "queue": ("queue", "Queue 3 jobs", ["vit-giant", "closed node: west-0 of west (drained)"]),
     "running": ("running", "Running 8 jobs", ["east: east-0, east-1", "another scheduler's", "sky"]),
     "ended": ("ended", "Ended", ["exit code 1", "succeeded"]),
     "teams": (
@@ -90,7 +91,7 @@ PAGES = {
     "waiting-job": (
         "jobs/{0.waiting}",
         "Job 2",
-        ["Too few GPUs are free", "Expected start", "Ahead of it", "east/big"],
+        ["Too few GPUs are free", _RANGE, "Ahead of it", "east/big"],
     ),
     "running-job": ("jobs/{0.running}", "Job 1", ["epoch 1 loss 2.31 100% <img", "on lab-0 of lab", "still under way"]),
     "ended-job": (job_path("west/crashed"), "Job west/crashed", ["exit code 1", "west keeps this job's output"]),

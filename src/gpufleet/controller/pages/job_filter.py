@@ -76,12 +76,15 @@ class JobFilter:
         if self.node:
             yield f"instr({field('seats')}, '\"node\":' || json_quote(?))", [self.node]
         for word in self.words:
-            pattern = _in_any_case(word)
+            pattern, name = _in_any_case(word), field("name")
             whole = " OR ".join(f"{column} GLOB ?" for column in ("id", "user", field("team"), field("cluster")))
+            # LIKE is much faster, so it first rules most rows out. It takes any character for one that is not English.
+            part = "%" + re.sub("[^ -~]", "_", word) + "%"
+            on_node = f"{field('seats')} LIKE ? AND {field('seats')} GLOB ?"
+            named = f"{name} LIKE ? AND user = coalesce(?, user) AND ' ' || {name} || ' ' GLOB ?"
             in_name = f"*[^0-9]{word}[^0-9]*" if _is_number(word) else f"*{pattern}*"
-            named = f"user = coalesce(?, user) AND ' ' || {field('name')} || ' ' GLOB ?"
-            values = [*[pattern] * 4, f'*"node":"{pattern}"*', self.reader, in_name]
-            yield f"({whole} OR {field('seats')} GLOB ? OR {named})", values
+            values = [*[pattern] * 4, part, f'*"node":"{pattern}"*', part, self.reader, in_name]
+            yield f"({whole} OR {on_node} OR {named})", values
 
 
 def field(name: str) -> str:

@@ -19,7 +19,7 @@ class UnfinishedJobs:
 
     def __init__(self, state: ControllerState) -> None:
         self.queue = list(state.scheduler.queues.waiting_jobs())
-        self.records = records = state.records.copy()
+        self.records = records = state.records  # for lookups only, since it goes on changing
         ids = records.keys() - state.entries.keys()
         ids.update([id for id, entry in state.entries.items() if entry.state is not WAITING])
         others = sorted(filter(None, map(records.get, ids)), key=lambda record: (record.job.submit_time, record.id))
@@ -43,9 +43,10 @@ def ended_jobs(
     conditions = [("1", []) if state == "ended" else (f"{field('phase')} = ?", [state]), *wanted.conditions()]
     matching = f"FROM history INDEXED BY history_search WHERE {' AND '.join(text for text, _ in conditions)}"
     values = [value for _, each in conditions for value in each]
-    [(total,)] = database.read(f"SELECT count(*) {matching}", *values)
-    limit = max(0, total - offset if limit is None else min(limit, total - offset))  # so that the scan ends early
-    rows = database.read(
-        f"SELECT view {matching} ORDER BY {field('end_time')} DESC LIMIT ? OFFSET ?", *values, limit, offset
-    )
+    query = f"SELECT view {matching} ORDER BY {field('end_time')} DESC LIMIT ? OFFSET ?"
+    rows = database.read(query, *values, -1 if limit is None else limit, offset)
+    if len(rows) != limit and (rows or not offset):  # the scan has reached the end, so a second is not needed
+        total = offset + len(rows)
+    else:
+        [(total,)] = database.read(f"SELECT count(*) {matching}", *values)
     return total, [load_view(view) for (view,) in rows]
