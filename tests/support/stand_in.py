@@ -30,8 +30,6 @@ class _Section(BackendSection):
 class StandIn(Backend):
     """Its jobs start and stop at once. As in a real backend, a job's report stays the same object until it changes."""
 
-    assigns_devices = True
-
     def __init__(self, name, nodes, gpu_type="H100", nodes_per_leaf=0, clouds=()):
         pools = {cloud: PoolSection() for cloud in clouds}
         super().__init__(Setup(name, _Section(kind="standin", context=name), Path(name), clouds=pools))
