@@ -96,8 +96,12 @@ class SchedulerView:
     def time_left(self, entry: Entry, quantile: float = 0.5) -> float:
         """How much longer the job is expected to hold its nodes, or would if it started now on its slowest type."""
         work = self.estimator.forecast(entry.job).remaining(entry.ran(self.now), quantile)
+        return self.time_for(entry, work, self.now)
+
+    def time_for(self, entry: Entry, work: float, now: float) -> float:
+        """As `time_left`, if it has this much work left."""
         if attempt := entry.attempt:
-            return work / attempt.speed + max(0.0, attempt.working_from - self.now)
+            return work / attempt.speed + max(0.0, attempt.working_from - now)
         if self.speeds:
             work /= min(
                 [self.speeds.of(entry.job, name) or 1.0 for name in entry.shape.largest.spec.gpu_types] or [1.0]

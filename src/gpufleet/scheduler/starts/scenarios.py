@@ -21,9 +21,4 @@ def times_left(state: SchedulerView, entry: Entry, now: float) -> list[float]:
     forecast, ran, seed = state.estimator.peek(entry.job), entry.ran(now), crc32(entry.job.id.encode(errors="replace"))
     stride, first, within = 1 + seed % (SCENARIOS - 1), seed >> 8, ((seed >> 16) + 0.5) / 2**16
     quantiles = [((first + stride * scenario) % SCENARIOS + within) / SCENARIOS for scenario in range(SCENARIOS)]
-    if attempt := entry.attempt:
-        speed, delay = attempt.speed, max(0.0, attempt.working_from - now)
-    else:
-        speed = min([state.speed(entry.job, name) or 1.0 for name in entry.shape.largest.spec.gpu_types] or [1.0])
-        delay = state.restart_cost if entry.attempts else 0.0
-    return [forecast.remaining(ran, quantile) / speed + delay for quantile in quantiles]
+    return [state.time_for(entry, forecast.remaining(ran, quantile), now) for quantile in quantiles]
