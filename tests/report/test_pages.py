@@ -153,7 +153,7 @@ def test_a_plan(visit, prices, answer, traces):
     gpufleet.plan(trace_of(WAVES), "1x8", {"mean_delay": 60}, ["fifo"], repeats=2, currency="EUR", out="out", **prices)
     page = visit("out/plan.html")
     assert page.inner_text("h1").endswith(answer)
-    assert "€" in page.locator("table").first.inner_text()
+    assert ("The added GPUs cost €34,560" if "gpu_price" in prices else "That costs €17,280") in page.inner_text("main")
     assert page.locator(".scatterlayer .trace").count() == traces
     assert_no_markup_of_users(page)
     assert_usable(page)

@@ -193,7 +193,7 @@ def packing(policy: str, demand: list[float], allocation: list[float]) -> tuple[
     gap = [line(policy, demand, ideal - allocation, colour)]
     return (
         figure(both, x, titled("GPUs allocated", tickformat=".0%")),
-        figure(gap, x, titled("Asked for and free, yet unused", tickformat=".1%"), showlegend=True),
+        figure(gap, x, titled("Asked for and free, yet unused", tickformat=".1%", rangemode="tozero"), showlegend=True),
     )
 
 

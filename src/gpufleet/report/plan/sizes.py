@@ -34,6 +34,8 @@ def verdict(plan: Summary) -> list[str]:
         ]
     else:
         told = [f"For {goal}, {_action(plan, best)}: {needs}."]
+        if plan["gpu_price"] and (more := best["gpus"] - plan["fleet"]["gpus"]) > 0:
+            told.append(f"The added GPUs cost {amount(plan, best['monthly_cost'] * more / best['gpus'])} a month.")
         told += [f"Renting does not pay: {_cost_of_mix(plan, mix, best)}."] if mix else []
     told.append(
         " ".join(
@@ -77,11 +79,11 @@ def _needs(other: Summary, best: Summary) -> str:
 
 def sizes_table(plan: Summary) -> Table:
     priced = plan["gpu_price"] is not None
-    rows = [["Policy", "Demand", "Nodes", "GPUs", "Interval", *["Cost a month"] * priced]]
+    rows = [["Policy", "Demand", "Nodes", "GPUs", *["Cost a month"] * priced, "GPUs' interval"]]
     for each in plan["sizes"]:
         ends = " to ".join(f"{end:,}" if end else "unknown" for end in each["gpus_interval"])
         cost = amount(plan, each["monthly_cost"]) if each["monthly_cost"] is not None else ""
-        rows.append([*_size_cells(each), ends if each["gpus"] else "", *[cost] * priced])
+        rows.append([*_size_cells(each), *[cost] * priced, ends if each["gpus"] else ""])
     return rows
 
 
