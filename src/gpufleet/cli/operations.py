@@ -51,8 +51,8 @@ def doctor(
 
 
 def _print_diagnosis(diagnosis: "Diagnosis") -> None:
-    from gpufleet.cli.client.wording import counted
     from gpufleet.cli.terminal import say
+    from gpufleet.report.wording import counted
 
     for subject, findings in groupby(diagnosis.findings, lambda finding: finding.subject):
         say(subject)

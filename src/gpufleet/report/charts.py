@@ -41,6 +41,7 @@ CAUSES = {
     Cause.DEPENDENCY: ("Waiting for another job", "#c5cad1"),
     Cause.TEAM_LIMIT: ("Team at its limit", "#e69f00"),
     Cause.WEIGHTED_LIMIT: ("Team at its limit for that type", "#fdb863"),
+    Cause.BUDGET_HELD: ("Budget in doubt after a restore", "#bcbd8b"),
     Cause.ARRAY_LIMIT: ("Array at its throttle", "#5ab4ac"),
     Cause.QOS_LIMIT: ("QOS at its limit", "#8c510a"),
     Cause.ASSOCIATION_LIMIT: ("Account or user at its limit", "#762a83"),

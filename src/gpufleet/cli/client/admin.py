@@ -154,8 +154,8 @@ def release(
     json: o.Json = False,
 ) -> None:
     """Release what was held after a restore."""
-    from gpufleet.cli.client.wording import counted
     from gpufleet.cli.terminal import print_json, say
+    from gpufleet.report.wording import counted
 
     released = client.release(jobs or (), all_jobs=all_jobs, tokens=token or (), renting=renting, budgets=budgets)
     counts = f"{counted(len(released['jobs']), 'job')} and {counted(len(released['tokens']), 'token')}"

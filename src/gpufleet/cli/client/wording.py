@@ -9,7 +9,7 @@ from typing import Any
 import hostlist
 
 from gpufleet.report.budgets import in_unit
-from gpufleet.report.wording import money, span
+from gpufleet.report.wording import counted, money, span
 
 Json = dict[str, Any]
 
@@ -20,10 +20,6 @@ _NAMED_JOBS = 10
 
 def clock(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,g} {noun}{'s' * (count != 1)}"
 
 
 def some_of(names: list[str]) -> str:
