@@ -24,7 +24,7 @@ def render(digests: list[RunSeries], comparison: Summary | None = None) -> str:
         "sizes": charts.mean_delays(digests, lambda one: one.delay_by_size, "GPUs in the job"),
         "tails": charts.delay_tails(digests),
         "causes": charts.causes(digests),
-        "utilization": charts.over_time(digests, "utilization", "GPUs held", ".0%"),
+        "utilization": charts.over_time(digests, "utilization", "GPUs held", ".2~%"),
         "waiting": charts.over_time(digests, "waiting", "Jobs waiting"),
         "fragmentation": charts.over_time(digests, "fragmentation", "Free GPUs on partly used nodes", ".1%"),
         "imbalance": charts.over_time(digests, "imbalance", "Variance of the clusters' use"),
