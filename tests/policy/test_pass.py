@@ -1,5 +1,7 @@
 """What holds whatever the policy: gangs, reasons, promises and explanations."""
 
+import sys
+
 import pytest
 
 from gpufleet import simulate
@@ -103,3 +105,13 @@ def test_a_second_job_uses_what_a_draining_victim_leaves_and_stops_nobody_else()
     assert world.step() == [Stop("a")]
     world.exit("a")
     assert world.step(after=5) == [Start("x", on="n0"), Start("y", on="n0")]
+
+
+def test_a_job_that_has_ended_is_freed_without_the_garbage_collector():
+    world = World(nodes=[8], policy="fifo")
+    world.submit("short", 1)
+    world.step()
+    job = world.state.entries["short"].job
+    world.finish("short")
+    world.step()
+    assert sys.getrefcount(job) == 2  # this name and the call's argument

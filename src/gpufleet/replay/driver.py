@@ -62,7 +62,7 @@ class History:
 
 
 class Replay:
-    """`jobs` are in order of submission."""
+    """`jobs` are in order of submission. The list is emptied as they arrive, so that those that end are freed."""
 
     def __init__(
         self,
@@ -73,7 +73,8 @@ class Replay:
     ) -> None:
         self._changes: list[Change] = [(math.inf, 0, True), *reversed(changes)]
         self._scheduler, self._entries = scheduler, scheduler.state.entries
-        self._jobs = jobs
+        self._to_come = jobs  # the next one last
+        jobs.reverse()
         self._durations = durations
         self._history = History()
         self._ends: list[tuple[float, int, str, bool]] = []  # time, ticket, job, and whether it finishes then
@@ -85,18 +86,18 @@ class Replay:
         self._tickets = 0
 
     def run(self, progress: Progress | None = None) -> History:
-        jobs, ends, running = self._jobs, self._ends, self._running
+        to_come, total, ends, running = self._to_come, len(self._to_come), self._ends, self._running
         step = self._scheduler.step  # looked up by name even in compiled code, so that tests can watch each pass
         unfinished, changes, attempts = self._entries, self._changes, self._history.attempts
         learns = self._scheduler.state.find(RunTimeLearning)
         arrived, next_report, next_change = 0, _JOBS_BETWEEN_REPORTS, changes[-1][0]
         while True:  # Python 3.11 never specialises a function that is called once and loops only on a condition
-            if not unfinished and arrived == len(jobs):
+            if not unfinished and not to_come:
                 return self._history
             # A pass at the time when a stopped job would have ended would give its duration away.
             while len(ends) > len(running) and ends[0][1] != running.get(ends[0][2]):
                 heappop(ends)
-            now = self._submit_time(arrived)
+            now = self._next_submit_time()
             if ends and ends[0][0] < now:
                 now = ends[0][0]
             if next_change < now:
@@ -119,10 +120,10 @@ class Replay:
             while next_change == now:
                 events += self._change(*changes.pop())
                 next_change = changes[-1][0]
-            while self._submit_time(arrived) == now:
+            while self._next_submit_time() == now:
                 if learns and not arrived % _JOBS_BETWEEN_GUESSES:
-                    self._note_guess(jobs[arrived])
-                events.append(Submitted(jobs[arrived]))
+                    self._note_guess(to_come[-1])
+                events.append(Submitted(to_come.pop()))
                 arrived += 1
 
             # Jobs stop at once here, so the pass hears of it at the same instant.
@@ -131,10 +132,10 @@ class Replay:
 
             if progress and len(attempts) >= next_report:
                 next_report += _JOBS_BETWEEN_REPORTS
-                progress((arrived - len(unfinished)) / len(jobs))
+                progress((arrived - len(unfinished)) / total)
 
-    def _submit_time(self, index: int) -> float:
-        return self._jobs[index].submit_time if index < len(self._jobs) else math.inf
+    def _next_submit_time(self) -> float:
+        return self._to_come[-1].submit_time if self._to_come else math.inf
 
     def _carry_out(self, decisions: list[Decision], now: float) -> list[Event]:
         events: list[Event] = []

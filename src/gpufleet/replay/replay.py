@@ -78,6 +78,8 @@ def replay(
         history = Replay(scheduler, jobs, durations, changes).run(progress)
         spent = time.process_time() - began
         tables = counted_from_eligible(tables_of(history, rows, fleet, changes, speeds), rows)
+        estimates = None if clairvoyant else accuracy_of(history.guesses)
+        del history, durations  # the figures need as much memory again
 
     run = Run({}, fleet=fleet, **tables)
     summary = {
@@ -91,7 +93,7 @@ def replay(
         "currency": fleet.currency,
         "first_submission": epoch,
         "budgets": _budgets(scheduler.state.ledger.budgets),
-        "estimates": None if clairvoyant else accuracy_of(history.guesses),
+        "estimates": estimates,
         "replay_cpu_seconds": spent,
         "recorded": _recorded(run.jobs) if options.compress == 1 else None,
         "warnings": trace.warnings

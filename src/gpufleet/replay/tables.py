@@ -11,6 +11,7 @@ from gpufleet.model.allocation import TaskAllocation
 from gpufleet.model.attempt import Attempt
 from gpufleet.model.cloud import Rental
 from gpufleet.model.fleet import Fleet
+from gpufleet.model.reason import Reason
 from gpufleet.model.speeds import Speeds
 from gpufleet.model.units import CPU, GPU
 from gpufleet.replay.dependencies import submitted_when_eligible
@@ -26,7 +27,7 @@ NEVER_RAN = "it never ran in the trace, which gives it no duration"
 def tables_of(
     history: History, rows: pl.DataFrame, fleet: Fleet, changes: list[Change], speeds: Speeds | None
 ) -> dict[str, pl.DataFrame]:
-    """`rows` is the arranged trace."""
+    """`rows` is the arranged trace. The attempts, which take most of a replay's memory, are dropped once read."""
     reasons = [(number, time, reason.cause.value, *reason[1:]) for number, time, reason in history.reasons]
     stops = [(*stop[:-1], stop[-1].cause.value, *stop[-1][1:]) for stop in history.stops]
     shares = pl.DataFrame(history.shares, SCHEMAS["shares"], orient="row").with_columns(pl.col("share", "floor") / GPU)
@@ -44,8 +45,10 @@ def tables_of(
         "speeds": pl.DataFrame(history.speeds, SCHEMAS["speeds"], orient="row"),
         "routes": pl.DataFrame([(*run, *cells) for *run, cells in history.routes], SCHEMAS["routes"], orient="row"),
     }
+    slowed = [(attempt.job, attempt.slowdown) for attempt in history.attempts if attempt.slowdown]
+    history.attempts.clear()
     rows, tables["waits"] = submitted_when_eligible(rows, tables["waits"])
-    tables["jobs"] = _jobs(rows, tables, history, least=None if speeds else 0)
+    tables["jobs"] = _jobs(rows, tables, slowed, history.rejected, least=None if speeds else 0)
     across = cross_leaf_runs(fleet, tables["jobs"], tables["allocations"], tables["routes"], tables["reroutes"])
     tables["links"] = link_loads(fleet, across, span_of(tables["jobs"]))
     # Adding zero turns the -0.0 that rounding can leave into 0.0.
@@ -59,12 +62,12 @@ def _allocations(history: History, fleet: Fleet, jobs: pl.DataFrame) -> pl.DataF
         return " ".join(map(str, devices))
 
     names, across_leaves = fleet.node_names, {(job, run) for job, run, _ in history.routes}
-    rows = [
+    tasks = (
         (job, a.number, *names[node], len(devices) * share / GPU, listed(devices), a.start, a.end, group)
         for a in history.attempts
         for job, node, devices, share, _, _, group in _in_order(a, across_leaves)
-    ]
-    owned = pl.DataFrame(rows, SCHEMAS["allocations"], orient="row")
+    )
+    owned = pl.DataFrame(tasks, SCHEMAS["allocations"], orient="row")
     if not (rented := _rented(history)):
         return owned
     gpus = dict(jobs.select("job_id", pl.col("gpus") / GPU).iter_rows())
@@ -114,14 +117,19 @@ def _outages(changes: list[Change], fleet: Fleet) -> dict[str, pl.DataFrame]:
     return {name: pl.DataFrame(its, SCHEMAS[name], orient="row") for name, its in rows.items()}
 
 
-def _jobs(rows: pl.DataFrame, tables: dict[str, pl.DataFrame], history: History, least: float | None) -> pl.DataFrame:
+def _jobs(
+    rows: pl.DataFrame,
+    tables: dict[str, pl.DataFrame],
+    slowed: list[tuple[str, float]],
+    rejected: dict[str, Reason],
+    least: float | None,
+) -> pl.DataFrame:
     """`least` bounds delay and slowdown, which are negative only for a job that ran on faster GPUs."""
     ran = tables["allocations"].group_by("job_id").agg(pl.min("start_time"), pl.max("end_time"), restarts=pl.max("run"))
     lost = tables["stops"].group_by("job_id").agg(pl.sum("lost_seconds"))
     billed = tables["rentals"].group_by("job_id").agg(cloud_cost=pl.sum("cost"))
-    slowed = [(attempt.job, attempt.slowdown) for attempt in history.attempts if attempt.slowdown]
     slowdowns = pl.DataFrame(slowed, {"job_id": pl.String, "slowdown_seconds": pl.Float64}, orient="row")
-    refusals = {job: str(reason) for job, reason in history.rejected.items()}
+    refusals = {job: str(reason) for job, reason in rejected.items()}
     # A job may be rejected after it has run, once it has outlasted its team's budget.
     ran = ran.with_columns(end_time=pl.when(~pl.col("job_id").is_in(list(refusals))).then("end_time"))
     finished, skipped = pl.col("end_time").is_not_null(), pl.col("duration").is_null()

@@ -80,11 +80,12 @@ class Timeline:
 
     @cached_property
     def holdings(self) -> pl.DataFrame:
-        """Each change, in thousandths of a GPU, of what is held on a node, beside the columns of `nodes`."""
-        spans = self.allocations.filter(pl.col("gpus") > 0).join(
-            self.nodes, on=["cluster", "node"], maintain_order="left"
-        )
-        return changes_of(spans, (pl.col("gpus") * GPU).round().cast(pl.Int64), "devices", *self.nodes.columns)
+        """Each change, in thousandths of a GPU, of what is held on a node, with the node's number, size and cluster."""
+        spans = self.allocations.select("cluster", "node", "gpus", "devices", "start_time", "end_time")
+        numbers = self.nodes.select("cluster", "node", "number")
+        spans = spans.filter(pl.col("gpus") > 0).join(numbers, on=["cluster", "node"], maintain_order="left")
+        changes = changes_of(spans, (pl.col("gpus") * GPU).round().cast(pl.Int64), "devices", "number")
+        return changes.hstack(self.nodes.select("cluster", "size", "cluster_size")[changes["number"]])
 
     def utilization(self) -> StepFunction:
         return StepFunction(self.holdings.with_columns(pl.col("change") / (self.fleet.gpus * GPU)))

@@ -128,6 +128,7 @@ class JobLifecycle:
             self._release_attempt(entry)
         if self._hooks.on_end:
             self._hooks.on_end(entry)
+        entry.drop_key()
 
     def update(self, entry: Entry, job: Job, request_class: RequestClass) -> None:
         if entry.nomination and request_class is not entry.request_class:

@@ -51,6 +51,8 @@ class Entry:
         "stopped_for",
     )
 
+    __deletable__ = ("key",)  # for mypyc
+
     key: Key
     notes: dict[str | float, float]
 
@@ -69,6 +71,11 @@ class Entry:
         self.nomination: Allocation | None = None  # held for its next attempt
         self.review_at = math.inf
         self.notes_until = EXPIRED
+
+    def drop_key(self) -> None:
+        """Its key refers to it, so without this a job that has ended would stay in memory until a full collection."""
+        if hasattr(self, "key"):  # one that was adopted while running has none
+            del self.key
 
     def ran(self, now: float) -> float:
         """Seconds of work done so far."""
