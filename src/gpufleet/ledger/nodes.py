@@ -22,6 +22,8 @@ from gpufleet.model.units import GPU, UNLIMITED
 NodeSet = int
 
 _WRONG_TYPE: Final = 2 * GPU  # more than is ever free
+_WORD_BITS: Final = 60
+_WORD: Final = 2**60 - 1
 _new_tuple: Final = tuple.__new__  # the constructor of a named tuple is written in Python, and costs twice this
 
 
@@ -137,10 +139,14 @@ class ClusterState:
 
     def members(self, nodes: NodeSet) -> Iterator[NodeState]:
         """The nodes of a set, in order."""
-        while nodes:
-            lowest = nodes & -nodes
-            yield self.nodes[lowest.bit_length() - 1]
-            nodes ^= lowest
+        first = 0
+        while nodes:  # a word at a time, since each operation on the whole set costs as much as the cluster is large
+            word, nodes = nodes & _WORD, nodes >> _WORD_BITS
+            while word:
+                lowest = word & -word
+                yield self.nodes[first + lowest.bit_length() - 1]
+                word ^= lowest
+            first += _WORD_BITS
 
     def bits(self) -> dict[str, NodeSet]:
         return {node.spec.name: node.bit for node in self.members(self.all)}

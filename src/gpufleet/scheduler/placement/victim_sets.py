@@ -43,7 +43,10 @@ class VictimSet:
 
 
 def nodes_of(sets: Iterable[VictimSet]) -> NodeSet:
-    return sum({each.node.bit for each in sets})
+    nodes = 0
+    for each in sets:
+        nodes |= each.node.bit
+    return nodes
 
 
 def cheapest_victim_sets(
