@@ -9,7 +9,8 @@ from typing import Annotated
 from annotated_types import Ge
 
 from gpufleet.ledger.nodes import NodeState
-from gpufleet.model.units import MINUTE
+from gpufleet.model.units import HOUR, MINUTE
+from gpufleet.policy.auto.room_candidates import RunningJobs, most_idle
 from gpufleet.policy.auto.room_search import LOSS_SCALE, RoomSearch
 from gpufleet.policy.auto.saves import StopTime, cheapest_time
 from gpufleet.scheduler.features.bursting import Bursting
@@ -17,7 +18,7 @@ from gpufleet.scheduler.features.preemption import MakeRoom
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass
 from gpufleet.scheduler.jobs.states import RUNNING
-from gpufleet.scheduler.preemption.reservation import earliest_fit, roughly_ends_in
+from gpufleet.scheduler.preemption.reservation import fits_within
 from gpufleet.scheduler.preemption.rights import RIGHTS, Tier, from_lowest_tiers, harm_by_right
 from gpufleet.scheduler.preemption.shortlist import SEARCH_INTERVAL, has_many_nodes, shortlist
 from gpufleet.scheduler.preemption.victims import find_victims, guaranteed_among
@@ -25,6 +26,9 @@ from gpufleet.scheduler.stages import Order
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
 _TRIES = 3
+_LONG_QUEUE = 32  # jobs
+_LONG_WAIT = 12 * HOUR
+_PAUSE = 1 / 8  # of the time that a job has waited
 _LONGEST_WAIT_BY_RIGHT = 5 * MINUTE  # for a save
 
 
@@ -40,6 +44,8 @@ class CheapestPreemption(MakeRoom):
 
     A second of work that a periodic job loses counts as `lost_work` seconds of waiting, since it is done again on
     GPUs that others wait for. So the stop often waits for the job's next save. A right waits five minutes at most.
+
+    A job without rights that has waited half a day in a long queue pauses after each search that fails.
     """
 
     uses_estimates = True
@@ -58,28 +64,46 @@ class CheapestPreemption(MakeRoom):
 
     def attach(self, state: SchedulerView) -> None:
         super().attach(state)
-        self._failed: dict[
-            RequestClass, tuple[Entry, float]
-        ] = {}  # the last failed search on a large fleet, and until when it stands
+        self._failed: dict[RequestClass, tuple[Entry, float]] = {}  # each one's last failed search, and its time
         order = state.find(Order)
         assert order
         self.rank = order.rank
+        self._running = RunningJobs(state, order.rank, self.margin, self.stop_until)
+
+    def on_start(self, entry: Entry) -> None:
+        self._running.add(entry)
+
+    on_speed = on_start
+
+    def on_update(self, entry: Entry) -> None:
+        super().on_update(entry)
+        self._running.add(entry)
+
+    def on_leave(self, entry: Entry) -> None:
+        self._running.remove(entry)
 
     def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
         self._failed.clear()
 
     def plan(self, entry: Entry, avoid: NodesByCluster) -> PreemptionPlan | None:
-        if not has_many_nodes(entry):
-            return self._plan(entry, avoid, None)
-        state, (last, until) = self.state, self._failed.get(entry.request_class, (None, 0.0))
-        if last is entry and state.now < until:
+        now, (last, failed_at) = self.state.now, self._failed.get(entry.request_class, (None, 0.0))
+        if last is entry and now < failed_at + self._pause(entry, failed_at):
             return None
-        # Priority and quota must not depend on which nodes are sampled.
-        among = None if self.has_rights(entry) else shortlist(entry, int(state.now // SEARCH_INTERVAL))
-        plan = self._plan(entry, avoid, among)
-        if not plan:
-            self._failed[entry.request_class] = entry, state.now + SEARCH_INTERVAL
+        if self.has_rights(entry):  # which must not depend on which nodes are sampled
+            plan = from_lowest_tiers(self.state, entry, partial(self._plan_below, entry, avoid, None))
+        else:
+            among = shortlist(entry, int(now // SEARCH_INTERVAL)) if has_many_nodes(entry) else None
+            plan = self._plan_below(entry, avoid, among, None)
+        if not plan and self._pause(entry, now):
+            self._failed[entry.request_class] = entry, now
         return plan
+
+    def _pause(self, entry: Entry, failed_at: float) -> float:
+        """After a failed search. In an overloaded fleet, nearly every one for a job that has waited long fails."""
+        waited = failed_at - entry.since
+        if waited >= _LONG_WAIT and entry.request_class.queue.length >= _LONG_QUEUE and not self.has_rights(entry):
+            return _PAUSE * waited
+        return SEARCH_INTERVAL if has_many_nodes(entry) else 0.0
 
     def harm_by_right(self, entry: Entry, victim: Entry) -> float:
         return harm_by_right(entry, victim) * (1 + victim.lost_by_stop(self.state.now) / LOSS_SCALE)
@@ -93,19 +117,19 @@ class CheapestPreemption(MakeRoom):
             return cheapest_time(plan.leaving, self.state.now, 1.0, entry.since + _LONGEST_WAIT_BY_RIGHT)
         return cheapest_time(plan.leaving, self.state.now, self.lost_work)
 
-    def _plan(self, entry: Entry, avoid: NodesByCluster, among: NodesByCluster | None) -> PreemptionPlan | None:
-        if self.has_rights(entry):
-            return from_lowest_tiers(self.state, entry, partial(self._plan_below, entry, avoid, among))
-        return self._plan_below(entry, avoid, among, None)
-
     def _plan_below(
         self, entry: Entry, avoid: NodesByCluster, among: NodesByCluster | None, ceiling: Tier | None
     ) -> PreemptionPlan | None:
-        search = RoomSearch(self, entry, ceiling)
-        if not among and not search.promising():
-            return None
+        # Moves alone free no GPUs, so they can help only if enough are idle already.
+        scattered = self.moves and most_idle(entry.shape) >= entry.shape.whole_gpus
+        candidates = None
+        if not (among or scattered or self.state.ledger.quotas.is_owed(entry.job)):
+            candidates = self._running.giving_way_to(entry)
+            if not candidates:
+                return None
+        search = RoomSearch(self, entry, ceiling, scattered)
         for _ in range(_TRIES):
-            eviction = find_victims(self.state, entry, search.harm, avoid, among, exact=ceiling is not None)
+            eviction = find_victims(self.state, entry, search.harm, avoid, among, ceiling is not None, candidates)
             if eviction is None:
                 return None
             starts = search.with_moves(eviction)
@@ -130,10 +154,9 @@ class CheapestPreemption(MakeRoom):
         stopping = len({victim for other in state.plans for victim in other.leaving})
         if stopping and stopping + restarts > self.max_at_once:
             return False
-        left_alone = earliest_fit(entry, partial(roughly_ends_in, state), shortlist(entry))
         stop = self._stop_time(entry, plan)
         cost = self.gain * restarts * state.restart_cost + self.lost_work * stop.lost + (stop.time - state.now)
-        return left_alone is None or left_alone.wait >= cost
+        return not fits_within(cost, state, entry, shortlist(entry))
 
 
 def _by_right(plan: PreemptionPlan) -> bool:

@@ -10,7 +10,7 @@ from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import MINUTE
 from gpufleet.policy.auto.saves import next_save
 from gpufleet.scheduler.features.type_choice import GpuTypeStage
-from gpufleet.scheduler.jobs.gpu_types import OnOneType, gpu_types_of, idle_of_type
+from gpufleet.scheduler.jobs.gpu_types import OnOneType, gpu_types_of
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import RUNNING
@@ -44,46 +44,27 @@ class RoomStage(Protocol):
 
 
 class RoomSearch:
-    """The harm of each running job, as seen by one waiting job. That has a `ceiling` if it may have rights."""
+    """The harm of each running job, as seen by one waiting job.
 
-    def __init__(self, stage: RoomStage, entry: Entry, ceiling: Tier | None) -> None:
-        self._ceiling = ceiling
+    That has a `ceiling` if it may have rights. It is `scattered` if enough GPUs are idle, so that moves alone may do.
+    """
+
+    def __init__(self, stage: RoomStage, entry: Entry, ceiling: Tier | None, scattered: bool) -> None:
+        self._ceiling, self._scattered = ceiling, scattered
         self.spared: set[Entry] = set()
         self._stage, self._state, self._entry = stage, stage.state, entry
         self._rank, self._types = stage.rank, stage.state.find(GpuTypeStage)
-        # Moves alone free no GPUs, so they can help only if enough are idle already.
-        self._scattered = stage.moves and _most_idle(entry.shape) >= entry.shape.whole_gpus
+        self._harms: dict[Entry, float] = {}
         self._destinations: dict[JobShape, dict[ClusterState, NodeSet]] = {}
-
-    def promising(self) -> bool:
-        """Whether enough GPUs might be had at all. Most searches fail, and this finds that out cheaply."""
-        state, entry, types = self._state, self._entry, self._types
-        if self._scattered or state.plans or state.ledger.quotas.queues or not entry.shape.whole_gpus:
-            return True
-        rank, priority, least = self._rank, entry.job.priority, self._stage.margin * entry.key[1]
-        for cluster in entry.shape.options:
-            short, victims = entry.shape.whole_gpus - cluster.idle, []
-            for other in state.preemptible[cluster]:
-                outranked = rank(other) > least and (not types or types.allows_stop(entry, other))
-                if outranked or other.job.priority < priority:
-                    short -= other.shape.whole_gpus or other.shape.count
-                    victims.append(other)
-                if short <= 0 and not entry.shape.by_type:
-                    return True
-            if short <= 0 and self._enough_of_one_type(cluster, victims):
-                return True
-        return False
-
-    def _enough_of_one_type(self, cluster: ClusterState, victims: list[Entry]) -> bool:
-        freed = {name: idle_of_type(cluster, name) for name in self._entry.shape.by_type}
-        for victim in victims:
-            for name in gpu_types_of(victim.allocation, self._state.ledger) & freed.keys():
-                freed[name] += victim.shape.whole_gpus or victim.shape.count
-        return max(freed.values(), default=0) >= self._entry.shape.whole_gpus
 
     def harm(self, victim: Entry) -> float:
         if victim in self.spared:
             return math.inf
+        if victim not in self._harms:
+            self._harms[victim] = self._harm_of_move_or_stop(victim)
+        return self._harms[victim]
+
+    def _harm_of_move_or_stop(self, victim: Entry) -> float:
         harm = self.harm_of_stop(victim)
         if harm > _MOVE and (self._scattered or harm < math.inf) and self._could_move(victim):
             return min(harm, _MOVE + _EACH_GPU * victim.shape.whole_gpus + self._harm_of_loss(victim))
@@ -183,10 +164,3 @@ class RoomSearch:
         if shape.simple and shape.count == 1 and shape.whole_gpus < len(cluster.by_idle):
             return nodes & cluster.candidates(shape.largest.task or shape.largest.part(shape.whole_gpus))
         return nodes if self._state.placer.fit(victim, cluster, nodes) else 0
-
-
-def _most_idle(shape: JobShape) -> int:
-    """With speeds, of any one type."""
-    if shape.by_type:
-        return max(sum([idle_of_type(cluster, name) for cluster in shape.options]) for name in shape.by_type)
-    return sum([cluster.idle for cluster in shape.options])

@@ -127,12 +127,12 @@ class RequestClass:
 class WaitQueue:
     """The classes that compete for the same clusters. `epoch` rises whenever room may have appeared there."""
 
-    __slots__ = ("epoch", "heads", "not_behind", "standing")
+    __slots__ = ("epoch", "heads", "length", "not_behind", "standing")
 
     def __init__(self, standing: Standing | None = None) -> None:
         self.heads: list[Key] = []  # the first of each class, in order
         self.not_behind: dict[RequestClass, None] = {}  # classes not yet told that they are behind another
-        self.epoch = 0
+        self.epoch = self.length = 0
         self.standing = standing
 
     def add(self, entry: Entry) -> None:
@@ -146,9 +146,11 @@ class WaitQueue:
             _delete(self.heads, keys[0])
             _insert(self.heads, key)
         _insert(keys, key)
+        self.length += 1
 
     def remove(self, entry: Entry) -> None:
         key, keys = entry.key, entry.request_class.keys
+        self.length -= 1
         was_first = keys[0][-1] is entry
         _delete(keys, key)
         if was_first:

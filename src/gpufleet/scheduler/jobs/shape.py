@@ -108,6 +108,10 @@ class JobShape:
         if nodes:
             self.allowed[cluster] = nodes
 
+    def tasks_in(self, cluster: ClusterState) -> int:
+        """How many tasks it has there, on the largest nodes."""
+        return self.count if self.largest.task else _ceil_div(self.whole_gpus, len(cluster.by_idle) - 1)
+
     def network_domains(self, cluster: ClusterState, nodes: NodeSet) -> list[NodeSet]:
         """The sets of these nodes to try, of which the whole job must lie within one."""
         if not self.request.network or not cluster.links:

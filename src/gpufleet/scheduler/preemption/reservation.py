@@ -1,6 +1,7 @@
 """The earliest time and the nodes at which a waiting job is expected to fit."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet
@@ -11,6 +12,7 @@ from gpufleet.scheduler.jobs.states import STOPPING
 from gpufleet.scheduler.placement.empty_nodes import empty_nodes_for
 from gpufleet.scheduler.placement.scratch import ScratchNode
 from gpufleet.scheduler.placement.victim_sets import Price, VictimSet, cheapest_victim_sets, nodes_of
+from gpufleet.scheduler.preemption.clearable import ClearableNodes
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
 
@@ -79,6 +81,20 @@ class Reservation:
             and scratch.cpus >= task.cpus * copies + shape.request.cpus
             and scratch.memory >= task.memory * copies + shape.request.memory
         )
+
+
+def fits_within(seconds: float, state: SchedulerView, entry: Entry, among: NodesByCluster) -> bool:
+    """Whether its `earliest_fit` is sooner than that. Only the nodes that a job leaves by then need a search."""
+    soon: NodesByCluster = {}
+    for cluster, nodes in among.items():
+        clearable = ClearableNodes(entry.shape, cluster, nodes)
+        for node in cluster.members(nodes):
+            for task in node.tasks:
+                if roughly_ends_in(state, task) < seconds:
+                    clearable.free(node, task)
+        soon[cluster] = clearable.nodes
+    found = earliest_fit(entry, partial(roughly_ends_in, state), soon)
+    return found is not None and found.wait < seconds
 
 
 def earliest_fit(entry: Entry, ends_in: Price, among: NodesByCluster) -> Reservation | None:

@@ -36,8 +36,7 @@ def _shortlist(shape: JobShape, start: int) -> NodesByCluster:
     clusters = clusters[start % len(clusters) :] + clusters[: start % len(clusters)]
     clusters.sort(key=lambda cluster: cluster.idle_among(shape.options[cluster]), reverse=True)
     for cluster in clusters[:_CLUSTERS]:
-        tasks = shape.count if shape.largest.task else -(-shape.whole_gpus // (len(cluster.by_idle) - 1))
-        allowed, wanted = shape.options[cluster], _FOR_EACH_TASK * tasks + _SPARE
+        allowed, wanted = shape.options[cluster], _FOR_EACH_TASK * shape.tasks_in(cluster) + _SPARE
         if not shape.simple or (shape.request.network and cluster.links):  # not any few nodes will do
             wanted = len(cluster.nodes)
         found[cluster] = _emptiest(cluster, allowed, wanted, start % len(cluster.nodes))

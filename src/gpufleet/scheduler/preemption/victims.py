@@ -1,21 +1,30 @@
 """The one search for victims. It disturbs nobody unless the waiting job is then certain to fit."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import itemgetter
+from typing import Final
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet
 from gpufleet.model.allocation import Allocation, TaskAllocation
 from gpufleet.scheduler.jobs.gpu_types import OnOneType
 from gpufleet.scheduler.jobs.queue import Entry
+from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import MOVING, RUNNING, STOPPING
 from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets, nodes_of
+from gpufleet.scheduler.preemption.clearable import ClearableNodes
 from gpufleet.scheduler.preemption.rights import RIGHTS
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
 Harm = Callable[[Entry], float]
 """What stopping a running job would cost. Infinite if it must be left alone."""
+
+Candidates = dict[ClusterState, list[Entry]]
+"""All the jobs that might be victims, the likeliest first."""
+
+_NODES_FOR_EACH_TASK: Final = 3
+_NO_BOUND: Final = 2**30
 
 
 @dataclass(slots=True)
@@ -33,19 +42,21 @@ def find_victims(
     avoid: NodesByCluster,
     among: NodesByCluster | None = None,
     exact: bool = False,
+    candidates: Candidates | None = None,
 ) -> Eviction | None:
     """The least harmful way found to start `entry`. See `may_stop` for who can be a victim.
 
-    With `among`, only those nodes are looked at. With `exact`, every set of a node's few tasks is weighed.
+    With `among`, only those nodes are looked at. With `exact`, every set of a node's few tasks is weighed. With
+    `candidates`, only those jobs' nodes are looked at, and unless it is `exact` only the first few that would do.
     """
     prices = _Prices(state, entry, harm)
     if not entry.shape.by_type:
-        return _find(state, entry, prices, avoid, among, exact)
+        return _find(state, entry, prices, avoid, among, exact, candidates)
     found: list[tuple[float, Eviction]] = []
     for shape in entry.shape.by_type.values():
         nodes = {cluster: each & shape.options.get(cluster, 0) for cluster, each in (among or {}).items()}
         with OnOneType(entry, shape):
-            if eviction := _find(state, entry, prices, avoid, nodes, exact):
+            if eviction := _find(state, entry, prices, avoid, nodes, exact, candidates):
                 found.append((sum(map(prices.of_job, eviction.victims)), eviction))
     return min(found, key=itemgetter(0))[1] if found else None
 
@@ -57,10 +68,15 @@ def _find(
     avoid: NodesByCluster,
     among: NodesByCluster | None,
     exact: bool,
+    candidates: Candidates | None,
 ) -> Eviction | None:
     ways: list[tuple[float, list[Entry], ClusterState, NodeSet]] = []
     for cluster, nodes in (among or entry.shape.options).items():
-        nodes &= (-1 if among else _worth_a_look(state, entry, cluster, prices)) & ~avoid.get(cluster, 0)
+        nodes &= ~avoid.get(cluster, 0)
+        if not among:
+            jobs = state.preemptible[cluster] if candidates is None else candidates.get(cluster, ())
+            enough = _NO_BOUND if candidates is None or exact else _enough_nodes(entry.shape, cluster)
+            nodes = _worth_a_look(state, ClearableNodes(entry.shape, cluster, nodes), jobs, prices, enough)
         for domain in entry.shape.network_domains(cluster, nodes):
             if sets := cheapest_victim_sets(entry.shape, cluster, domain, prices.of_task, sum, exact):
                 victims = [state.entries[job] for job in dict.fromkeys([t.job for each in sets for t in each.victims])]
@@ -89,17 +105,26 @@ def guaranteed_among(state: SchedulerView, entry: Entry, victims: list[Entry]) -
     return [state.entries[job.id] for job in jobs]
 
 
-def _worth_a_look(state: SchedulerView, entry: Entry, cluster: ClusterState, prices: "_Prices") -> NodeSet:
-    """The nodes of possible victims, and for a job of several tasks those that have room already."""
-    shape, nodes, found = entry.shape, state.ledger.nodes, 0
-    if not (shape.count == 1 and (shape.largest.task or shape.whole_gpus <= cluster.by_size[-1][0])):
-        for group in shape.groups:
-            found |= cluster.candidates(group.task or group.part(1))
-    for other in state.preemptible[cluster]:
+def _worth_a_look(
+    state: SchedulerView, clearable: ClearableNodes, jobs: Iterable[Entry], prices: "_Prices", enough: int
+) -> NodeSet:
+    nodes = state.ledger.nodes
+    for other in jobs:
         if prices.of_job(other) < math.inf:
             for task in other.allocation.tasks:
-                found |= nodes[task.node].bit
-    return found
+                clearable.free(nodes[task.node], task)
+            # What it costs to stop a periodic job depends on its last save, which the order does not show.
+            if clearable.with_full_room >= enough and not other.job.periodic:
+                break
+    return clearable.nodes
+
+
+def _enough_nodes(shape: JobShape, cluster: ClusterState) -> int:
+    """To choose well among. With CPUs, memory, mixed GPUs or links to find, GPUs alone do not say that one will do."""
+    request = shape.request
+    if request.cpus or request.memory or cluster.mixed or (request.network and cluster.links):
+        return _NO_BOUND
+    return _NODES_FOR_EACH_TASK * (shape.tasks_in(cluster) + 1)
 
 
 def _verify(
