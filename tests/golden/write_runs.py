@@ -9,7 +9,7 @@ from golden.workloads import WORKLOADS, jobs_of
 from gpufleet import simulate
 from gpufleet.policy.presets import PRESETS
 
-SPEEDS = "profile,gpu_type,throughput\nflat,A,3\nflat,B,2\nlinear,A,1\nlinear,B,1.7\n"
+SPEEDS = "profile,gpu_type,throughput\nflat,A,3\nflat,B,2\nlinear,A,1\nlinear,B,1.7\nhuge,A,5\nhuge,B,1\n"
 OPTIONS = {
     "periodic": {"checkpointable": "periodic", "checkpoint_interval": 700},
     "speeds": {"speeds": "speeds.csv", "ran_on": "A"},
