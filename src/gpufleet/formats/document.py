@@ -19,6 +19,11 @@ from gpufleet.model.errors import InputError, suggest
 
 Where = tuple[str | int, ...]
 
+_NO_COLON = (
+    "this is read as a key with no value. Between braces a comma ends a value, and a colon needs a space after it. "
+    "Write numbers as 5000 or 2.5, and put other text that has a comma in quotes."
+)
+
 
 def _expand(names: object) -> object:
     return expand_hosts(names) if isinstance(names, str) else names
@@ -128,6 +133,8 @@ def _plain(node: yaml.Node, where: Where, document: Document) -> Any:
         document.lines[*where, name] = key.start_mark.line + 1
         if name in own:
             document.fail((*where, name), "this key appears twice. Remove one.")
+        if node.flow_style and _lacks_colon(key, value):
+            document.fail((*where, name), _NO_COLON)
         content = _plain(value, (*where, name), document)
         if name != "<<":
             own[name] = content
@@ -137,6 +144,12 @@ def _plain(node: yaml.Node, where: Where, document: Document) -> Any:
                 document.fail((*where, name), "only keys with values can be merged.")
             merged = parent | merged
     return {name: value for name, value in (merged | own).items() if value is not None}
+
+
+def _lacks_colon(key: yaml.Node, value: yaml.Node) -> bool:
+    """YAML reads `{quota: 1,000}` as a quota of 1 and an empty key `000`, and `{limit:8}` as one empty key."""
+    between = (key.end_mark.buffer or "")[key.end_mark.pointer : value.start_mark.pointer]
+    return value.tag.endswith(":null") and ":" not in between
 
 
 def _section_at(model: type[Section], where: Where) -> type[Section]:
