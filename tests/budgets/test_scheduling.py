@@ -56,6 +56,17 @@ def test_a_job_commits_its_time_limit_and_gives_back_what_it_does_not_use():
     assert world.step(after=HOUR) == [Start("b", on="n0")]
 
 
+def test_a_job_starts_before_its_period_ends_once_the_part_that_falls_in_it_fits():
+    world = World([8, 8], "greedy", teams=red(gpu_hours=50))
+    world.submit("a", 8, time_limit=4 * HOUR, **RED)
+    world.submit("b", 8, time_limit=4 * HOUR, **RED)
+    assert world.step() == [Start("a", on="n0")]
+    world.finish("a")
+    assert world.step(after=4 * HOUR) == []
+    world.submit("other", 1)
+    assert world.step(after=18 * HOUR) == [Start("b", on="n0"), Start("other", on="n1")]
+
+
 @pytest.mark.parametrize(
     ("job", "why"),
     [
@@ -237,6 +248,9 @@ def test_a_fleet_file_is_written_back_with_its_budgets_and_prices():
         ("teams: [{name: a, budget: {money: 5}}]", "nothing in this fleet has a price"),
         ("teams: [{name: a, budget: {gpu_hours: 5, period: 30}}]", "month, quarter, year, or a length"),
         ("teams: [{name: a, budget: {gpu_hours: -5}}]", "gpu_hours"),
+        ("teams: [{name: a, budget: {gpu_hours: 5,000}}]", r"budget.000: this is read as a key with no value"),
+        ("teams: [{name: a, budget: {gpu_hours: 5, period:year}}]", "a colon needs a space"),
+        ("gpu_prices: {any: 2,5}", "a comma ends a value"),
         ("gpu_prices: {H10O: 2}", "no GPU of the fleet is of this type"),
     ],
 )

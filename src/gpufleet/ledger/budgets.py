@@ -68,6 +68,7 @@ class Budgets:
             for unit, amount in queue.budget.amounts
         ]
         self._limits_of: dict[str, list[Limit]] = {}
+        self._leases: dict[str, float] = {}
         self._committed: dict[Account, float] = {}
         for charge in self.open.values():
             self._add(self._committed, charge, 1)
@@ -102,7 +103,9 @@ class Budgets:
 
     def lease(self, job: Job) -> float:
         """A periodic job's leases end with a save, or it would pay for work that it then loses."""
-        lease = min([limit.budget.lease for limit in self.limits_of(job.team)], default=Budget().lease)
+        if (lease := self._leases.get(job.team)) is None:
+            leases = [limit.budget.lease for limit in self.limits_of(job.team)]
+            lease = self._leases[job.team] = min(leases, default=Budget().lease)
         if not (job.checkpointable and job.periodic):
             return lease
         return (max(1.0, lease // job.checkpoint_interval) + _LATE_SAVE * job.reports_saves) * job.checkpoint_interval

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
-from typing import Any
+from typing import Any, NamedTuple
 
+from gpufleet.ledger.budgets import Account
 from gpufleet.ledger.nodes import NodeState
 from gpufleet.model.budget import LONGEST_PERIOD, Charge, Unit
 from gpufleet.model.decisions import Reject, Renew
@@ -15,12 +16,24 @@ from gpufleet.scheduler.features.base import Feature, SchedulerParts
 from gpufleet.scheduler.features.bursting import Bursting
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass
+from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import RUNNING, WAITING
 from gpufleet.scheduler.placement.budgeted import charge_anywhere, charge_on
 from gpufleet.scheduler.view import SchedulerView
 
 _PROGRESS = 1e-3  # seconds; less is rounding
 _REMEMBERED = 2 * LONGEST_PERIOD  # from a job's submission
+
+
+class _Shortfall(NamedTuple):
+    """Why a job cannot commit. It stands while its accounts are unchanged and its charge ends in their periods."""
+
+    reason: Reason
+    job: Job
+    shape: JobShape
+    accounts: list[Account]
+    charged: list[float]
+    until: float
 
 
 class BudgetEnforcer(Feature):
@@ -35,6 +48,7 @@ class BudgetEnforcer(Feature):
         self._stopped: list[Entry] = []  # since the last pass
         self._out_of_time: set[Entry] = set()  # told to stop, since they could commit no more
         self._next_period = -math.inf
+        self._shortfalls: dict[RequestClass, _Shortfall] = {}  # of this period
 
     def attach(self, state: SchedulerView) -> None:
         super().attach(state)
@@ -70,9 +84,22 @@ class BudgetEnforcer(Feature):
         return min(filter(None, refusals), key=lambda each: each.needs) if refusals and all(refusals) else None
 
     def check_limits(self, entry: Entry) -> Reason | None:
-        if not self._budgets.limits_of(entry.job.team):
+        """Every pass asks again for each class of a team whose budget is spent, so the answer is kept."""
+        job, budgets, now = entry.job, self._budgets, self.state.now
+        if not (limits := budgets.limits_of(job.team)):
             return None
-        return self._budgets.shortfall(charge_anywhere(entry.job, entry.shape, self.state.ledger, self.state.now))
+        if known := self._shortfalls.get(entry.request_class):
+            is_same = known.job is job and known.shape is entry.shape and now < known.until
+            if is_same and known.charged == [budgets.charged(account) for account in known.accounts]:
+                return known.reason
+            del self._shortfalls[entry.request_class]
+        charge = charge_anywhere(job, entry.shape, self.state.ledger, now)
+        if (reason := budgets.shortfall(charge)) and reason.cause is not Cause.BUDGET_HELD:
+            accounts = [budgets.account(limit, now) for limit in limits]
+            charged = [budgets.charged(account) for account in accounts]
+            until = min([account[-1] for account in accounts]) - (charge.until - now)
+            self._shortfalls[entry.request_class] = _Shortfall(reason, job, entry.shape, accounts, charged, until)
+        return reason
 
     # A job's life.
 
@@ -128,7 +155,7 @@ class BudgetEnforcer(Feature):
         self._budgets.outlasted.pop((entry.job.id, entry.job.submit_time), None)
 
     def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
-        self._next_period = -math.inf
+        self._next_period, self._shortfalls = -math.inf, {}
         for entry in self.state.entries.values():
             if entry.attempt and entry not in self._review_at:
                 self.on_start(entry)
@@ -167,7 +194,7 @@ class BudgetEnforcer(Feature):
         return min(timers[0][0] if timers else math.inf, self._next_period if self.state.entries else math.inf)
 
     def _begin_period(self) -> None:
-        self._next_period = self._budgets.next_period(self.state.now)
+        self._next_period, self._shortfalls = self._budgets.next_period(self.state.now), {}
         self._retry()
         for request_class in {entry.request_class for entry in self.state.entries.values()}:
             if request_class.reason and request_class.reason.cause in BUDGET_WAITS:
