@@ -64,6 +64,20 @@ def test_a_cost_is_unknown_if_any_of_its_gpus_has_no_price():
     assert usage("t.csv", prices={"H100": 2, "any": 1})["total"]["cost"] == 176.5
 
 
+def test_prices_may_be_listed_with_commas_and_one_that_is_not_used_is_named(capsys):
+    write("t.csv", TRACE)
+    assert command(capsys, "usage t.csv --price H100=2,T4=1 --json").json["total"]["cost"] == 176.5
+    assert command(capsys, "usage t.csv --price H100=2,5").code == 2
+    assert usage("t.csv", prices={"H10O": 2, "t4": 1, "any": 1})["notes"][1:] == [
+        "No job is known to have run on 'H10O', so its price was not used. Did you mean 'H100'?"
+    ]
+
+
+def test_a_period_does_not_end_before_it_begins():
+    found = usage(write("t.csv", TRACE), until="2020-01")
+    assert (found["since"], found["until"]) == (None, "2020-02-01T00:00:00+00:00")
+
+
 def test_a_trace_that_counts_seconds_has_months_only_if_it_is_dated():
     trace = trace_of([("a", 0, 2 * HOUR, 1)])
     assert figures(usage(trace, "month"), "month", "gpu_hours") == {"unknown": (None, 2)}

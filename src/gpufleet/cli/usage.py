@@ -1,6 +1,7 @@
 """The `usage` command."""
 
 import inspect
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +28,14 @@ def _source(traces: list[Path] | None, **options: Any) -> object:
 
 def _service(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
+
+
+def _prices(options: list[str]) -> dict[str, str]:
+    """A comma parts two prices only before a type, so that `1,5` is refused and not read as 5."""
+    from gpufleet.model.fleet import ANY_GPU
+
+    parts = (part.rpartition("=") for option in options for part in re.split(r",(?=[^,]*=)", option))
+    return {name.strip() or ANY_GPU: amount for name, _, amount in parts}
 
 
 _files, *_options = inspect.signature(o.trace).parameters.values()
@@ -57,7 +66,6 @@ def usage(
 ) -> None:
     """Show GPU-hours, waits, lost work and cost: of a trace as recorded, of a replay, or of the service."""
     from gpufleet.cli.terminal import print_json, print_table, printable, say, warn
-    from gpufleet.model.fleet import ANY_GPU
     from gpufleet.report import usage as words
     from gpufleet.study.usage.files import PAGE, csv_of
 
@@ -72,8 +80,7 @@ def usage(
     elif service:
         raise InputError("Both files and a service are named. Leave one of them out.")
     else:
-        prices = {name or ANY_GPU: amount for name, _, amount in (each.rpartition("=") for each in price or ())}
-        found = gpufleet.usage(source, fleet=fleet, prices=prices, time_zero=time_zero, **asked)
+        found = gpufleet.usage(source, fleet=fleet, prices=_prices(price or []), time_zero=time_zero, **asked)
     if json:
         print_json(found)
     elif csv:

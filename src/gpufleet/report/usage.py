@@ -64,12 +64,13 @@ def table(summary: Summary, most_rows: int | None = None) -> tuple[list[str], li
 
 
 def notes(summary: Summary) -> list[str]:
-    """With the reason for each figure that is unknown throughout."""
+    """With the reasons for figures that are unknown."""
     rows, said = summary["rows"], list(summary["notes"])
+    if any(each["mean_wait"] is None for each in rows):
+        said.append("A row's waits are unknown if its jobs started earlier, or the source does not say when.")
     reasons = {
-        "mean_wait": "Waits are unknown, since the source does not say when these jobs started.",
         "lost_gpu_hours": "Lost work is unknown, since the source does not say what a stopped job kept.",
-        "cost": "Cost is unknown, since the owned GPUs have no price. Give the fleet file gpu_prices.",
+        "cost": "Cost is unknown, since the owned GPUs have no price. Give gpu_prices in the fleet file, or --price.",
     }
     return said + [why for key, why in reasons.items() if rows and all(each[key] is None for each in rows)]
 

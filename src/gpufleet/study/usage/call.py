@@ -16,6 +16,7 @@ from gpufleet.model.errors import InputError
 from gpufleet.model.fleet import DEFAULT_CURRENCY
 from gpufleet.study.inputs import FleetLike, TraceLike, as_fleet, as_trace
 from gpufleet.study.usage.files import save_usage, usage_output
+from gpufleet.study.usage.prices import PriceList
 from gpufleet.study.usage.query import Moment, Names, query_of, time_of
 from gpufleet.study.usage.records import of_replay, of_trace
 from gpufleet.study.usage.totals import summary_of
@@ -46,15 +47,17 @@ def usage(
     if isinstance(source, str | OsPath) and is_run_folder(Path(source)):
         source = read_run(source)
     hardware = as_fleet(fleet) if fleet else source.fleet if isinstance(source, Run) else None
-    given = given or (hardware.gpu_prices if hardware else ())
+    price_list = PriceList(given or (hardware.gpu_prices if hardware else ()))
     currency, inputs = (hardware.currency, [*hardware.files]) if hardware else (DEFAULT_CURRENCY, [])
     if isinstance(source, Run):
         if currency != source.fleet.currency and len(source.rentals):
             raise InputError(f"The replay was billed in {source.fleet.currency}. Give a --fleet with that currency.")
-        records = of_replay(source, given, currency)
+        records = of_replay(source, price_list, currency)
     else:
         trace = as_trace(source)
-        records, inputs = of_trace(trace, hardware, given, currency), [*inputs, *map(str, trace.files)]
+        records, inputs = of_trace(trace, hardware, price_list, currency), [*inputs, *map(str, trace.files)]
+    if given:  # a fleet file's names were checked against its GPUs
+        records = replace(records, notes=records.notes + price_list.notes_on_unused())
     if zero:
         if is_date(records.spans.select(pl.min("start")).item() or 0.0):
             raise InputError("--time-zero is for a source that counts seconds, and this one has dates. Leave it out.")

@@ -9,11 +9,11 @@ from gpufleet.controller.storage.runs import PastRun
 from gpufleet.formats.run import Run
 from gpufleet.formats.trace import Trace
 from gpufleet.formats.trace.groups import alternatives
-from gpufleet.ledger.budgets import owned_prices
 from gpufleet.model.fleet import Fleet, GpuWeights
 from gpufleet.model.units import GPU, HOUR
 from gpufleet.replay.options import checked_options
 from gpufleet.replay.workload import arrange
+from gpufleet.study.usage.prices import PriceList
 
 _TEXT, _REAL = pl.String(), pl.Float64()
 _SPANS: dict[str, pl.DataType] = {
@@ -38,7 +38,7 @@ class Records:
     notes: list[str] = field(default_factory=list)
 
 
-def of_trace(trace: Trace, fleet: Fleet | None, prices: GpuWeights, currency: str) -> Records:
+def of_trace(trace: Trace, fleet: Fleet | None, prices: PriceList, currency: str) -> Records:
     """As recorded. A fleet says what a replay would take from it, such as the size of a shard."""
     rows = trace.jobs
     if fleet:
@@ -51,7 +51,6 @@ def of_trace(trace: Trace, fleet: Fleet | None, prices: GpuWeights, currency: st
     if no_start := ran["recorded_delay"].null_count():
         notes.append(f"Jobs with no start time, whose hours are counted from their submission: {no_start:,}.")
     start, gpus = pl.col("submit_time") + pl.col("recorded_delay").fill_null(0), pl.col("gpus") / GPU
-    price_of = _price_list(prices)
     clouds = {cloud.name: cloud.price_per_gpu_hour for cloud in fleet.clouds} if fleet else {}
 
     def price(cluster: str, ran_on: str, asked: str) -> float | None:
@@ -62,7 +61,7 @@ def of_trace(trace: Trace, fleet: Fleet | None, prices: GpuWeights, currency: st
         if fleet and not types:
             homes = [each for each in fleet.clusters if each.name == cluster] or fleet.clusters
             types = {device.type for home in homes for node in home.nodes for device in node.devices}
-        found = set(map(price_of, types or [""]))
+        found = set(map(prices.of, types or [""]))
         return found.pop() if len(found) == 1 else None
 
     spans = _spans(
@@ -78,13 +77,13 @@ def of_trace(trace: Trace, fleet: Fleet | None, prices: GpuWeights, currency: st
     return Records(f"{names}, as recorded", spans, currency, notes)
 
 
-def of_replay(run: Run, prices: GpuWeights, currency: str) -> Records:
-    price_of, nodes = _price_list(prices), dict(zip(run.fleet.node_names, run.fleet.nodes, strict=True))
+def of_replay(run: Run, prices: PriceList, currency: str) -> Records:
+    nodes = dict(zip(run.fleet.node_names, run.fleet.nodes, strict=True))
 
     def price(cluster: str, node: str, devices: str) -> float | None:
         if not node:
             return 0.0  # the cloud's bill has it
-        each = [price_of(nodes[cluster, node].devices[int(index)].type) for index in devices.split()]
+        each = [prices.of(nodes[cluster, node].devices[int(index)].type) for index in devices.split()]
         return None if None in each or not each else sum(filter(None, each)) / len(each)
 
     hourly = _at_price(pl.col("gpus"))
@@ -125,7 +124,7 @@ def of_service(runs: Sequence[PastRun], prices: GpuWeights, currency: str) -> Re
     """A run keeps the price that its GPUs had. One whose GPUs had none takes today's."""
     texts = ("job", "user", "team", "cluster", "gpu_type")
     schema = {name: _TEXT if name in texts else _REAL for name in PastRun._fields}
-    rows = _priced(pl.DataFrame(runs, schema, orient="row").sort("start"), ["gpu_type"], _price_list(prices))
+    rows = _priced(pl.DataFrame(runs, schema, orient="row").sort("start"), ["gpu_type"], PriceList(prices).of)
     rows = rows.with_columns(
         job=pl.format("{} {}", "job", "submit_time"),  # a cluster may use a name again
         rented=pl.col("billed_from").is_not_null(),
@@ -162,11 +161,6 @@ def of_service(runs: Sequence[PastRun], prices: GpuWeights, currency: str) -> Re
 def _spans(rows: pl.DataFrame, **columns: pl.Expr | str) -> pl.DataFrame:
     blank = {name: pl.lit(value) for name, value in _BLANK.items()}
     return rows.with_columns(**blank | columns).select(pl.col(name).cast(kind) for name, kind in _SPANS.items())
-
-
-def _price_list(given: GpuWeights) -> Callable[[str], float | None]:
-    prices = owned_prices(given)
-    return lambda gpu_type: prices.of_type(gpu_type) if prices.covers(gpu_type) else None
 
 
 def _priced(rows: pl.DataFrame, keys: list[str], price: Callable[..., float | None]) -> pl.DataFrame:

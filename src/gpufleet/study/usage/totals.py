@@ -38,6 +38,8 @@ def summary_of(records: Records, query: Query) -> dict[str, Any]:
     if 0 < (unpriced := parts.filter(pl.col("cost").is_null())["gpu_hours"].sum()) < hours:
         notes.append(f"GPU-hours whose GPUs have no price, so that their cost is unknown: {unpriced:,.1f}.")
     since, until = query.since or first, query.until or last
+    if since and until and until < since:  # the one end that was given is beyond all the jobs
+        since, until = query.since, query.until
     return {
         "version": VERSION,
         "source": records.source,
