@@ -3,7 +3,7 @@
 from typing import Final
 
 from gpufleet.model.job import LARGE_JOB_GPUS
-from gpufleet.model.units import GPU
+from gpufleet.model.units import GPU, MINUTE
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.view import SchedulerView
 
@@ -54,4 +54,6 @@ class Ranks:
         else:
             work = (1 + forecast.mean_remaining(ran, self._horizon)) * size**2 / size_weight(entry, self._large)
         waited = max(0.0, state.now - job.submit_time - ran)
+        if waited < MINUTE and not hasattr(entry, "key") and not job.depends_on:  # it joins its first queue
+            waited = 0.0  # or like jobs would be ordered by how long each took to reach the service's scheduler
         return work / urgency(waited, self._early, self._ceiling, self._late)
