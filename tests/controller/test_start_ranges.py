@@ -53,7 +53,7 @@ def test_a_restart_changes_no_range_and_keeps_what_the_waits_have_taught(policy)
         bench.settle(rounds=3)
     before, learned = ranges(bench), bench.controller.starts.save()
     assert len(before) > 5
-    assert sum(outcome[1] is True for _, _, outcome in learned) > 10
+    assert sum(outcome[1] is True for *_, outcome in learned) > 10
     assert ranges(bench.restart().settle()) == {job: pytest.approx(each) for job, each in before.items()}
     assert bench.controller.starts.save() == learned
 
@@ -76,3 +76,28 @@ def test_a_job_names_the_drained_node_that_it_waits_for_and_a_dry_run_says_the_s
     bench.loop.drain("a", "n1", False)
     assert "drained" not in told(bench.settle(), large).reason
     assert told(bench, large).expected_start > bench.now
+
+
+def test_under_auto_like_jobs_keep_their_order_and_ranges_however_late_each_was_seen():
+    cluster = Memory("a", [8])
+    cluster.add("busy", 8, on="n0")
+    bench = Bench(cluster).settle()
+    for name, lag in ("first", 0.01), ("second", 0.5), ("third", 0.2):
+        cluster.add(name, 8, time=bench.now)
+        bench.settle(lag)
+    before = ranges(bench)
+    assert sorted(before, key=lambda job: before[job][1]) == ["a/first", "a/second", "a/third"]
+    assert ranges(bench.restart().settle()) == {job: pytest.approx(each) for job, each in before.items()}
+
+
+def test_on_a_new_service_no_range_ends_after_the_time_limits_of_the_jobs_ahead():
+    cluster = Memory("a", [8])
+    bench = Bench(cluster).settle()
+    for name in ("running", "first", "second"):
+        cluster.add(name, 8, time=bench.now, time_limit=HOUR)
+        bench.settle()
+    for minutes_left in (45, 30, 15):
+        found = ranges(bench.settle(HOUR / 4))
+        assert found["a/first"][2] == pytest.approx(60 * minutes_left)
+        assert found["a/second"][2] == pytest.approx(60 * minutes_left + HOUR)
+        assert all(earliest < latest for earliest, _, latest in found.values())

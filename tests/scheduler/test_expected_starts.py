@@ -110,3 +110,13 @@ def test_waits_that_have_led_to_no_start_count_as_at_least_that_long(cancelled):
     shortest, likeliest, _ = calibration.waits(SITUATION, ROUGH, DAY)
     assert shortest == pytest.approx(100)
     assert likeliest >= DAY
+
+
+@pytest.mark.parametrize(("allowed", "longest"), [(4 * HOUR, 2 * HOUR), (2 * HOUR, 3 * HOUR)])
+def test_a_range_passes_the_time_limits_only_where_earlier_waits_have(allowed, longest):
+    calibration, restored = Calibration(), Calibration()
+    for number in range(60):
+        calibration.add(f"j{number}", SITUATION, 0.0, at_limits=allowed)
+        calibration.end(f"j{number}", 3 * HOUR, started=True)
+    restored.restore(json.loads(json.dumps(calibration.save())))
+    assert restored.waits(SITUATION, ROUGH._replace(at_limits=2 * HOUR), DAY)[2] == pytest.approx(longest)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gpufleet.model.units import GPU, MINUTE
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.starts.rough import RoughWait
+from gpufleet.scheduler.starts.scenarios import NO_LIMIT
 
 EXAMPLES_KEPT = 1000
 _QUANTILES = np.array([0.05, 0.5, 0.9])  # waits have a long tail, so less is left out below than above
@@ -50,18 +51,18 @@ def situation_of(entry: Entry, rough: RoughWait, waited: float) -> Situation:
 
 
 class Calibration:
-    """The last examples, in a ring. Each is a situation, its time, and how long the wait then lasted."""
+    """The last examples, in a ring. Each is a situation, its time, its wait `at_limits`, and how long it lasted."""
 
     def __init__(self) -> None:
         self.changes = 0
         self._count = 0
         self._situations = np.zeros((EXAMPLES_KEPT, len(Situation._fields)))
         self._times, self._lasted = np.zeros(EXAMPLES_KEPT), np.zeros(EXAMPLES_KEPT)  # infinite while the job waits
-        self._started = np.zeros(EXAMPLES_KEPT, dtype=bool)
+        self._started, self._at_limits = np.zeros(EXAMPLES_KEPT, dtype=bool), np.zeros(EXAMPLES_KEPT)
         self._jobs = [""] * EXAMPLES_KEPT
         self.waiting: dict[str, list[int]] = {}  # the places of each job's examples, the oldest first
 
-    def add(self, job: str, situation: Situation, time: float) -> None:
+    def add(self, job: str, situation: Situation, time: float, at_limits: float = NO_LIMIT) -> None:
         place = self._count % EXAMPLES_KEPT
         if place in (places := self.waiting.get(self._jobs[place], [])):
             places.remove(place)
@@ -69,6 +70,7 @@ class Calibration:
                 del self.waiting[self._jobs[place]]
         self._situations[place], self._times[place] = [round(each, 3) for each in situation], time
         self._lasted[place], self._started[place], self._jobs[place] = math.inf, False, job
+        self._at_limits[place] = round(at_limits, 3)
         self.waiting.setdefault(job, []).append(place)
         self._count += 1
         self.changes += 1
@@ -92,11 +94,15 @@ class Calibration:
         roughs, seen = self._situations[near, 0], np.log(MINUTE + np.maximum(lasted[near], 0.0))
         started, prior = self._started[near], _prior(situation, rough)
         seen += _slope(roughs[started], seen[started]) * (situation.rough - roughs)
+        # Only a wait that outlasted the time limits of the jobs in its way suggests that this one will.
+        most, outlasted = _log(rough.at_limits), lasted[near] > self._at_limits[near] + MINUTE
+        seen = np.where(outlasted, seen, np.minimum(seen, most))
         weights = np.concatenate([np.ones(len(near)), np.full(len(prior), _PRIOR_JOBS / len(prior))])
         ended = np.concatenate([started, np.ones(len(prior), dtype=bool)])
         # The prior keeps its width, for what the examples have not shown, but moves to where they are.
         _, middle, _ = _quantiles(np.concatenate([seen, situation.rough + prior]), weights, ended)
-        found = _quantiles(np.concatenate([seen, middle + prior]), weights, ended)
+        assumed = middle + prior if outlasted.any() else np.minimum(middle + prior, most)
+        found = _quantiles(np.concatenate([seen, assumed]), weights, ended)
         return [max(0.0, round(math.exp(each) - MINUTE, 3)) for each in found]
 
     def save(self) -> list[list[Any]]:
@@ -106,13 +112,14 @@ class Calibration:
             place = number % EXAMPLES_KEPT
             lasted = float(self._lasted[place])
             outcome = self._jobs[place] if lasted == math.inf else [lasted, bool(self._started[place])]
-            rows.append([self._situations[place].tolist(), float(self._times[place]), outcome])
+            time, at_limits = float(self._times[place]), float(self._at_limits[place])
+            rows.append([self._situations[place].tolist(), time, at_limits, outcome])
         return rows
 
     def restore(self, saved: list[list[Any]]) -> None:
-        for situation, time, outcome in saved:
+        for situation, time, at_limits, outcome in saved:
             waits = isinstance(outcome, str)
-            self.add(outcome if waits else "", Situation(*situation), time)
+            self.add(outcome if waits else "", Situation(*situation), time, at_limits)
             if not waits:
                 self.end("", time + outcome[0], outcome[1])
 

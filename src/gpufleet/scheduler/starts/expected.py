@@ -111,8 +111,8 @@ class ExpectedStarts:
         chosen = [entry for entry in entries if _can_be_told(entry) and self._is_new_example(entry, now)]
         reading = self._read(now) if chosen else self._reading
         for entry in chosen:
-            situation = situation_of(entry, reading.rough.of(entry), _waited(entry, now))
-            self._calibration.add(entry.job.id, situation, now)
+            rough = reading.rough.of(entry)
+            self._calibration.add(entry.job.id, situation_of(entry, rough, _waited(entry, now)), now, rough.at_limits)
             self._follow_up(entry, now)
 
     def end_wait(self, job: str, time: float, started: bool) -> None:

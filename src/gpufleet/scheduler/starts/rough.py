@@ -10,7 +10,7 @@ from gpufleet.model.reason import Cause
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.starts.backlog import Ahead, Backlog
-from gpufleet.scheduler.starts.scenarios import SCENARIOS
+from gpufleet.scheduler.starts.scenarios import DRAWN, NO_LIMIT, SCENARIOS
 from gpufleet.scheduler.starts.supply import Supply, supply_of_jobs, supply_of_nodes
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 
@@ -18,12 +18,13 @@ _LIMITS = (Cause.TEAM_LIMIT, Cause.WEIGHTED_LIMIT, Cause.QOS_LIMIT, Cause.ASSOCI
 
 
 class RoughWait(NamedTuple):
-    """`waits` are those of the scenarios, in order. `alone` is the wait if no job were ahead."""
+    """`waits` are those of the drawn scenarios, in order. `alone` is the wait if no job were ahead."""
 
     waits: tuple[float, ...]
     alone: float
     jobs_ahead: int
     for_a_save: bool  # room will be made for it once a running job has saved its work
+    at_limits: float = NO_LIMIT  # the wait if every job ran until its time limit
 
 
 class _Competition(NamedTuple):
@@ -59,14 +60,15 @@ class RoughWaits:
         if (supply, shape) not in self._to_fit:
             self._to_fit[supply, shape] = supply.time_to_fit(shape)
         to_fit, to_save = self._to_fit[supply, shape], self._time_to_save(entry.request_class)
-        waits = []
-        for scenario in range(SCENARIOS):
-            to_pass = supply.time_to_pass(shape.gpus, ahead, scenario)
-            if to_save is not None:
-                waits.append(max(to_save, to_pass) if ahead.jobs else to_save)
-            else:  # if it seems to fit now, something such as CPUs or links is in the way until a job ends
-                waits.append(max(to_fit[scenario], to_pass) or supply.first_release(scenario))
-        return RoughWait(tuple(sorted(waits)), median(to_fit), ahead.jobs, to_save is not None)
+        to_pass = [supply.time_to_pass(shape.gpus, ahead, scenario) for scenario in range(SCENARIOS)]
+        alone = median(to_fit[:DRAWN])
+        if to_save is not None:
+            waits = [max(to_save, each) if ahead.jobs else to_save for each in to_pass[:DRAWN]]
+            return RoughWait(tuple(sorted(waits)), alone, ahead.jobs, for_a_save=True)
+        *drawn, at_limits = [max(each) for each in zip(to_fit, to_pass, strict=True)]
+        # If it seems to fit now, something such as CPUs or links is in the way until a job ends.
+        waits = [wait or supply.first_release(scenario) for scenario, wait in enumerate(drawn)]
+        return RoughWait(tuple(sorted(waits)), alone, ahead.jobs, for_a_save=False, at_limits=at_limits or NO_LIMIT)
 
     def _time_to_save(self, request_class: RequestClass) -> float | None:
         reason, now = request_class.reason, self._now

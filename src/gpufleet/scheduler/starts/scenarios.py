@@ -8,7 +8,9 @@ from gpufleet.scheduler.view import SchedulerView
 
 T = TypeVar("T")
 
-SCENARIOS = 7  # a prime, so that every stride visits each of them
+DRAWN = 7  # a prime, so that every stride visits each of them
+SCENARIOS = DRAWN + 1  # in the last, every job runs until its time limit
+NO_LIMIT = 1e12  # seconds; infinity would not survive subtraction
 
 
 def some_of(items: list[T], most: int) -> list[T]:
@@ -17,8 +19,13 @@ def some_of(items: list[T], most: int) -> list[T]:
 
 
 def times_left(state: SchedulerView, entry: Entry, now: float) -> list[float]:
-    """One from each seventh of the distribution. The job's id shuffles them, so a restart draws the same ones."""
+    """One from each seventh of the distribution, and then what its time limit leaves.
+
+    The job's id shuffles the seven, so a restart draws the same ones.
+    """
     forecast, ran, seed = state.estimator.peek(entry.job), entry.ran(now), crc32(entry.job.id.encode(errors="replace"))
-    stride, first, within = 1 + seed % (SCENARIOS - 1), seed >> 8, ((seed >> 16) + 0.5) / 2**16
-    quantiles = [((first + stride * scenario) % SCENARIOS + within) / SCENARIOS for scenario in range(SCENARIOS)]
-    return [state.time_for(entry, forecast.remaining(ran, quantile), now) for quantile in quantiles]
+    stride, first, within = 1 + seed % (DRAWN - 1), seed >> 8, ((seed >> 16) + 0.5) / 2**16
+    quantiles = [((first + stride * scenario) % DRAWN + within) / DRAWN for scenario in range(DRAWN)]
+    works, allowed = [forecast.remaining(ran, quantile) for quantile in quantiles], entry.job.time_limit or 0.0
+    works.append(allowed - ran if allowed > ran else NO_LIMIT)
+    return [state.time_for(entry, work, now) for work in works]
