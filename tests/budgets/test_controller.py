@@ -53,6 +53,28 @@ def test_a_job_is_stopped_in_time_even_if_it_uses_its_grace_and_goes_on_in_the_n
     assert (cluster.jobs["job"].phase, cluster.jobs["job"].starts) == (Phase.RUNNING, 2)
 
 
+def test_a_job_whose_report_names_no_devices_is_adopted_once(caplog):
+    cluster = Memory("c", [8])
+    cluster.assigns_devices = True
+    cluster.add("job", 4, on="n0", team="red", time=NOW, checkpointable=True)
+    bench = Bench(cluster, policy="fifo", teams=red(30), now=NOW).settle()
+    run = bench.controller.records["c/job"].run
+    follow(bench, NOW + 1.5 * HOUR)
+    assert (bench.controller.records["c/job"].run, caplog.text) == (run, "")
+    assert budget(bench).used == pytest.approx(6)
+
+
+def test_reports_that_can_never_be_booked_do_not_keep_other_jobs_from_starting(caplog):
+    cluster = Memory("c", [8])
+    cluster.assigns_devices = True
+    cluster.add("job", 1, on="n0", team="red", time=NOW, checkpointable=True)
+    cluster.jobs["job"].tasks = (cluster.jobs["job"].tasks[0]._replace(devices=(99,)),)
+    cluster.add("next", 1, time=NOW)
+    bench = Bench(cluster, policy="fifo", teams=red(30), now=NOW).settle(rounds=3)
+    assert (cluster.jobs["next"].phase, bench.wake_at) == (Phase.RUNNING, NOW + 1)
+    assert "still differ after 50 rounds; jobs: c/job" in caplog.text
+
+
 def test_a_lease_is_a_deadline_in_the_cluster_which_a_restart_keeps():
     cluster, bench = running(30, checkpointable=True)
     assert cluster.jobs["job"].deadline == NOW + HOUR + MARGIN

@@ -22,7 +22,10 @@ from gpufleet.controller.clusters.admission import specs_of
 from gpufleet.controller.clusters.shadow import ShadowBackend
 from gpufleet.controller.clusters.worker import BackendWorker
 from gpufleet.controller.loop import ControlLoop
+from gpufleet.controller.pages.job_filter import JobFilter
+from gpufleet.controller.pages.jobs import UnfinishedJobs
 from gpufleet.controller.settings import Settings
+from gpufleet.controller.state.job_index import JobIndex
 from gpufleet.controller.status.jobs import job_view
 from gpufleet.controller.storage.database import Database
 from gpufleet.controller.storage.job_store import JobStore
@@ -185,7 +188,17 @@ class Bench:
             for worker in self.workers.values():
                 worker.cycle()
             self.wake_at = self.loop.run_once(self.now)
+        if self.loop.ready:
+            self._check_index()
         return self
+
+    def _check_index(self):
+        state, anew = self.controller, JobIndex()
+        for record in state.records.values():
+            anew.update(record)
+        assert vars(state.job_index) == vars(anew)
+        listed, _ = UnfinishedJobs(state).find("unfinished", JobFilter())
+        assert sorted(each.job.id for each in listed) == sorted(state.records)
 
     def submit(self, gpus, **fields):
         submission = Submission("ada", "memory", {"gpus": gpus}, **fields)

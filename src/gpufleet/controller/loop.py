@@ -29,8 +29,12 @@ from gpufleet.controller.state.constraints import PlacementConstraints
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.storage.job_store import JobStore
 from gpufleet.controller.storage.recovery import RENTING_HELD
+from gpufleet.controller.wording import listed
 
 log = logging.getLogger("gpufleet.live")
+
+_MOST_ROUNDS = 50  # of reconciling and scheduling in one run, where a few are usual
+_PAUSE = 1.0  # seconds, after a run that has used them all
 
 
 class ControlLoop:
@@ -62,14 +66,7 @@ class ControlLoop:
         if resumes := not self.ready:
             self._resume()
         # 3. Reconcile the changed jobs and run the scheduler, until all agree.
-        self._evictor.resume_postponed()
-        while state.queue or self._needs_pass():
-            for record in filter(state.is_current, state.queue.take()):
-                self._job_reconciler.reconcile(record)
-                self._decisions.review_reason(record)
-            if self._needs_pass():
-                self._schedule()
-            self._evictor.resume_postponed()
+        all_agree = self._reconcile()
         self._decisions.publish_reasons()
         joined = self._decisions.take_joined()
         if resumes:  # these waits began before, and the last service has learned from them
@@ -82,7 +79,24 @@ class ControlLoop:
         # 4. Write it down. Only then act on it.
         self.commit()
         state.outbox.flush(state.workers, state.disk_full)
-        return min(self._decisions.wake_at, state.queue.next_timer(), tables_at)
+        return min(self._decisions.wake_at, state.queue.next_timer(), tables_at) if all_agree else state.now + _PAUSE
+
+    def _reconcile(self) -> bool:
+        """Returns whether all agree. If not, the rest is left for the next run, so that no job can stop the service."""
+        state = self.state
+        self._evictor.resume_postponed()
+        for _ in range(_MOST_ROUNDS):
+            for record in filter(state.is_current, changed := list(state.queue.take())):
+                self._job_reconciler.reconcile(record)
+                self._decisions.review_reason(record)
+            if self._needs_pass():
+                self._schedule()
+            self._evictor.resume_postponed()
+            if not state.queue and not self._needs_pass():
+                return True
+        jobs = listed(record.id for record in changed) or "none"
+        log.warning("the scheduler and the clusters still differ after %d rounds; jobs: %s", _MOST_ROUNDS, jobs)
+        return False
 
     def _resume(self) -> None:
         """Take up what the last service left."""

@@ -154,7 +154,8 @@ class JobRecord:
 
     @property
     def real_run(self) -> Run | None:
-        return self.run if self.run and self.run.state is not SIMULATED else None
+        run = self.run  # read once, since a search reads it without the lock
+        return run if run and run.state is not SIMULATED else None
 
     @property
     def phase(self) -> Phase:

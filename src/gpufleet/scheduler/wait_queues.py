@@ -1,12 +1,10 @@
 """All the queues of waiting jobs, which of them need another look, and what their jobs have been told."""
 
-from collections.abc import Iterator
-
 from gpufleet.ledger.nodes import ClusterState
 from gpufleet.model.decisions import Blocked, Decision, Queued
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.scheduler.hooks import Hooks
-from gpufleet.scheduler.jobs.queue import Entry, RequestClass, Standing, WaitQueue
+from gpufleet.scheduler.jobs.queue import Entry, Key, RequestClass, Standing, WaitQueue, sorted_entries
 from gpufleet.scheduler.jobs.states import NOMINATED, WAITING
 from gpufleet.scheduler.stages import Order
 from gpufleet.scheduler.view import Routing
@@ -28,10 +26,13 @@ class WaitQueues:
         key = cluster if self.at_home else None
         return self._queues.get(key) or self._queues.setdefault(key, WaitQueue(self.standing))
 
-    def waiting_jobs(self) -> Iterator[Entry]:
+    def waiting_jobs(self) -> list[Entry]:
         """Queue by queue, each in its order."""
-        for queue in (*self._queues.values(), self.cloud_only):
-            yield from queue.all_in_order()
+        return sorted_entries(self.key_groups())
+
+    def key_groups(self) -> list[list[Key]]:
+        """A copy, from which `waiting_jobs` can be worked out later."""
+        return [group for queue in (*self._queues.values(), self.cloud_only) for group in queue.key_groups()]
 
     def set_standing(self, standing: Standing | None) -> None:
         self.standing = standing

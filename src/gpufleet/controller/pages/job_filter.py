@@ -29,11 +29,10 @@ class JobFilter:
     def words(self) -> list[str]:
         return self.search.replace("\0", " ").lower().split()
 
-    def positions(
-        self, jobs: Sequence[Listed], records: Mapping[str, JobRecord], places: Container[str]
+    def select(
+        self, jobs: Sequence[Listed], found: Sequence[int], records: Mapping[str, JobRecord], places: Container[str]
     ) -> Sequence[int]:
-        """Of the jobs that match. Finding a record is slow, so a word leads there only if it is one of `places`."""
-        found: Sequence[int] = range(len(jobs))
+        """The positions in `found` whose jobs match. Finding a record is slow, so only `places` are sought there."""
         for test in self._tests(records, places):
             found = [position for position in found if test(jobs[position].job)]
         return found
@@ -55,13 +54,12 @@ class JobFilter:
         reader, whole_number = self.reader, re.compile(rf"(?<![0-9]){word}(?![0-9])") if _is_number(word) else None
 
         def test(job: Job) -> bool:
+            is_in_name = word in job.name.lower() and (reader is None or reader == job.user)
+            if is_in_name and (whole_number is None or whole_number.search(job.name)):
+                return True
             if word in (job.id.lower(), job.user.lower(), job.team.lower()):
                 return True
-            if records and word in map(str.lower, _places_of(records.get(job.id))):
-                return True
-            if reader not in (None, job.user) or word not in job.name.lower():
-                return False
-            return whole_number is None or whole_number.search(job.name) is not None
+            return bool(records) and word in map(str.lower, _places_of(records.get(job.id)))
 
         return test
 

@@ -1,39 +1,77 @@
 """The jobs in the order in which they are listed."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from operator import attrgetter
 from typing import Literal
 
 from gpufleet.controller.pages.job_filter import JobFilter, Listed, field
+from gpufleet.controller.records import JobRecord
 from gpufleet.controller.state.controller_state import ControllerState
 from gpufleet.controller.status.teams import NOT_STARTED
 from gpufleet.controller.storage.database import Database
 from gpufleet.controller.storage.encoding import load_view
 from gpufleet.controller.views import JobView
+from gpufleet.scheduler.jobs.queue import Entry, sorted_entries
 from gpufleet.scheduler.jobs.states import WAITING
 
 JobState = Literal["unfinished", "waiting", "running", "ended", "succeeded", "failed", "cancelled"]
 
 
 class UnfinishedJobs:
-    """Making it needs the controller's lock, and copies only references."""
+    """Making it needs the controller's lock, and copies only references. The rest is done when asked for, without."""
 
     def __init__(self, state: ControllerState) -> None:
-        self.queue = list(state.scheduler.queues.waiting_jobs())
-        self.records = records = state.records  # for lookups only, since it goes on changing
-        ids = records.keys() - state.entries.keys()
-        ids.update([id for id, entry in state.entries.items() if entry.state is not WAITING])
-        others = sorted(filter(None, map(records.get, ids)), key=lambda record: (record.job.submit_time, record.id))
-        self.held = [record for record in others if record.phase in NOT_STARTED]
-        self.running = [record for record in others if record.phase not in NOT_STARTED]
-        nodes = (task.node for record in self.running if record.run for task in record.run.tasks)
-        self.places = {name.lower() for name in (*state.workers, *state.constraints.backend_of, *nodes)}
+        index, entries = state.job_index, state.entries
+        self._key_groups, self._texts = state.scheduler.queues.key_groups(), index.texts.copy()
+        self._records, self._entries = state.records, entries  # for lookups only, since they go on changing
+        others = {
+            id: each for id, each in index.others.items() if id not in entries or entries[id].state is not WAITING
+        }
+        others |= {
+            each.job.id: state.records[each.job.id] for plan in state.scheduler.state.plans for each in plan.starts
+        }
+        self._held: list[JobRecord] = []
+        self._running: list[JobRecord] = []
+        for record in others.values():
+            (self._held if record.phase in NOT_STARTED else self._running).append(record)
+        self._clusters = [*state.workers, *state.constraints.backend_of]
 
-    def listed(self, state: JobState) -> Sequence[Listed]:
+    @cached_property
+    def queue(self) -> list[Entry]:
+        return sorted_entries(self._key_groups)
+
+    def find(self, state: JobState, wanted: JobFilter) -> tuple[Sequence[Listed], Sequence[int]]:
+        """All the jobs of this list, and the positions of those that match."""
+        jobs = self._listed(state)
+        places = {word for word in wanted.words if word in self._places}
+        parts = [word for word in wanted.words if word not in places] + [(wanted.user or "").lower()]
+        candidates = self._containing(max(parts, key=len), jobs)
+        return jobs, wanted.select(jobs, candidates, self._records, places)
+
+    def _listed(self, state: JobState) -> Sequence[Listed]:
         if state == "running":
-            return sorted(self.running, key=lambda record: -record.job.request.gpus)
+            return sorted(_by_arrival(self._running), key=lambda record: -record.job.request.gpus)
         if state == "waiting":
-            return [*self.queue, *(record for record in self.held if record.managed)]
-        return [*self.queue, *self.held, *self.running]
+            return [*self.queue, *(record for record in _by_arrival(self._held) if record.managed)]
+        return [*self.queue, *_by_arrival(self._held), *_by_arrival(self._running)]
+
+    def _containing(self, part: str, jobs: Sequence[Listed]) -> Sequence[int]:
+        """Rules most jobs out without reading them, unless so many are left that this would save nothing."""
+        ids = [id for id, text in self._texts.items() if part in text] if part else None
+        if ids is None or 2 * len(ids) > len(jobs):
+            return range(len(jobs))
+        candidates = {*map(self._entries.get, ids), *map(self._records.get, ids)}
+        return [position for position, job in enumerate(jobs) if job in candidates]
+
+    @cached_property
+    def _places(self) -> set[str]:
+        nodes = {task.node for record in self._running if (run := record.run) for task in run.tasks}
+        return {name.lower() for name in (*self._clusters, *nodes)}
+
+
+def _by_arrival(records: list[JobRecord]) -> list[JobRecord]:
+    return sorted(records, key=attrgetter("job.submit_time", "job.id"))
 
 
 def ended_jobs(

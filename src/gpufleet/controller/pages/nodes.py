@@ -1,8 +1,9 @@
 """Every node in brief: what the map, the clusters' totals and the filter of nodes need."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
@@ -58,23 +59,26 @@ class NodeTable:
 
     def __init__(self, state: ControllerState) -> None:
         self.clusters: dict[str, list[NodeRow]] = {}
-        self._owner_of: dict[str, str | None] = {}
-        held_by = Counter[str | None]()
+        held_by = defaultdict[str, int](int)  # by job
         for cluster in state.nodes.fleet.clusters:
             rows = self.clusters[cluster.name] = []
             closed = state.nodes.closed[cluster.name]
             for node, leaf in zip(cluster.nodes, leaves_of(cluster), strict=True):
-                booked, jobs = state.ledger.named[cluster.name, node.name], [""] * node.gpus
-                for task in sorted(booked.tasks, key=lambda task: task.share):
-                    owner = self._owner_of[task.job] = _owner(state, task.job)
-                    held_by[owner] += task.share * len(task.devices)
-                    for device in task.devices:
-                        jobs[device] = task.job
-                held = sum([min(used, GPU) for used in booked.used])
+                booked = state.ledger.named[cluster.name, node.name]
+                jobs, used = [""] * booked.size, booked.used
+                for task in sorted(booked.tasks, key=attrgetter("share")):
+                    job, devices = task.job, task.devices
+                    held_by[job] += task.share * len(devices)
+                    for device in devices:
+                        jobs[device] = job
+                held = sum(used) if max(used, default=0) <= GPU else sum([min(each, GPU) for each in used])
                 rows.append(NodeRow(cluster.name, node, leaf, bool(closed[node.name]), held, jobs))
-        self.owners = [name for name, held in held_by.most_common() if name is not None and held][
-            : len(ascii_lowercase)
-        ]
+        self._owner_of = {job: _owner(state, job) for job in held_by}
+        held_by_owner = Counter[str]()
+        for job, owner in self._owner_of.items():
+            if owner is not None and held_by[job]:
+                held_by_owner[owner] += held_by[job]
+        self.owners = [name for name, _ in held_by_owner.most_common(len(ascii_lowercase))]
         self.rows = [row for rows in self.clusters.values() for row in rows]
 
     def map(self) -> GpuMap:

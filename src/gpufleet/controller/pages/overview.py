@@ -20,7 +20,7 @@ def overview_of(state: ControllerState, totals: JobTotals, nodes: NodeTable, eve
             kind=settings.fleet.backends[name].settings.kind,
             trouble=state.workers[name].error,
             fabric_faults=faults.get(name, ()),
-            gpu_types=sorted({row.node.gpu_type for row in rows} - {""}),
+            gpu_types=sorted({device.type for row in rows for device in row.node.devices} - {""}),
             nodes=len(rows),
             closed_nodes=sum(row.closed for row in rows),
             gpus=sum(len(row.jobs) for row in rows),

@@ -6,12 +6,12 @@ old. The jobs and nodes on a page are read as they are now.
 
 import math
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from gpufleet.backends.base import Phase
 from gpufleet.controller.controller import Controller
-from gpufleet.controller.pages.job_filter import JobFilter, Listed
+from gpufleet.controller.pages.job_filter import JobFilter
 from gpufleet.controller.pages.jobs import JobState, UnfinishedJobs, ended_jobs
 from gpufleet.controller.pages.metrics import MetricsSnapshot, QueueTotals
 from gpufleet.controller.pages.nodes import NodeFilter, NodeTable, listed_nodes
@@ -96,13 +96,7 @@ class Pages:
 
         A job that has started since the lists were made stays in the queue's, or it would be in none.
         """
-
-        def search() -> tuple[Sequence[Listed], Sequence[int]]:
-            unfinished = self._unfinished_jobs()
-            jobs = unfinished.listed(state)
-            return jobs, wanted.positions(jobs, unfinished.records, unfinished.places)
-
-        jobs, found = self._shared((state, wanted), search)
+        jobs, found = self._shared((state, wanted), lambda: self._unfinished_jobs().find(state, wanted))
         page = {jobs[position].job.id: position for position in found[_slice(offset, limit)]}
         with self.controller.manager.locked() as loop:
             copies = [JobSnapshot(loop.state, record) for record in filter(None, map(loop.state.records.get, page))]

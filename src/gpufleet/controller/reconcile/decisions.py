@@ -61,6 +61,7 @@ class DecisionHandler:
                 # It may come from a change of the fleet, and the job may have ended or been submitted again since.
                 if (record := records.get(decision.job)) and record.scheduled_as and record.id not in state.entries:
                     record.rejected, record.scheduled_as = (record.scheduled_as, decision.reason), None
+                    state.job_index.update(record)
                     self.review_reason(record)
             case Queued():
                 self._leave_class(record := records[decision.job])

@@ -51,6 +51,7 @@ class JobReconciler:
                 self._absent(record)
         if self._state.is_current(record):
             self._update_scheduler(record)
+            self._state.job_index.update(record)
 
     def _unassigned(self, record: JobRecord) -> None:
         state = self._state
@@ -274,8 +275,11 @@ class JobReconciler:
         if not record.managed or worker.simulated:
             return sorted(task[:4] for task in report.tasks) != sorted(task[:4] for task in run.tasks)
         if worker.backend.assigns_devices:
-            reported, ours = ([(task.node, set(task.devices)) for task in each.tasks] for each in (report, run))
-            return reported != ours
+            # A run is booked on some devices even if its report names none, so only those that are named count.
+            return len(report.tasks) != len(run.tasks) or any(
+                theirs.node != ours.node or not set(theirs.devices) <= set(ours.devices)
+                for theirs, ours in zip(report.tasks, run.tasks, strict=True)
+            )
         booked = _totals(run.tasks, "gpus")
         return any(node not in booked or gpus > booked[node] for node, gpus in _totals(report.tasks, "gpus").items())
 

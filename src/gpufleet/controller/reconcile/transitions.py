@@ -203,6 +203,7 @@ class JobTransitions:
         self._close_run(record, end)
         record.scheduled_as = None
         del state.records[record.id]
+        state.job_index.remove(record.id)
         state.store.move_to_history(record, view, duration, finished)
         if record.managed:
             state.store.add_event(state.now, record, phase.value, f"{phase.value}: {why}" if why else phase.value)

@@ -11,6 +11,7 @@ from gpufleet.controller.state.closed_nodes import AwaitedNodes
 from gpufleet.controller.state.constraints import PlacementConstraints
 from gpufleet.controller.state.event_buffer import EventBuffer
 from gpufleet.controller.state.histograms import Histograms
+from gpufleet.controller.state.job_index import JobIndex
 from gpufleet.controller.state.known_subnet import KnownSubnet
 from gpufleet.controller.state.node_index import NodeIndex
 from gpufleet.controller.state.outbox import Outbox
@@ -39,6 +40,7 @@ class ControllerState:
         self.disk_full = False  # the last commit failed, so memory is ahead of the disk
         clouds = {cloud.name: cloud for cloud in settings.fleet.fleet.clouds}
         self.records = {record.id: record for record in store.records(clouds)}  # in order of arrival
+        self.job_index = JobIndex()
         self.drained: set[NodeName] = {(cluster, node) for cluster, node in store.get("drained", [])}
         # Expected starts need estimates under any policy.
         options = SchedulerOptions("any", settings.restart_cost, settings.seed, settings.delay_budget, learns=True)

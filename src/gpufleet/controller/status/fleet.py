@@ -87,7 +87,7 @@ def node_view(node: Node, leaf: str, closed: str, tasks: Sequence[TaskAllocation
 
 def cloud_views(state: ControllerState) -> tuple[CloudView, ...]:
     spent = defaultdict(float, state.store.spent)
-    for record in state.records.values() if state.constraints.backend_of else ():
+    for record in state.job_index.others.values() if state.constraints.backend_of else ():
         if (run := record.real_run) and run.rental:
             spent[run.rental.quote.cloud.name] += run.rental.bill(state.now).cost
     return tuple(

@@ -15,14 +15,18 @@ NOT_STARTED = (Phase.WAITING, Phase.HELD)
 
 
 class JobTotals:
-    """Making it needs the controller's lock. It reads each job once, and builds nothing for it."""
+    """Making it needs the controller's lock."""
 
     def __init__(self, state: ControllerState) -> None:
-        self.phases = {phase: 0 for phase in Phase if not phase.ended}
-        self.waiting_jobs = self.waiting_gpus = 0  # without other schedulers' jobs; in thousandths
-        weights = state.ledger.quotas.job_weights
-        held, waiting = defaultdict[str, int](int), defaultdict[str, int](int)
-        for record in state.records.values():
+        index, weights = state.job_index, state.ledger.quotas.job_weights
+        # Without other schedulers' jobs, and in thousandths.
+        self.waiting_jobs, self.waiting_gpus = len(index.queued), index.queued_gpus.total()
+        self.phases = {phase: 0 for phase in Phase if not phase.ended} | {Phase.WAITING: len(index.queued)}
+        held, waiting = defaultdict[str, int](int), defaultdict[str, int](int, index.queued_gpus)
+        for id, weight in weights.items():
+            if job := index.queued.get(id):
+                waiting[job.team] += round(job.request.gpus * weight) - job.request.gpus
+        for record in index.others.values():
             job, phase = record.job, record.phase
             gpus = job.request.gpus
             weighted = round(gpus * weights[job.id]) if weights and job.id in weights else gpus

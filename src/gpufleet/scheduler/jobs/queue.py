@@ -172,18 +172,34 @@ class WaitQueue:
             yield key[-1]
 
     def all_in_order(self) -> list[Entry]:
-        """As `in_order` of every class, but many times as fast: the jobs of a class and priority share a standing."""
-        by_standing: dict[tuple[Any, ...], list[Key]] = {}
-        for request_class in self.classes:
-            for _, group in groupby(request_class.keys, itemgetter(0)):
-                keys = list(group)
-                by_standing.setdefault(self.standing(keys[0][-1]) if self.standing else (), []).extend(keys)
-        return [key[-1] for standing in sorted(by_standing) for key in sorted(by_standing[standing])]
+        """As `in_order` of every class, but many times as fast."""
+        return sorted_entries(self.key_groups())
+
+    def key_groups(self) -> list[list[Key]]:
+        """Copies of the keys of each standing and priority. The groups are in order, and their keys are not."""
+        groups: dict[tuple[Any, ...], list[Key]] = {}
+        for head in self.heads:
+            keys = head[-1].request_class.keys
+            by_priority = [keys] if keys[-1][0] == head[0] else [list(each) for _, each in groupby(keys, itemgetter(0))]
+            for alike in by_priority:  # the jobs of a class and priority share a standing
+                first = alike[0]
+                groups.setdefault((self.standing(first[-1]) if self.standing else (), first[0]), []).extend(alike)
+        return [groups[each] for each in sorted(groups)]
 
     def count_before(self, entry: Entry) -> int:
         """How many jobs are ahead of this one, which must be in the queue."""
         own = self.sort_key(entry.key)
         return sum(bisect_left(each.keys, own, key=self.sort_key) for each in self.classes)
+
+
+def sorted_entries(groups: Iterable[list[Key]]) -> list[Entry]:
+    """Of `key_groups`. Sorting by arrival and then by rank takes half as long as comparing whole keys."""
+    entries: list[Entry] = []
+    for group in groups:
+        keys = sorted(group, key=itemgetter(2))
+        keys.sort(key=itemgetter(1))
+        entries.extend(map(itemgetter(3), keys))
+    return entries
 
 
 # Most jobs come to an empty queue and leave it at once, which needs no search.
