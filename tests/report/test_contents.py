@@ -8,6 +8,7 @@ import pytest
 
 import gpufleet
 from gpufleet.model.cloud import Cloud
+from gpufleet.model.fleet import Queue
 from gpufleet.model.reason import Cause
 from gpufleet.report import plan as planning
 from gpufleet.report.charts import CAUSES
@@ -28,6 +29,20 @@ def summary(policy, mean, worst=1000, **others):
     cloud = {"cloud_gpu_hours": 0, "cloud_cost": 0, "currency": "EUR", "delay_share": 0.02, "delay_budget": 0.05}
     how = {"policy": policy, "clairvoyant": False, "restarts": 0, "restart_cost": 60, "checkpointable": "all"}
     return how | {"jobs": {"finished": 200}} | delays | cloud | others
+
+
+def test_a_replay_begins_with_its_delay_and_lists_each_teams_share_and_quota():
+    jobs = [(team, 100 * n, 200, 8, {"team": team}) for n, team in enumerate("abcde")]
+    gpufleet.simulate(trace_of(jobs), fleet_of([8], [Queue("a", quota=6000)]), "fifo", out="out")
+    page = Path("out/report.html").read_text(encoding="utf-8").partition("</main>")[0]
+    words = " ".join(re.sub("<[^>]*>", " ", page.partition("<main>")[2]).split())
+    assert words.startswith("Under fifo, a job is delayed by 3.3 min on average, which adds 100% to its run time.")
+    assert " a 1 50.0% 75.0% 0 s 0 s " in words
+    assert " d 1 0.0% none 5.0 min 5.0 min " in words
+
+
+def test_one_restart_is_not_plural():
+    assert verdict([summary("auto", 25, restarts=1)])[1].startswith("The price is 1 restart, 0.5 for every 100 jobs.")
 
 
 def test_the_verdict_names_the_price_the_losses_and_what_knew_the_future():

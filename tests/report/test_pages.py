@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 import gpufleet
-from gpufleet.model.fleet import Queue
 
 from support.build import fleet_of, trace_of, write
 from support.pages import PHONE, assert_usable, show
@@ -46,28 +45,7 @@ def test_the_demo(visit):
     assert page.locator("#summary tr").count() == 1 + len(result.runs)
     assert page.locator("[data-figure]:visible").count() == 17
     assert_usable(page)
-
-
-def test_a_replay_with_long_names_and_markup_in_them(visit):
-    labels = {"name": HOSTILE, "user": HOSTILE, "gpu_type": None}
-    teams = ["<b>bold</b>", f"{LONG}-a", f"{LONG}-b", "constructor", "var(--text)"]
-    jobs = [(f"<img src={n}>", 100 * n, 200, 8, labels | {"team": team}) for n, team in enumerate(teams)]
-    jobs.append(("never", 2, 5, 1, {"gpu_type": HOSTILE}))
-    fleet = fleet_of({f"<u>{LONG}</u>": [8]}, [Queue("<b>bold</b>", quota=6000)])
-    gpufleet.simulate(trace_of(jobs), fleet, "fifo", out="out")
-
-    page = visit("out/report.html")
-    assert (
-        page.inner_text("h1") == "Under fifo, a job is delayed by 3.3 min on average, which adds 100% to its run time."
-    )
-    assert page.locator(".groups tr").nth(1).inner_text() == "<b>bold</b>\t1\t50.0%\t75.0%\t0 s\t0 s"
-    assert page.locator(".groups tr").nth(2).inner_text() == "constructor\t1\t0.0%\tnone\t5.0 min\t5.0 min"
-    assert page.locator("[data-figure=groups] .point").count() == len(teams)
-    shown = page.locator("[data-figure=groups] .ytick").all_text_contents()
-    assert {label.replace(" ", "") for label in shown} == set(teams)
-    assert page.get_by_text(HOSTILE, exact=True).count() >= 1
-    assert_no_markup_of_users(page)
-    assert_usable(page)
+    assert page.locator("[data-figure=tails] .xtick text").all_text_contents() == ["1 s", "1 min", "1 h", "1 day"]
 
 
 def test_a_comparison_on_a_phone_and_after_back(visit):
@@ -82,7 +60,7 @@ def test_a_comparison_on_a_phone_and_after_back(visit):
     assert page.locator("[data-figure=recorded-jobs] .point").count() == 4
     assert "(none)" not in page.inner_text("main")
     assert "Delay by team" not in page.inner_text("main")
-    assert page.locator("[data-figure=sizes] .xtick").count() >= 2
+    assert page.locator("[data-figure=sizes] .xtick text").count() >= 2
     assert_usable(page)
 
     chart = page.locator("[data-figure=utilization]")
@@ -103,7 +81,7 @@ def test_a_comparison_on_a_phone_and_after_back(visit):
     assert "order=arrival" in page.inner_text("section:visible")
 
 
-def test_fabrics_with_their_busy_and_missing_links(visit):
+def test_a_replay_on_fabrics_with_long_names_and_markup_in_them(visit):
     leaves = {HOSTILE: "two-[0-1]", "<b>": "two-[2-7]"}
     fabrics = {
         "two": {"leaves": leaves, "spines": 2, "failed": [{"leaf": "<b>", "spine": 1}]},
@@ -111,11 +89,21 @@ def test_fabrics_with_their_busy_and_missing_links(visit):
         "three": {"nodes_per_leaf": 2, "spines": 2, "leaves_per_pod": 2, "cores": 1},
     }
     clusters = [{"name": name, "nodes": [{"count": 8, "gpus": 8}], "fabric": each} for name, each in fabrics.items()]
-    jobs = [(f"<b>{name}", 0, 100, 64, {"allowed_clusters": name}) for name in ("two", "three")]
-    jobs.append(("much later", 1e7, 1, 1, {"allowed_clusters": "rails"}))
+    clusters.append({"name": f"<u>{LONG}</u>", "nodes": [{"count": 1, "gpus": 8}]})
+    teams = ["<b>bold</b>", f"{LONG}-a", f"{LONG}-b", "constructor", "var(--text)"]
+    labels = {"name": HOSTILE, "user": HOSTILE, "team": teams[0], "gpu_type": None}
+    jobs = [(f"<b>{name}", 0, 100, 64, labels | {"allowed_clusters": name}) for name in ("two", "three")]
+    labels["allowed_clusters"] = clusters[-1]["name"]
+    jobs += [(f"<img src={n}>", 100 * n, 200, 8, labels | {"team": team}) for n, team in enumerate(teams)]
+    jobs.append(("never", 2, 5, 1, labels | {"gpu_type": HOSTILE}))
+    jobs.append(("much later", 1e7, 1, 1, labels | {"allowed_clusters": "rails"}))
     gpufleet.simulate(trace_of(jobs), saved({"clusters": clusters}), "ecmp", comm_share=0.3, out="out")
 
     page = visit("out/report.html")
+    assert page.locator("[data-figure=groups] .point").count() == len(teams)
+    shown = page.locator("[data-figure=groups] .ytick").all_text_contents()
+    assert {label.replace(" ", "") for label in shown} == set(teams)
+    assert page.get_by_text(HOSTILE, exact=True).count() >= 1
     two, rails, three = page.locator(".fabric").all()
 
     def count(picture, what):

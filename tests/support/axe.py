@@ -2,7 +2,8 @@
 
 from axe_playwright_python.base import AXE_SCRIPT
 
-_SERIOUS = """async (options) => (await axe.run(options)).violations
+# A chart is one labelled image. Axe spends long on Plotly's drawing inside it, and can judge none of its text.
+_SERIOUS = """async (options) => (await axe.run({ exclude: [".main-svg"] }, options)).violations
   .filter((rule) => ["serious", "critical"].includes(rule.impact))
   .flatMap((rule) => rule.nodes.map((node) => `${rule.id} at ${node.target}: ${node.failureSummary}`))"""
 

@@ -34,12 +34,15 @@ def show(page, width, theme):
 
 
 def assert_usable(page):
-    """The theme changes only colours and the width only the layout, so two of the four views cover both."""
+    """In all four views, of which the first is the one that the page was opened in.
+
+    A theme changes only colours, so the rules of axe other than contrast are checked once for each width.
+    """
     assert page.evaluate("document.querySelector('main').firstElementChild.tagName") == "H1"
-    for width, theme, rules in ((DESKTOP, "light", ["color-contrast"]), (PHONE, "dark", None)):
+    for width, theme in ((DESKTOP, "light"), (DESKTOP, "dark"), (PHONE, "light"), (PHONE, "dark")):
         show(page, width, theme)
-        assert page.evaluate(_CUT_OFF) == []
-        assert serious_findings(page, rules) == []
+        assert page.evaluate(_CUT_OFF) == [], (width, theme)
+        assert serious_findings(page, None if theme == "light" else ["color-contrast"]) == [], (width, theme)
     _assert_reached_by_tab(page)
 
 

@@ -24,6 +24,7 @@ _MARKS = {"circle-open": "○", "diamond": "◆", "dot": "┄", "bar": "■"}
 _LABEL_WIDTH = 18  # characters, which leave a phone room for the chart
 _LINE_HEIGHT = 16  # pixels
 _LOG_MARGIN = 0.08  # powers of ten
+_MOST_TICKS_ON_A_PHONE = 4
 
 
 def text(users: str) -> str:
@@ -58,6 +59,7 @@ def figure(traces: list[Figure], x: Figure, y: Figure, showlegend: bool = False,
         "layout": base | layout,
         "legend": [_legend_entry(trace) for trace in traces if showlegend or len(traces) > 1],
         "x_title": x.get("title", {}).get("text", ""),
+        "narrow_x": _fewer_ticks(x, traces),
     }
 
 
@@ -112,6 +114,15 @@ def _fitted(axis: Figure, traces: list[Figure], name: str) -> Figure:
     low = max((tick for tick in ticks[:-1] if tick <= least), default=ticks[0])
     high = min((tick for tick in ticks if tick >= most and tick > low), default=most)
     return axis | {"range": [math.log10(low) - _LOG_MARGIN, math.log10(high) + _LOG_MARGIN]}
+
+
+def _fewer_ticks(x: Figure, traces: list[Figure]) -> Figure:
+    """Every other tick of a wide log axis, for a phone. Plotly would turn crowded labels, and may then cut them off."""
+    if x.get("type") != "log" or not (values := [value for trace in traces for value in trace["x"]]):
+        return {}
+    least, most = min(values), max(values)
+    is_crowded = sum(least <= tick <= most for tick in x["tickvals"]) > _MOST_TICKS_ON_A_PHONE
+    return {key: x[key][::2] for key in ("tickvals", "ticktext")} if is_crowded else {}
 
 
 def short(values: Iterable[float]) -> list[float]:

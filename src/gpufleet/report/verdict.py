@@ -107,7 +107,7 @@ def _restarts(summary: Summary) -> list[str]:
     each = 100 * summary["restarts"] / summary["jobs"]["finished"]
     lost = " and the work since the job's last save" if summary["checkpointable"] == "periodic" else ""
     return [
-        f"The price is {summary['restarts']:,.0f} restarts, {each:.1f} for every 100 jobs. "
+        f"The price is {counted(round(summary['restarts']), 'restart')}, {each:.1f} for every 100 jobs. "
         f"Each costs {summary['restart_cost']:g} s{lost}, which the delay includes."
     ]
 

@@ -1,3 +1,4 @@
+const NARROW = 480; // pixels
 const figures = JSON.parse(document.getElementById("figures").textContent);
 const picker = document.getElementById("policy");
 const dark = matchMedia("screen and (prefers-color-scheme: dark)");
@@ -41,7 +42,8 @@ function addLabels(chart) {
 }
 
 function draw(chart) {
-  const { data, layout } = inTheme(figures[chart.dataset.figure]);
+  const { data, layout, narrow_x } = inTheme(figures[chart.dataset.figure]);
+  if (chart.clientWidth < NARROW) Object.assign(layout.xaxis, narrow_x);
   // A finger scrolls the page. Only a mouse drags to zoom.
   const dragmode = matchMedia("(any-pointer: coarse)").matches ? false : "zoom";
   Plotly.react(chart, data, { ...layout, dragmode, width: chart.clientWidth }, { displayModeBar: false });
