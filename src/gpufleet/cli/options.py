@@ -90,10 +90,9 @@ def trace(
     from gpufleet.cli.terminal import progress_bar
 
     columns, units = pairs_of("--column", column, "gpus=Cards"), pairs_of("--unit", unit, "duration=min")
-    with progress_bar("Reading"):
-        return read_trace(
-            traces, columns=dict(columns), units=dict(units), dates=dates, decimal=decimal, sheet=sheet, fields=fields
-        )
+    hints = {"dates": dates, "decimal": decimal, "sheet": sheet, "fields": fields}
+    with progress_bar("Reading", then="Checking") as progress:
+        return read_trace(traces, columns=dict(columns), units=dict(units), progress=progress, **hints)
 
 
 def optional_trace(traces: list[Path] | None, **options: Any) -> object:

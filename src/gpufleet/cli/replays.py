@@ -33,7 +33,8 @@ def simulate(
     from gpufleet.cli.terminal import progress_bar
 
     with progress_bar("Replaying", then="Writing") as progress:
-        run = gpufleet.simulate(trace, fleet, policy, out=out, report=not no_report, progress=progress, **how)
+        how |= {"progress": progress, "write_progress": progress}
+        run = gpufleet.simulate(trace, fleet, policy, out=out, report=not no_report, **how)
     _show(run.summary, json, out, report=not no_report)
 
 
@@ -65,7 +66,8 @@ def compare(
 
     how |= {"repeats": repeats, "curve": curve, "workers": workers, "dask": dask}
     with progress_bar("Replaying", then="Writing") as progress:
-        result = gpufleet.compare(trace, fleet, policy, out=out, report=not no_report, progress=progress, **how)
+        how |= {"progress": progress, "write_progress": progress}
+        result = gpufleet.compare(trace, fleet, policy, out=out, report=not no_report, **how)
     _show(result.summary, json, out, report=not no_report)
 
 

@@ -51,8 +51,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_colum
 def progress_bar(title: str, then: str = "", at_most: float = math.inf) -> Iterator[Callable[[float], None]]:
     """A bar that shows only on a terminal, and goes when the work is done. It is told the share that is done.
 
-    While that is not known, and during the step named `then` that follows the whole, it shows only the time so far,
-    or what is left of `at_most` seconds.
+    While that is not known, it shows only the time so far, or what is left of `at_most` seconds. Once the share is 1,
+    it begins again for the step named `then`.
     """
     columns = TextColumn("{task.description}"), BarColumn(), _Times(at_most)
     hidden, console = not sys.stderr.isatty(), Console(stderr=True)

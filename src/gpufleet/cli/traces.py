@@ -139,8 +139,10 @@ def generate(
     """Write a synthetic trace that behaves like real ones."""
     from gpufleet.cli.terminal import print_json, progress_bar, say
 
-    with progress_bar("Generating"):
-        gpufleet.generate(out, jobs=jobs, gpus=gpus, load=load, seed=seed, clusters=clusters, profiles=profiles)
+    with progress_bar("Generating") as progress:
+        gpufleet.generate(
+            out, jobs=jobs, gpus=gpus, load=load, seed=seed, clusters=clusters, profiles=profiles, progress=progress
+        )
     if json:
         print_json({"path": str(out), "jobs": jobs, "gpus": gpus, "load": load, "seed": seed, "synthetic": True})
     else:

@@ -58,6 +58,7 @@ def compare(
     workers: int | None = None,
     dask: str | None = None,
     progress: Progress | None = None,
+    write_progress: Progress | None = None,
     **options: Any,
 ) -> Comparison:
     """Replay `trace` under each policy; the first is the baseline. The other arguments are those of `simulate`.
@@ -104,7 +105,7 @@ def compare(
         "policies": {name: outcomes[name][1] for name in runs},
     }
     if output:
-        save_comparison(summary, runs, output, report)
+        save_comparison(summary, runs, output, report, progress=write_progress)
     return Comparison(summary, runs)
 
 

@@ -17,8 +17,10 @@ from gpufleet.model.units import DAY
 from gpufleet.replay.driver import Progress
 from gpufleet.replay.synthetic import synthesize
 from gpufleet.study.compare import Comparison, compare
+from gpufleet.study.runner import part_of
 from gpufleet.study.saving import comparison_output, save_comparison
 
+_BEFORE_WRITING = 0.75  # the share of the time of `generate` that goes on making up the jobs
 _POLICIES = ("fifo", "easy", "no-wait", "star-wait", "auto")
 _INPUTS = ("demo-trace.csv", "demo-fleet.yaml", "demo-profiles.csv")
 _CONDITIONS: dict[str, Any] = {"comm_share": 0.2, "collective": "mix", "node_mtbf": 30 * DAY}
@@ -58,6 +60,7 @@ def generate(
     seed: int = 0,
     clusters: int = 1,
     profiles: PathLike | Sequence[PathLike] | None = None,
+    progress: Progress | None = None,
 ) -> None:
     """Write a synthetic trace that offers `load` to `gpus` GPUs, whose teams live in `clusters` equal clusters.
 
@@ -70,7 +73,7 @@ def generate(
     output = Output(path.parent, early, profile_files(profiles or ()), kind="synthetic-trace")
     table = synthesize(jobs, gpus, load, seed, clusters, names)
     with output.writing() as scratch:
-        write_table(table, scratch / path.name)
+        write_table(table, scratch / path.name, part_of(progress, _BEFORE_WRITING, 1.0))
 
 
 def _looks_generated(path: Path) -> bool:

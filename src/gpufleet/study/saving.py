@@ -6,6 +6,7 @@ from typing import Any
 from gpufleet.formats.files import PathLike
 from gpufleet.formats.output import Output, write_json
 from gpufleet.formats.run import RUN_FILES, Run, write_run
+from gpufleet.replay.driver import Progress
 from gpufleet.report.digest import digest
 from gpufleet.report.page import render
 
@@ -31,10 +32,12 @@ def _output(out: PathLike, names: list[str], reports: list[str], report: bool, i
     return Output(out, [*names, *reports], inputs) if report else Output(out, names, inputs, obsolete=reports)
 
 
-def save_run(run: Run, output: Output, report: bool) -> None:
+def save_run(run: Run, output: Output, report: bool, progress: Progress | None = None) -> None:
     with output.writing() as scratch:
         write_run(run, scratch)
         if report:
+            if progress:
+                progress(0.5)  # the report takes about as long as the tables
             (scratch / REPORT).write_text(render([digest(run)]), encoding="utf-8")
 
 
@@ -44,15 +47,19 @@ def save_comparison(
     output: Output,
     report: bool,
     extra_files: Mapping[str, str] | None = None,
+    progress: Progress | None = None,
 ) -> None:
     with output.writing() as scratch:
         write_json(summary, scratch / "comparison.json")
         for name, text in (extra_files or {}).items():
             (scratch / name).write_text(text, encoding="utf-8")
-        for name, run in runs.items():
+        digests = []
+        for done, (name, run) in enumerate(runs.items(), 1):
             write_run(run, scratch / name)
+            if report:
+                digests.append(digest(run))
+                (scratch / name / REPORT).write_text(render(digests[-1:]), encoding="utf-8")
+            if progress:
+                progress(done / len(runs))
         if report:
-            digests = {name: digest(run) for name, run in runs.items()}
-            (scratch / REPORT).write_text(render(list(digests.values()), summary), encoding="utf-8")
-            for name, one in digests.items():
-                (scratch / name / REPORT).write_text(render([one]), encoding="utf-8")
+            (scratch / REPORT).write_text(render(digests, summary), encoding="utf-8")

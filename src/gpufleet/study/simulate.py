@@ -20,6 +20,7 @@ def simulate(
     out: PathLike | None = None,
     report: bool = True,
     progress: Progress | None = None,
+    write_progress: Progress | None = None,
     **options: Any,
 ) -> Run:
     """Replay `trace` on `fleet`. Files are written only if `out` names a folder.
@@ -34,5 +35,5 @@ def simulate(
     if progress:
         progress(1.0)
     if output:
-        save_run(run, output, report)
+        save_run(run, output, report, write_progress)
     return run

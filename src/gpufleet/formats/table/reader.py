@@ -1,7 +1,8 @@
 """Tables as people save them, read as text with the line of every row, and written safely for spreadsheets."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn, TextIO
@@ -20,6 +21,7 @@ from gpufleet.model.errors import InputError
 # What a spreadsheet would run as a formula, behind any apostrophes that earlier guarding added.
 _FORMULA = r"'*[=+\-@\t\r]"
 _PARQUET, _ZIP = b"PAR1", b"PK\x03\x04"
+_ROWS_AT_ONCE = 250_000
 
 
 @dataclass
@@ -102,10 +104,15 @@ def _trimmed(cells: pl.Series) -> pl.Series:
     return text.replace("", None)
 
 
-def write_table(frame: pl.DataFrame, path: Path | TextIO) -> None:
+def write_table(frame: pl.DataFrame, path: Path | TextIO, progress: Callable[[float], None] | None = None) -> None:
     """CSV in which a leading apostrophe keeps text from being run as a formula. `read_table` removes it."""
     guarded = pl.col(pl.String).str.replace(f"^({_FORMULA})", "'${1}").replace("", None)
-    frame.with_columns(guarded).write_csv(path, float_scientific=False)
+    with path.open("wb") if isinstance(path, Path) else nullcontext(path) as file:
+        for first in range(0, len(frame) or 1, _ROWS_AT_ONCE):
+            if progress:
+                progress(first / (len(frame) or 1))
+            rows = frame.slice(first, _ROWS_AT_ONCE).with_columns(guarded)
+            rows.write_csv(file, include_header=not first, float_scientific=False)
 
 
 def unguarded(text: pl.Expr) -> pl.Expr:

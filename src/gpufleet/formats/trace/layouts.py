@@ -1,7 +1,7 @@
 """Recognises each trace file's layout by its content."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gpufleet.formats.objects import items_of, looks_like_objects, read_objects
@@ -21,11 +21,11 @@ _TRES = re.compile(rb"(billing|cpu|gres/gpu)=\d")
 _OBJECT_KEYS = (b'"items"', b'"metadata"', b'"jobs"', b'"meta"', b'"attempts"')
 
 
-def recognise(paths: Sequence[Path], hints: Hints) -> list[TraceFile]:
+def recognise(paths: Sequence[Path], hints: Hints, progress: Callable[[float], None] | None = None) -> list[TraceFile]:
     check_hints(hints)
     vocabulary = Vocabulary(_KNOWN | {normalise(heading) for heading in hints.columns.values()})
     listed, alibaba_jobs, alibaba_tasks = list[TraceFile | Table](), [], []
-    for path in paths:
+    for done, path in enumerate(paths, 1):
         found = _read(path, read_content(path), vocabulary, hints)
         if isinstance(found, TraceFile):
             listed.append(found)
@@ -35,6 +35,8 @@ def recognise(paths: Sequence[Path], hints: Hints) -> list[TraceFile]:
             alibaba_tasks.append(found)
         else:
             listed.append(_from_table(found))
+        if progress:
+            progress(done / len(paths))
     exports = sacct.read_exports([each for each in listed if isinstance(each, Table)])
     files = [next(exports) if isinstance(each, Table) else each for each in listed]
     if alibaba_jobs or alibaba_tasks:

@@ -58,18 +58,20 @@ def read_trace(
     decimal: str | None = None,
     sheet: str | None = None,
     fields: str | None = None,
+    progress: Callable[[float], None] | None = None,
 ) -> Trace:
     """Read one or more trace files as one trace. Each one's layout is recognised by its content.
 
     `columns` maps a field to the column that holds it, and `units` maps a field to the unit of its bare numbers.
     `dates` is `day-first` or `month-first`, `decimal` is `comma` or `point`, and `sheet` is a workbook's.
     `fields` names the columns of the output of `sacct -n`, as they were given to its option `-o`.
+    `progress` is told the share of the files that have been read, after which their jobs are still to be checked.
     """
     named = as_paths(paths)
     if not named:
         raise InputError("No trace was given. Name at least one file.")
     hints = Hints(columns or {}, units or {}, dates, decimal, sheet, fields)
-    files, frames, first_row = recognise(named, hints), [], 1
+    files, frames, first_row = recognise(named, hints, progress), [], 1
     for file in files:
         require(file, _REQUIRED)
         frames.append(_jobs(file, first_row))
