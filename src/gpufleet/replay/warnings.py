@@ -34,7 +34,7 @@ def warnings_of(run: Run, recipe: Recipe, stages: Stages, has_profiles: bool, at
         warnings.append(f"{recipe.name} rents GPUs, but the fleet has no cloud. Add `clouds` to the fleet file.")
     if (stages.room or stages.tidy) and not ran["checkpointable"].any():
         warnings.append(
-            f"{recipe.name} stops jobs, but none is checkpointable, so it stopped none. See --checkpointable all."
+            f"{recipe.name} can stop jobs, but none is checkpointable, so it stopped none. See --checkpointable all."
         )
     if not any(cluster.fabric for cluster in fleet.clusters):
         if ran["comm_share"].max() or (ran["network"] != "").any():

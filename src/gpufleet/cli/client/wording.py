@@ -142,7 +142,8 @@ def overview(fleet: Json) -> Iterator[str]:
         yield f"The webhook {webhook['name']} fails, with {webhook['waiting']:,} waiting: {webhook['error']}."
     if shadow := fleet["shadow"]:
         same, decisions = shadow["same"], shadow["decisions"]
-        yield f"Shadow mode: nothing is changed. {same:,} of the last {decisions:,} decisions agree."
+        agreed = f"The present scheduler did the same in {same:,} of the last {counted(decisions, 'decision')}."
+        yield f"Shadow mode: nothing is changed. {agreed if decisions else 'There is no decision to compare yet.'}"
     if cap := fleet["cap"]:
         charged, amount = (money(cap[key], fleet["currency"]) for key in ("charged", "amount"))
         yield f"Clouds: {charged} of the cap of {amount} is spent or committed."
