@@ -31,7 +31,6 @@ def stages_of(policy, pairs=""):
 @pytest.mark.parametrize(
     "page",
     [
-        "getting-started",
         "inputs",
         "importing",
         "planning",
@@ -46,6 +45,10 @@ def stages_of(policy, pairs=""):
 )
 def test_the_examples_run(page, capsys):
     follow(text_of(f"{page}.md").partition("## The runtime")[0], capsys)
+
+
+def test_getting_started_asks_about_a_job_that_waited(capsys):
+    assert "It was expected to start" in follow(text_of("getting-started.md"), capsys)
 
 
 def test_the_readmes_commands_run(capsys):
