@@ -94,7 +94,7 @@ PAGES = {
         ["Too few GPUs are free", _RANGE, "Ahead of it", "east/big"],
     ),
     "running-job": ("jobs/{0.running}", "Job 1", ["epoch 1 loss 2.31 100% <img", "on lab-0 of lab", "still under way"]),
-    "ended-job": (job_path("west/crashed"), "Job west/crashed", ["exit code 1", "west keeps this job's output"]),
+    "ended-job": ("jobs/west/crashed/", "Job west/crashed", ["exit code 1", "west keeps this job's output"]),
 }
 
 

@@ -105,6 +105,8 @@ def test_pages_of_the_queue_keep_its_order_and_places(site):
     assert (page["total"], page["places"]) == (1100, {"new/w1098": 1099, "new/w1099": 1100})
     own = site.ada.find_jobs("waiting", offset=2, limit=2)
     assert (own["total"], own["places"]) == (11, {"new/w200": 201, "new/w300": 301})
+    for search, places in {"NEW/w300": [301], "ada new": range(1, 1100, 100), "ada alan": [], "ad": []}.items():
+        assert list(site.find_jobs("waiting", everyone=True, search=search)["places"].values()) == list(places)
     answer = site.why("new/w1099")
     assert (answer["ahead_count"], answer["ahead"]) == (1099, [f"new/w{index}" for index in range(1000)])
     assert (ids(site.find_jobs("failed", everyone=True)), site.find_jobs("ended", everyone=True, offset=9)["jobs"]) == (

@@ -42,24 +42,27 @@ class UnfinishedJobs:
         return sorted_entries(self._key_groups)
 
     def find(self, state: JobState, wanted: JobFilter) -> tuple[Sequence[Listed], Sequence[int]]:
-        """All the jobs of this list, and the positions of those that match."""
-        jobs = self._listed(state)
+        """Jobs in the order of this list, and the positions of those that match."""
+        jobs: Sequence[Listed]
+        if state == "running":  # they have no places, so only those that match are sorted
+            found = _by_arrival([self._running[position] for position in self._matching(self._running, wanted)])
+            return sorted(found, key=lambda record: -record.job.request.gpus), range(len(found))
+        if state == "waiting":
+            jobs = [*self.queue, *(record for record in _by_arrival(self._held) if record.managed)]
+        else:
+            jobs = [*self.queue, *_by_arrival(self._held), *_by_arrival(self._running)]
+        return jobs, self._matching(jobs, wanted)
+
+    def _matching(self, jobs: Sequence[Listed], wanted: JobFilter) -> Sequence[int]:
         places = {word for word in wanted.words if word in self._places}
         parts = [word for word in wanted.words if word not in places] + [(wanted.user or "").lower()]
-        candidates = self._containing(max(parts, key=len), jobs)
-        return jobs, wanted.select(jobs, candidates, self._records, places)
-
-    def _listed(self, state: JobState) -> Sequence[Listed]:
-        if state == "running":
-            return sorted(_by_arrival(self._running), key=lambda record: -record.job.request.gpus)
-        if state == "waiting":
-            return [*self.queue, *(record for record in _by_arrival(self._held) if record.managed)]
-        return [*self.queue, *_by_arrival(self._held), *_by_arrival(self._running)]
+        return wanted.select(jobs, self._containing(max(parts, key=len), jobs), self._records, places)
 
     def _containing(self, part: str, jobs: Sequence[Listed]) -> Sequence[int]:
-        """Rules most jobs out without reading them, unless so many are left that this would save nothing."""
-        ids = [id for id, text in self._texts.items() if part in text] if part else None
-        if ids is None or 2 * len(ids) > len(jobs):
+        """Rules most of a long queue out without reading it, unless so many are left that this would save nothing."""
+        if not part or jobs is self._running:
+            return range(len(jobs))
+        if 2 * len(ids := [id for id, text in self._texts.items() if part in text]) > len(jobs):
             return range(len(jobs))
         candidates = {*map(self._entries.get, ids), *map(self._records.get, ids)}
         return [position for position, job in enumerate(jobs) if job in candidates]

@@ -104,7 +104,8 @@ class Pages:
             is_short = len(copies) <= _SHORT_PAGE
             views = self._views(copies) if is_short else []
         views = views if is_short else self._views(copies)
-        return len(found), views, {view.id: page[view.id] + 1 for view in views if view.phase in NOT_STARTED}
+        placed = [view.id for view in views if view.phase in NOT_STARTED and state != "running"]
+        return len(found), views, {id: page[id] + 1 for id in placed}
 
     def _views(self, copies: list[JobSnapshot]) -> list[JobView]:
         return self.controller.with_expected_starts(copy.view() for copy in copies)

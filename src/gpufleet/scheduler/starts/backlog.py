@@ -14,6 +14,9 @@ _BLOCK_GROWTH = 4  # a block is one job, plus those before it over this
 _JOBS_COUNTED, _JOBS_TIMED = 64, 3  # of each block, so many stand for the rest
 _JOBS_SORTED, _FRONT = 2000, 200
 
+Rivalry = Callable[[list[RequestClass]], list[float]]
+"""How many of the GPUs of a job of each class count against the job that asks."""
+
 
 class Ahead(NamedTuple):
     """Jobs, their GPUs, and their work in each scenario."""
@@ -46,11 +49,11 @@ class Backlog:
         """The job may have come since."""
         return bisect_left(self._last_keys, self._queue.sort_key(entry.key)[:-1])
 
-    def totals(self, rivalry: Callable[[RequestClass], float]) -> list[Ahead]:
-        """Of the first n blocks, for each n. `rivalry` is the share of a class's GPUs that count."""
+    def totals(self, rivalry: Rivalry) -> list[Ahead]:
+        """Of the first n blocks, for each n."""
         totals = [Ahead(0, 0.0, [0.0] * SCENARIOS)]
         for size, classes, times in self._blocks:
-            gpus = size * fmean([each.shape.gpus * rivalry(each) for each in classes])
+            gpus = size * fmean(rivalry(classes))
             last = totals[-1]
             work = [done + gpus * time for done, time in zip(last.work, times, strict=True)]
             totals.append(Ahead(last.jobs + size, last.gpus + gpus, work))

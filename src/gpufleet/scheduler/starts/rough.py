@@ -1,15 +1,16 @@
 """A job's rough wait: until there is room for it and the jobs ahead have had theirs, if no more arrive."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import cache
+from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
 
 from gpufleet.model.reason import Cause
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
 from gpufleet.scheduler.jobs.shape import JobShape
-from gpufleet.scheduler.starts.backlog import Ahead, Backlog
+from gpufleet.scheduler.starts.backlog import Ahead, Backlog, Rivalry
 from gpufleet.scheduler.starts.scenarios import DRAWN, NO_LIMIT, SCENARIOS
 from gpufleet.scheduler.starts.supply import Supply, supply_of_jobs, supply_of_nodes
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView
@@ -103,17 +104,21 @@ class RoughWaits:
         return [entry for entry in self._running[team] if entry.attempt]
 
 
-def _by_team(team: str) -> Callable[[RequestClass], float]:
-    return lambda other: float(bool(other.keys) and other.keys[0][-1].job.team == team)
+def _by_team(team: str) -> Rivalry:
+    return lambda classes: [
+        float(each.shape.gpus) if each.keys and each.keys[0][-1].job.team == team else 0.0 for each in classes
+    ]
 
 
-def _by_overlap(options: NodesByCluster) -> Callable[[RequestClass], float]:
-    """The share of the other's nodes that are among these. Jobs that only a cloud can take all compete."""
+def _by_overlap(options: NodesByCluster) -> Rivalry:
+    """By the share of the other's nodes that are among these. Jobs that only a cloud can take all compete."""
 
     @cache
-    def overlap(shape: JobShape) -> float:
-        reach = sum([nodes.bit_count() for nodes in shape.options.values()])
-        shared = sum([(nodes & options.get(cluster, 0)).bit_count() for cluster, nodes in shape.options.items()])
-        return shared / reach if reach else 1.0
+    def gpus_of(shape: JobShape) -> float:
+        reach = shared = 0
+        for cluster, nodes in shape.options.items():
+            reach += nodes.bit_count()
+            shared += (nodes & options.get(cluster, 0)).bit_count()
+        return shape.gpus * (shared / reach if reach else 1.0)
 
-    return lambda other: overlap(other.shape)
+    return lambda classes: list(map(gpus_of, map(attrgetter("shape"), classes)))

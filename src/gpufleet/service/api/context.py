@@ -73,7 +73,8 @@ class ApiRequest:
         return self.context.pages(self.token.user)
 
     def record(self, action: str, **details: object) -> None:
-        self.context.changed(self.token.user)
+        if action != "refused":  # which changed nothing, so the shared results stay
+            self.context.changed(self.token.user)
         self.access.audit.record(action, self.token, self.address, **details)
 
     def may_see(self, job: JobView) -> bool:

@@ -11,7 +11,9 @@ export function currentAddress() {
   const [, path, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
   const query = Object.fromEntries(new URLSearchParams(search));
   const offset = /^\d{1,9}$/.test(query.offset) ? Number(query.offset) : 0;
-  return { path: path.split("/").map(decoded), query, offset };
+  const [page, ...rest] = path.replace(/\/$/, "").split("/").map(decoded);
+  // A job's id may have slashes, which nobody who types it will encode.
+  return { path: [page, ...(page === "jobs" && rest.length ? [rest.join("/")] : rest)], query, offset };
 }
 
 /** This page with some of its query changed, from its first row unless `changes` has an offset. */

@@ -68,7 +68,7 @@ function details(job, now, currency) {
     ["GPUs", number(job.gpus)],
     ["Priority", number(job.priority)],
     ["Submitted", clock(job.submit_time, now)],
-    ["Waited", span((job.start_time ?? job.end_time ?? now) - job.submit_time)],
+    [job.start_time === null ? "Waited" : "Waited to start", span((job.start_time ?? job.end_time ?? now) - job.submit_time)],
     job.start_time !== null && ["First started", clock(job.start_time, now)],
     job.end_time !== null && ["Ended", clock(job.end_time, now)],
     job.cluster && ["Where", place(job, nodes, NODES_NAMED)],

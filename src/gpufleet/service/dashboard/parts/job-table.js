@@ -21,7 +21,7 @@ export function jobTable(state, page, me, whenEmpty) {
     waiting: [
       ...who,
       ["Place", "number", (job) => job.id in page.places && number(page.places[job.id])],
-      ["Waited", "number", (job) => span(time - job.submit_time)],
+      ["Submitted", "number", (job) => `${span(time - job.submit_time)} ago`],
       ["Expected start", "short", (job) => (job.phase === "waiting" ? expectedStart(job, time) : badge(job.phase))],
       ["Why", "long", (job) => job.reason],
     ],
