@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -128,7 +128,8 @@ def _check_homes(rows: pl.DataFrame, fleet: Fleet) -> None:
 
 
 def jobs_of(rows: pl.DataFrame) -> Iterator[Job]:
-    labels = rows.select(_LABELS).iter_rows()
+    shared: dict[tuple[object, ...], tuple[Any, ...]] = {}  # or each job would hold its own copy of every label
+    labels = (shared.setdefault(row, row) for row in rows.select(_LABELS).iter_rows())
     jobs = (
         Job(job_id, time, request, *rest)
         for job_id, time, request, rest in zip(
