@@ -76,7 +76,11 @@ def refresh(reader):
 
 _RANGE = re.compile(r"Expected start(within|in [\d.]+ \w+ to) [\d.]+ \w+")
 PAGES = {
-    "overview": ("", "45.5 of 60 GPUs held, and 3 jobs waiting for 52", ["of the cap of $500", "starts on lab-0"]),
+    "overview": (
+        "",
+        "45.5 of 60 GPUs held, and 3 jobs waiting for 52",
+        ["of the cap of $500", "starts on lab-0", "at 20 USD an hour"],
+    ),
     "mine": ("mine", "My jobs", ["private-finetune", "too few GPUs are free"]),
     "queue": ("queue", "Queue 3 jobs", ["vit-giant", "closed node: west-0 of west (drained)"]),
     "running": ("running", "Running 8 jobs", ["east: east-0, east-1", "another scheduler's", "sky"]),

@@ -1,5 +1,6 @@
 """The controller's process: leader election, threads, the lock around the control loop, and reloading settings."""
 
+import gc
 import logging
 import math
 import threading
@@ -41,6 +42,9 @@ log = logging.getLogger("gpufleet.live")
 _LONGEST_SLEEP = 1.0
 _HUNG_AFTER = 300.0  # seconds in which the control loop has not run to its end
 _RELOAD_TIMEOUT, _RELOAD_PAUSE = 30.0, 0.05
+# With Python's default, what pages keep for a few seconds ages so fast that it brings on full garbage collections.
+# In a large fleet each of those stops every thread for a second.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class ControllerManager:
@@ -205,6 +209,8 @@ class ControllerManager:
                             folder.rmdir()
 
     def _run(self) -> None:
+        thresholds = gc.get_threshold()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
             if self._election.contested:
                 self._take_over()
@@ -228,6 +234,7 @@ class ControllerManager:
         self.pool.stop()
         with self._lock:
             self._release()
+        gc.set_threshold(*thresholds)
         self._ready.set()
         self._ended.set()
 

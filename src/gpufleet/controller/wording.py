@@ -14,7 +14,7 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(distinct[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-def where(cluster: str, tasks: Iterable[PlacedTask], rental: Rental | None = None) -> str:
+def where(cluster: str, tasks: Iterable[PlacedTask], rental: Rental | None = None, currency: str = "") -> str:
     if rental:
-        return f"in {rental.quote.cloud.name}, at {rental.quote.hourly:g} an hour"
+        return f"in {rental.quote.cloud.name}, at {rental.quote.hourly:g} {currency} an hour"
     return f"on {listed(task.node for task in tasks)} of {cluster}"

@@ -55,7 +55,7 @@ class JobTransitions:
         if allocation.wiring:
             run.wiring = state.nodes.wiring_key(cluster, allocation.tasks), cells_of(allocation.wiring)
         state.store.save(record)
-        text = f"starts {where(cluster, run.tasks, rental)}"
+        text = f"starts {where(cluster, run.tasks, rental, state.currency)}"
         state.store.add_event(state.now, record, "burst" if rental else "start", text)
 
     def set_start_deadline(self, record: JobRecord, run: Run) -> None:
@@ -214,7 +214,7 @@ class JobTransitions:
         """Call it while the record still has its run, which has the nodes."""
         state = self._state
         if record.managed and state.webhooks.wants(event):
-            body = body_of(event, view or job_view(state, record), time, why, state.settings.fleet.fleet.currency)
+            body = body_of(event, view or job_view(state, record), time, why, state.currency)
             state.webhooks.add(event, record.id, body, state.now)
 
     def _end_time(self, run: Run | None, reported: float | None) -> float:

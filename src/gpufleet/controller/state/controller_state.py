@@ -61,6 +61,10 @@ class ControllerState:
         self.events = EventBuffer(self.scheduler, self.nodes, self.queue)
 
     @property
+    def currency(self) -> str:
+        return self.settings.fleet.fleet.currency
+
+    @property
     def renting_held(self) -> bool:
         """After a restore, what has been spent of the cap is not known."""
         return self.settings.fleet.fleet.spending_cap is not None and bool(self.store.get(RENTING_HELD, False))

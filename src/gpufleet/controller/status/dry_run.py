@@ -24,6 +24,7 @@ class DryRun:
         self._job, self._view = state.constrained(record), job_view(state, record)
         self._snapshot, self._workers = Snapshot(state.scheduler, state.now), state.workers
         self._past_waits, self._closed = state.starts.save(), state.nodes.closed.copy()
+        self._currency = state.currency
 
     def explain(self) -> JobExplanation:
         job, view, now, scheduler = self._job, self._view, self._snapshot.now, self._snapshot.scheduler()
@@ -49,7 +50,7 @@ class DryRun:
             cluster=cluster,
             seats=task_views(tasks, not rental and self._workers[cluster].backend.assigns_devices),
             cause="",
-            reason=f"it starts {where(cluster, tasks, rental)}",
+            reason=f"it starts {where(cluster, tasks, rental, self._currency)}",
             cost=rental.bill(now).cost if rental else 0.0,
             **fields_of(StartRange.at(max(entry.since, now))),
         )

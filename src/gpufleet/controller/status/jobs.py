@@ -37,7 +37,7 @@ def unworded_reason_of(state: ControllerState, record: JobRecord) -> tuple[str, 
     if record.cancelled_by:
         return "", f"cancelled by {record.cancelled_by}"
     if run and not record.real_run:
-        return "shadow", f"gpufleet would start it {where(record.cluster, run.tasks, run.rental)}"
+        return "shadow", f"gpufleet would start it {where(record.cluster, run.tasks, run.rental, state.currency)}"
     if run:
         return "", run.eviction.reason if run.eviction else note or run.rerouted
     if record.held:
@@ -140,7 +140,7 @@ def explain(state: ControllerState, record: JobRecord, order: Sequence[Entry] = 
     """Without the job's events."""
     [view], run = with_starts([job_view(state, record)], state.starts, state.now), record.run
     if run and view.phase is Phase.STARTING:
-        reason = view.reason or f"it starts {where(record.cluster, run.tasks, run.rental)}"
+        reason = view.reason or f"it starts {where(record.cluster, run.tasks, run.rental, state.currency)}"
         view = replace(view, reason=reason, **fields_of(StartRange.at(max(run.since, state.now))))
     if not (entry := state.entries.get(record.id)) or entry.state is not WAITING:
         return JobExplanation(view, ())
