@@ -48,7 +48,7 @@ def _tab(chromium):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
-        page = browser.new_page(has_touch=True)
+        page = browser.new_page(has_touch=True, offline=True)
         page.set_default_timeout(120_000)
         yield page
         browser.close()
@@ -56,27 +56,24 @@ def _tab(chromium):
 
 @pytest.fixture
 def visit(_tab, tmp_path_factory):
-    """Opens a file offline, or a service on loopback, in the module's one tab, which has a touch screen.
+    """Opens a file offline, in the module's one tab, which has a touch screen.
 
     Every file is opened as a copy at one address, which spares compiling its scripts again. Any error, dialog
     or other request fails the test.
     """
-    problems, own = [], ["data:", "file:"]
+    problems = []
     listeners = {
         "pageerror": problems.append,
         "dialog": problems.append,
-        "console": lambda said: said.type == "error" and "401" not in said.text and problems.append(said.text),
-        "request": lambda request: request.url.startswith(tuple(own)) or problems.append(request),
+        "console": lambda said: said.type == "error" and problems.append(said.text),
+        "request": lambda request: request.url.startswith(("data:", "file:")) or problems.append(request),
     }
 
-    def open_page(place, width=1200):
-        if served := str(place).startswith("http"):
-            own.append(place)
-        _tab.context.set_offline(not served)
+    def open_page(path, width=1200):
         _tab.set_viewport_size({"width": width, "height": 900})
         _tab.emulate_media(color_scheme="light")
-        _tab.goto(place if served else shutil.copy(place, tmp_path_factory.getbasetemp() / "page.html").as_uri())
-        _tab.wait_for_selector("#token" if served else ".main-svg")
+        _tab.goto(shutil.copy(path, tmp_path_factory.getbasetemp() / "page.html").as_uri())
+        _tab.wait_for_selector(".main-svg")
         return _tab
 
     for event, listener in listeners.items():
