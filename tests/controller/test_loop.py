@@ -32,7 +32,7 @@ def test_counts_foreign_jobs_and_starts_the_next_when_one_ends():
     a.add("second", 4, time=1)
     bench = Bench(a, policy="fifo").settle()
     assert (a.where("first"), a.where("second")) == ("n1", "")
-    assert a.told == {"second": "too few GPUs are free: it needs 4, and 2 are"}
+    assert a.told == {"second": "too few GPUs are free: it needs 4, and could have 2"}
     del a.jobs["theirs"]
     bench.settle()
     assert a.where("second") == "n0"

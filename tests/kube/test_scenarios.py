@@ -246,7 +246,7 @@ def test_why_and_a_dry_run_agree_and_the_dry_run_changes_nothing(kube, serve):
     trial = client.submit(manifest, dry_run=True)
     assert (kube.items("/apis/batch/v1/jobs"), len(client.jobs(everyone=True))) == ([], 2)
     real = client.why(client.submit(manifest)["job"]["id"])
-    assert trial["job"]["reason"] == real["job"]["reason"] == "too few GPUs are free: it needs 4, and 2 are"
+    assert trial["job"]["reason"] == real["job"]["reason"] == "too few GPUs are free: it needs 4, and could have 2"
     assert trial["ahead"] == real["ahead"] == ["k/default/ahead"]
     assert time.time() < real["job"]["expected_start"] < time.time() + 3600
     assert trial["job"]["expected_start"] == pytest.approx(real["job"]["expected_start"], abs=60)

@@ -18,7 +18,7 @@ def test_the_story_of_a_job_that_waited_behind_others(capsys):
         "Job c asked for 1 GPU. Under fifo (clairvoyant) it ran for 100 s and was delayed by 24.7 min.",
         "20 s  submitted",
         "20 s  waited: it is behind job b, which cannot start",
-        "1,000 s  waited: too few GPUs are free: it needs 1, and 0 are",
+        "1,000 s  waited: too few GPUs are free: it needs 1, and could have 0",
         "1,500 s  started in n on n0",
         "1,600 s  finished",
         "At 20 s 1 job was ahead of it: b.",

@@ -57,7 +57,7 @@ def test_a_command_runs_on_its_gpus_and_the_next_says_why_it_waits(serve, capsys
     first = waiting_job(Client(), gpus=2, time_limit="1h")
     trial = command(capsys, "submit --dry-run --gpus 1 true")
     assert trial.out.startswith("Nothing was submitted.")
-    assert "too few GPUs are free: it needs 1, and 0 are" in trial.out
+    assert "too few GPUs are free: it needs 1, and could have 0" in trial.out
     second = command(
         capsys, ["submit", "--json", "--name", HOSTILE, "sh", "-c", 'echo "$CUDA_VISIBLE_DEVICES $0"', HOSTILE]
     )

@@ -106,7 +106,7 @@ _SENTENCES = {
     Cause.GOAL_NOT_MET: "can never start: {other}",
     Cause.NO_SUCH_LEVEL: "can never fit: no node that it may use has the topology level '{other}'",
     Cause.NO_SUCH_TOPOLOGY: "can never fit: no cluster that it may use has room for it {other}",
-    Cause.CAPACITY: "too few GPUs are free: it needs {needs:g}, and {has:g} are",
+    Cause.CAPACITY: "too few GPUs are free: it needs {needs:g}, and could have {has:g}",
     Cause.FRAGMENTATION: "fragmentation: it needs {needs:g} GPUs and {has:g} are free, but not together",
     Cause.CPU_OR_MEMORY: "GPUs are free, but their nodes lack the CPUs or memory",
     Cause.NETWORK: "network fragmentation: its {needs:g} GPUs are free, but not on one leaf or with free links between",
