@@ -39,7 +39,7 @@ def test_json_is_the_summary_file_and_nothing_else(capsys):
     result = command(capsys, f"{SIMULATE} --policy tiresias --checkpointable none --json")
     assert result.json == gpufleet.read_run("out").summary
     assert result.json["jobs"] == {"finished": 300, "rejected": 0, "skipped": 0}
-    assert result.err.startswith("Warning: tiresias stops jobs")
+    assert result.err.startswith("Warning: tiresias can stop jobs")
 
 
 def test_the_outputs_begin_with_the_promised_columns(capsys):
