@@ -28,6 +28,7 @@ MYPY_OPTIONS += ["--disable-error-code=type-abstract"]  # as in pyproject.toml
 
 # Floats must round as the interpreter rounds them. A newer compiler's warnings about generated code are no failure.
 GCC_OPTIONS = ["-fno-fast-math", "-ffp-contract=off", "-fno-builtin-pow", "-Wno-error"]
+GCC_OPTIONS += ["-fno-plt"]  # the generated code calls into Python all the time
 
 
 class CompileCore(BuildHookInterface):

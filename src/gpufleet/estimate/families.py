@@ -178,7 +178,8 @@ class Families:
             reached, ended, kept = family.reached, family.ended, family.kept
             for stretch in range(watched.stretch, until):
                 reached[stretch] = reached[stretch] * kept + 1.0
-                ended[stretch] *= kept
+                if count := ended[stretch]:
+                    ended[stretch] = count * kept
             family.counted += 1
         watched.stretch, self.informed = until, True
         return watched.families

@@ -53,10 +53,12 @@ class Ledger:
             _, number, devices, share, cpus, memory, _ = task
             node = self.nodes[number]
             cluster, on_node, bit, before = node.cluster, node.tasks, node.bit, node.idle
-            if sign > 0:
+            if sign < 0:
+                on_node.remove(task)
+            elif on_node:
                 insort(on_node, task)
             else:
-                on_node.remove(task)
+                on_node.append(task)
             if not on_node:
                 idle = node.size
                 node.used = [0] * idle

@@ -160,7 +160,8 @@ class ClusterState:
         """Every node that the task fits, and perhaps some more: ask each node's `fits`."""
         nodes = self.shared if task.share < GPU else 0
         for bucket in self.by_idle[task.gpus :]:
-            nodes |= bucket
+            if bucket:
+                nodes |= bucket
         return nodes
 
     def domains(self, level: str) -> list[Domain]:

@@ -95,7 +95,10 @@ class Request(NamedTuple):
 
     @property
     def memory(self) -> int:
-        return sum([group.count * group.memory for group in self.groups])
+        total = 0
+        for group in self.groups:
+            total += group.count * group.memory
+        return total
 
     @property
     def workers(self) -> int:

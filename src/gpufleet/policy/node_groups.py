@@ -6,7 +6,7 @@ scored anew.
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from functools import cache
 from typing import Final
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
@@ -16,6 +16,11 @@ from gpufleet.policy.fragmentation import FreeResources, NodeType
 from gpufleet.scheduler.view import NodeChoice
 
 _TIE: Final = 1e-12  # times a node's turn, so that ties between clusters fall as they do inside one
+_MOST_SCORES: Final = 64  # remembered for each task, which is plenty where jobs ask only for whole GPUs
+
+# The constructor of a named tuple is written in Python.
+_new_tuple: Final = tuple.__new__
+_node_type: Final = cache(NodeType)
 
 ScoreOfGroup = Callable[[FreeResources, TaskRequest], tuple[float, int] | None]
 """As `ScoredPlace.score`."""
@@ -54,9 +59,9 @@ class NodeGroups:
         return self._groups
 
     def _regroup(self, node: NodeState) -> None:
-        left, old, member = _free_resources(node), self._group_of.get(node.number), (self._turns[node.number], node)
+        left, old, turn = _free_resources(node), self._group_of.get(node.number), self._turns[node.number]
         if old:
-            position = bisect_left(old.members, member[:1])
+            position = bisect_left(old.members, (turn,))
             if node.up and old.left == left and old.members[position][1] is node:
                 return
             del self._group_of[node.number], old.members[position]
@@ -65,23 +70,24 @@ class NodeGroups:
                 del self._groups[old.left]
         if node.up:
             group = self._groups.get(left)
-            if group is None or member < group.members[0]:
+            if group is None or turn < group.members[0][0]:
                 # A group with a new first member counts as new, since it may now win ties that it lost.
                 group = self._groups.pop(left, None) or NodeGroup(left)
                 self._groups[left] = group
                 group.born = self.births = self.births + 1
             group.nodes |= node.bit
-            insort(group.members, member)
+            insort(group.members, (turn, node))
             self._group_of[node.number] = group
 
 
 _Row = tuple[float, int, int, int, NodeGroup]  # score, turn, birth, part, group
 
 
-@dataclass(slots=True)
 class _Ranking:
-    seen: int = 0
-    rows: list[_Row] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.seen = 0
+        self.rows: list[_Row] = []
+        self.scores: dict[FreeResources, tuple[float, int] | None] = {}
 
 
 class Rankings:
@@ -116,18 +122,27 @@ class Rankings:
         for group in reversed(current.values()):
             if group.born <= ranking.seen:
                 break
-            if scored := self._score(group.left, task):
+            if scored := self._score_once(ranking, group.left, task):
                 insort(ranking.rows, (scored[0], group.members[0][0], group.born, scored[1], group))
         ranking.seen = groups.births
         if len(ranking.rows) > 4 * len(current) + 16:
             ranking.rows = [row for row in ranking.rows if row[4].nodes and row[4].born == row[2]]
         return ranking.rows
 
+    def _score_once(self, ranking: _Ranking, left: FreeResources, task: TaskRequest) -> tuple[float, int] | None:
+        """A group comes and goes with its nodes, and has the same score each time."""
+        if left in ranking.scores:
+            return ranking.scores[left]
+        scored = self._score(left, task)
+        if len(ranking.scores) < _MOST_SCORES:
+            ranking.scores[left] = scored
+        return scored
+
 
 def _free_resources(node: NodeState) -> FreeResources:
     shared = node.cluster.shared & node.bit
     parts = tuple(sorted([GPU - held for held in node.used if 0 < held < GPU])) if shared else ()
-    return FreeResources(NodeType(node.size, node.gpu_type), node.idle, parts, node.cpus, node.memory)
+    return _new_tuple(FreeResources, (_node_type(node.size, node.gpu_type), node.idle, parts, node.cpus, node.memory))
 
 
 def device_with(node: NodeState, part: int) -> int | None:

@@ -91,13 +91,14 @@ class Replay:
         unfinished, changes, attempts = self._entries, self._changes, self._history.attempts
         learns = self._scheduler.state.find(RunTimeLearning)
         arrived, next_report, next_change = 0, _JOBS_BETWEEN_REPORTS, changes[-1][0]
+        next_submit = self._next_submit_time()
         while True:  # Python 3.11 never specialises a function that is called once and loops only on a condition
             if not unfinished and not to_come:
                 return self._history
             # A pass at the time when a stopped job would have ended would give its duration away.
             while len(ends) > len(running) and ends[0][1] != running.get(ends[0][2]):
                 heappop(ends)
-            now = self._next_submit_time()
+            now = next_submit
             if ends and ends[0][0] < now:
                 now = ends[0][0]
             if next_change < now:
@@ -120,11 +121,11 @@ class Replay:
             while next_change == now:
                 events += self._change(*changes.pop())
                 next_change = changes[-1][0]
-            while self._next_submit_time() == now:
+            while next_submit == now:
                 if learns and not arrived % _JOBS_BETWEEN_GUESSES:
                     self._note_guess(to_come[-1])
                 events.append(Submitted(to_come.pop()))
-                arrived += 1
+                arrived, next_submit = arrived + 1, self._next_submit_time()
 
             # Jobs stop at once here, so the pass hears of it at the same instant.
             while (decisions := step(now, events)) and (events := self._carry_out(decisions, now)):

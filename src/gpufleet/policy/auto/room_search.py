@@ -54,15 +54,17 @@ class RoomSearch:
         self.spared: set[Entry] = set()
         self._stage, self._state, self._entry = stage, stage.state, entry
         self._rank, self._types = stage.rank, stage.state.find(GpuTypeStage)
+        self._margin, self._stop_until = stage.margin, stage.stop_until
         self._harms: dict[Entry, float] = {}
         self._destinations: dict[JobShape, dict[ClusterState, NodeSet]] = {}
 
     def harm(self, victim: Entry) -> float:
-        if victim in self.spared:
+        if self.spared and victim in self.spared:
             return math.inf
-        if victim not in self._harms:
-            self._harms[victim] = self._harm_of_move_or_stop(victim)
-        return self._harms[victim]
+        harm = self._harms.get(victim)
+        if harm is None:
+            harm = self._harms[victim] = self._harm_of_move_or_stop(victim)
+        return harm
 
     def _harm_of_move_or_stop(self, victim: Entry) -> float:
         harm = self.harm_of_stop(victim)
@@ -80,11 +82,11 @@ class RoomSearch:
             return math.inf
         mine: float = self._entry.key[1]
         theirs = self._rank(victim)
-        margin, own = self._stage.margin, self._entry.shape.gpus
+        margin, own = self._margin, self._entry.shape.gpus
         if self._entry.attempts and victim.shape.gpus > own > 0:
             # Or a small job that was stopped to spare a large one would stop that in turn, for being smaller.
             margin *= math.sqrt(victim.shape.gpus / own)
-        outranked = theirs > margin * mine and victim.attempts <= self._stage.stop_until
+        outranked = theirs > margin * mine and victim.attempts <= self._stop_until
         if not outranked or not self._rested(victim) or was_spared(victim, self._entry):
             return math.inf
         return (_STOP + mine / theirs + self._harm_of_loss(victim)) * (_LAST_RESORT if self._ceiling else 1.0)
@@ -157,7 +159,7 @@ class RoomSearch:
         if not victim.job.checkpointable:
             return False
         own = state.ledger.nodes[victim.allocation.tasks[0].node]
-        return destinations != {own.cluster: own.bit}
+        return len(destinations) > 1 or destinations.get(own.cluster, 0) != own.bit
 
     def _room(self, victim: Entry, cluster: ClusterState, nodes: NodeSet) -> NodeSet:
         shape = victim.shape

@@ -12,7 +12,7 @@ def tightest_fit(cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> No
         return choice
     by_idle, gpus = cluster.by_idle, task.gpus
     for idle in range(gpus, len(by_idle)):
-        fitting = by_idle[idle] & nodes
+        fitting = by_idle[idle] and by_idle[idle] & nodes  # most are empty, and a test costs less than an AND
         while fitting:
             first = fitting & -fitting
             node = cluster.nodes[first.bit_length() - 1]
