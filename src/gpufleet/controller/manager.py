@@ -1,6 +1,5 @@
 """The controller's process: leader election, threads, the lock around the control loop, and reloading settings."""
 
-import gc
 import logging
 import math
 import threading
@@ -36,6 +35,7 @@ from gpufleet.formats.backends.local import LocalSection
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import HOUR
 from gpufleet.policy import registry
+from gpufleet.scheduler.garbage import rare_collections
 
 log = logging.getLogger("gpufleet.live")
 
@@ -209,8 +209,12 @@ class ControllerManager:
                             folder.rmdir()
 
     def _run(self) -> None:
-        thresholds = gc.get_threshold()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        with rare_collections(_OBJECTS_BETWEEN_COLLECTIONS):
+            self._run_until_closed()
+        self._ready.set()
+        self._ended.set()
+
+    def _run_until_closed(self) -> None:
         try:
             if self._election.contested:
                 self._take_over()
@@ -234,9 +238,6 @@ class ControllerManager:
         self.pool.stop()
         with self._lock:
             self._release()
-        gc.set_threshold(*thresholds)
-        self._ready.set()
-        self._ended.set()
 
     def _sample_teams(self, loop: ControlLoop) -> None:
         assert self._database

@@ -1,9 +1,7 @@
 """Moves the clock from event to event, asks the pass, and carries out its decisions."""
 
-import gc
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from random import Random
@@ -252,14 +250,3 @@ class Replay:
     def _note_guess(self, job: Job) -> None:
         forecast = self._scheduler.state.estimator.forecast(job)
         self._history.guesses.append((self._durations[job.id], *[forecast.remaining(0.0, q) for q in QUANTILES]))
-
-
-@contextmanager
-def rare_collections() -> Iterator[None]:
-    """A replay keeps millions of small objects and makes next to no cycles, so scanning them is wasted time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(2_000_000, *thresholds[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)

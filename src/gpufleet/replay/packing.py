@@ -15,7 +15,8 @@ from gpufleet.model.recipe import Recipe
 from gpufleet.model.units import GPU
 from gpufleet.policy import registry
 from gpufleet.policy.presets import placement_of
-from gpufleet.replay.driver import Progress, rare_collections
+from gpufleet.replay.driver import Progress
+from gpufleet.scheduler.garbage import rare_collections
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
 

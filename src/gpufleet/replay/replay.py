@@ -23,7 +23,7 @@ from gpufleet.model.units import HOUR
 from gpufleet.policy import registry
 from gpufleet.replay.accuracy import accuracy_of
 from gpufleet.replay.arrays import counted_from_eligible
-from gpufleet.replay.driver import Progress, Replay, rare_collections
+from gpufleet.replay.driver import Progress, Replay
 from gpufleet.replay.options import Options
 from gpufleet.replay.outages import outage_changes
 from gpufleet.replay.site_priorities import with_site_priorities
@@ -32,6 +32,7 @@ from gpufleet.replay.tables import tables_of
 from gpufleet.replay.timeline import Timeline
 from gpufleet.replay.warnings import runaways_of, warnings_of
 from gpufleet.replay.workload import DECIMALS, arrange, jobs_of
+from gpufleet.scheduler.garbage import rare_collections
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
 
