@@ -3,6 +3,7 @@ import os
 import platform
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -32,7 +33,7 @@ from benchmarks import (
     together,
 )
 from benchmarks.data import Data
-from benchmarks.output import MISSES
+from benchmarks.output import finish, section
 
 # Speed comes first, while no worker is competing for the processor.
 SECTIONS = {
@@ -108,13 +109,23 @@ def main():
     if not (shared / "reference.py").exists():
         print(f"Skipped: the traces are not in {shared}. Set GPUFLEET_SHARED.")
         return
+    sys.stdout.reconfigure(line_buffering=True)
     build = "compiled" if gpufleet.is_compiled() else "not compiled"
     print(f"Python {platform.python_version()} on {platform.machine()}, {os.cpu_count()} cores, {build}")
-    with ProcessPoolExecutor(asked.workers, mp_context=get_context("spawn")) as pool:
-        for name in names:
+    for name in names:
+        with section(name), _pool(asked.workers) as pool:
             SECTIONS[name](Data(shared, asked.resume), pool)
-    print(f"\nTargets missed: {', '.join(MISSES) or 'none'}")
-    sys.exit(bool(MISSES))
+    finish()
+
+
+@contextmanager
+def _pool(workers):
+    """Each section has its own, so that a worker that is killed, or work that is left over, spoils no later one."""
+    pool = ProcessPoolExecutor(workers, mp_context=get_context("spawn"))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 from time import thread_time
 
@@ -163,10 +163,10 @@ class _Timed:
 def _measure(data, pool, name, family, compared, links=1, cost=HANDOVER_SECONDS):
     """Each figure of each method, by mix. A mix that is drawn twice, or that two sections need, runs once."""
     cases = {method: [(name, links, family, mix, method, cost) for mix in mixes()] for method in compared}
-    for case in (case for each in cases.values() for case in each if case not in _runs):
-        _runs[case] = pool.submit(_run, data, *case)
+    new = dict.fromkeys(case for each in cases.values() for case in each if case not in _runs)
+    _runs.update(zip(new, pool.map(partial(_run, data), *zip(*new, strict=True)), strict=True))
     return {
-        method: {key: np.array([_runs[case].result()[key] for case in each]) for key in ("stp", "antt", "fairness")}
+        method: {key: np.array([_runs[case][key] for case in each]) for key in ("stp", "antt", "fairness")}
         for method, each in cases.items()
     }
 

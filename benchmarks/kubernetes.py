@@ -42,6 +42,12 @@ def _scheduler(kube, name):
             yield
 
 
+def _has_servers():
+    if not (found := all(map(shutil.which, PROGRAMS))):
+        print("Skipped: no Kubernetes servers. Run make test-live first.")
+    return found
+
+
 def _create(kube, things):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(kube.create, things))
@@ -84,8 +90,7 @@ def _bind_all(name, apart=False):
 
 
 def _compare(apart, least):
-    if not all(map(shutil.which, PROGRAMS)):
-        print("Skipped: no Kubernetes servers. Run make test-live first.")
+    if not _has_servers():
         return
     found = {name: _bind_all(name, apart) for name in ("kube-scheduler", "gpufleet")}
     sort = " with anti-affinity" * apart
@@ -109,7 +114,7 @@ def anti_affinity(data, pool):
 
 def agreement(data, pool, cases=2000, at_once=100):
     """The differential test of tests/kube, with more seeds."""
-    if not all(map(shutil.which, PROGRAMS)):
+    if not _has_servers():
         return
     sys.path.append(str(Path(__file__).parents[1] / "tests"))  # its modules import each other from there
     from support.differential import compare
@@ -160,6 +165,6 @@ def _pack(name, nodes=100):
 
 
 def packing(data, pool):
-    if all(map(shutil.which, PROGRAMS)):
+    if _has_servers():
         rows = [_pack(name) for name in ("kube-scheduler", "kube-scheduler, packing", "gpufleet")]
         table("A mixed workload on 800 GPUs", ["Scheduler", "GPUs unused", "Pods left waiting"], rows)

@@ -1,9 +1,35 @@
 """Prints tables as Markdown, and figures beside their targets."""
 
 import operator
+import subprocess
+import sys
+import time
+import traceback
+from contextlib import contextmanager
 
-MISSES = []
+MISSES, FAILURES = [], []
 _RELATIONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
+
+
+@contextmanager
+def section(name):
+    """An error ends only this section, since a whole run takes hours."""
+    print(f"\n## {name}", flush=True)
+    began, outcome = time.monotonic(), "took"
+    try:
+        yield
+    except Exception as error:
+        traceback.print_exc(file=sys.stdout)
+        if isinstance(error, subprocess.CalledProcessError) and error.stderr:
+            print(error.stderr if isinstance(error.stderr, str) else error.stderr.decode(errors="replace"))
+        FAILURES.append(name)
+        outcome = "FAILED after"
+    print(f"Section {name} {outcome} {time.monotonic() - began:,.0f} s", flush=True)
+
+
+def finish():
+    print(f"\nSections that failed: {', '.join(FAILURES) or 'none'}. Targets missed: {', '.join(MISSES) or 'none'}")
+    sys.exit(bool(FAILURES or MISSES))
 
 
 def table(title, header, rows):

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 import gpufleet
-from benchmarks.output import MISSES, table, target
+from benchmarks.output import finish, table, target
 from gpufleet.fabric.contention import crowding, flows_of
 from gpufleet.fabric.links import Links
 from gpufleet.formats.routes.addresses import MadeUpAddresses
@@ -440,4 +440,4 @@ def _next_link(switch, arrival, source, to):
 
 if __name__ == "__main__":
     testbed(None, None)
-    print(f"\nTargets missed: {', '.join(MISSES) or 'none'}")
+    finish()
