@@ -37,13 +37,29 @@ def test_a_job_at_its_teams_limit_waits_for_its_own_team():
     assert world.expected("job").likeliest == 3 * HOUR
 
 
-def test_a_job_over_its_teams_budget_is_expected_when_the_period_ends():
-    world = World(nodes=[8, 8], policy="fifo", teams=[Queue("vision", budget=Budget(gpu_hours=50, period=DAY))])
-    for job in ("first", "second"):
-        world.submit(job, gpus=8, team="vision", time_limit=4 * HOUR)
+def waiting_for_a_budget(policy, hours):
+    """Each job commits 32 of the team's 50 GPU-hours, so one runs at a time although nodes are idle."""
+    world = World(nodes=[8, 8], policy=policy, teams=[Queue("vision", budget=Budget(gpu_hours=50, period=DAY))])
+    for job in ("first", "second", "third", "fourth"):
+        world.submit(job, gpus=8, team="vision", time_limit=4 * HOUR, duration=hours * HOUR)
     world.step()
-    earliest, likeliest, latest = world.expected("second")
+    return world
+
+
+def test_a_job_over_its_teams_budget_is_expected_when_the_period_ends():
+    earliest, likeliest, latest = waiting_for_a_budget("sjf", hours=3).expected("second")
     assert earliest < 4 * HOUR < likeliest == DAY < latest
+
+
+def test_a_job_is_expected_when_another_gives_back_enough_of_the_budget():
+    world = waiting_for_a_budget("sjf", hours=1)
+    assert [world.expected(job).likeliest for job in ("second", "third", "fourth")] == [HOUR, 2 * HOUR, DAY]
+    assert world.expected("second").latest < DAY
+
+
+def test_where_run_times_are_unknown_the_range_reaches_from_a_running_jobs_end_to_the_periods():
+    earliest, likeliest, latest = waiting_for_a_budget("fifo", hours=1).expected("second")
+    assert earliest < likeliest < 4 * HOUR < DAY < latest
 
 
 def test_a_sample_of_a_large_fleet_and_a_long_queue_stands_for_the_whole():

@@ -4,12 +4,14 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from heapq import heappop, heappush
+from statistics import median
 from typing import Any, NamedTuple
 
 from gpufleet.model.reason import Cause
 from gpufleet.model.units import MINUTE
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass, WaitQueue
 from gpufleet.scheduler.jobs.states import WAITING
+from gpufleet.scheduler.starts.budget_waits import budget_starts
 from gpufleet.scheduler.starts.calibration import Calibration, Situation, situation_of
 from gpufleet.scheduler.starts.closed_nodes import needs_closed_nodes
 from gpufleet.scheduler.starts.rough import RoughWait, RoughWaits
@@ -43,6 +45,7 @@ class _Reading:
     def __init__(self, state: SchedulerView, now: float, kept_for: float) -> None:
         self.rough, self.until = RoughWaits(state, now), now + kept_for
         self.waits: dict[tuple[RoughWait, Situation], list[float]] = {}
+        self.budget_starts: dict[RequestClass, dict[Entry, list[float]]] = {}
 
 
 class ExpectedStarts:
@@ -68,9 +71,19 @@ class ExpectedStarts:
         if (key := (rough, situation)) not in reading.waits:
             reading.waits[key] = self._calibration.waits(situation, rough, now)
         shortest, likeliest, longest = reading.waits[key]
-        if (renewal := self._renewal(entry, now)) is not None:  # or sooner, if a running job gives money back
-            return StartRange(min(now + shortest, renewal), renewal, renewal + longest)
+        if (renewal := self._renewal(entry, now)) is not None:
+            times = [min(max(time, now), renewal) for time in self._budget_starts(entry, reading, now)] or [renewal]
+            return StartRange(min(now + shortest, times[0]), median(times), times[-1] + longest)
         return StartRange(now + shortest, now + likeliest, now + longest)
+
+    def _budget_starts(self, entry: Entry, reading: _Reading, now: float) -> list[float]:
+        """Empty where nothing is known but that the period will end."""
+        request_class = entry.request_class
+        if request_class.reason and request_class.reason.cause is Cause.SPENDING_CAP:
+            return []
+        if request_class not in reading.budget_starts:
+            reading.budget_starts[request_class] = budget_starts(self._state, request_class, now)
+        return reading.budget_starts[request_class].get(entry, [])
 
     def _renewal(self, entry: Entry, now: float) -> float | None:
         """When the period ends, for a job that waits for a budget or the spending cap."""
