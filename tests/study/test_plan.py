@@ -6,6 +6,7 @@ import pytest
 import gpufleet
 from gpufleet import InputError
 from gpufleet.model.cloud import Cloud
+from gpufleet.report.plan import tables
 from gpufleet.study.plan.resize import kind_of, resized, with_nodes
 
 from support.build import command, fleet_of, trace_of, write
@@ -63,6 +64,15 @@ def test_a_mix_waits_instead_of_renting_if_gains_on_faster_gpus_pay_for_it(goal,
     given = {"speeds": speeds, "ran_on": "A100", "clairvoyant": True, "repeats": None, "gpu_price": 3}
     (mix,) = gpufleet.plan(jobs, fleet, {"mean_jct": goal}, ["auto"], **given)["mixes"]
     assert (mix["nodes"], mix["delay_budget"], mix["monthly_cloud_cost"] > 0) == (1, budget, rents)
+
+
+@pytest.mark.parametrize(("repeats", "more"), [(None, []), (2, ["GPUs' interval", "Interval"])])
+def test_only_repeats_give_intervals_and_none_has_equal_ends(repeats, more):
+    fleet = fleet_of([8], clouds=[Cloud("sky", 2.0)])
+    found = tables(plan({"mean_delay": 0}, WAVES[:12], fleet, ["no-wait"], gpu_price=0.1, repeats=repeats))
+    assert [cell for table in found for cell in table[0] if "nterval" in cell] == more
+    assert len(found) == 2
+    assert not [cell for table in found for row in table for cell in row if " to " in cell]
 
 
 def test_a_direct_replay_confirms_the_plan(capsys):

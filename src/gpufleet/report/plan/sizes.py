@@ -81,10 +81,10 @@ def sizes_table(plan: Summary) -> Table:
     priced = plan["gpu_price"] is not None
     rows = [["Policy", "Demand", "Nodes", "GPUs", *["Cost a month"] * priced, "GPUs' interval"]]
     for each in plan["sizes"]:
-        ends = " to ".join(f"{end:,}" if end else "unknown" for end in each["gpus_interval"])
+        ends = _interval(*(f"{end:,}" if end else "unknown" for end in each["gpus_interval"]))
         cost = amount(plan, each["monthly_cost"]) if each["monthly_cost"] is not None else ""
         rows.append([*_size_cells(each), *[cost] * priced, ends if each["gpus"] else ""])
-    return rows
+    return _with_intervals_if_repeated(plan, rows)
 
 
 def mixes_table(plan: Summary) -> Table:
@@ -93,13 +93,23 @@ def mixes_table(plan: Summary) -> Table:
             *_size_cells(mix),
             amount(plan, mix["monthly_cloud_cost"]),
             amount(plan, mix["monthly_cost"]),
-            " to ".join(map(partial(amount, plan), mix["cost_interval"])),
+            _interval(*map(partial(amount, plan), mix["cost_interval"])),
         ]
         if mix["gpus"]
         else [*_size_cells(mix), "", "", ""]
         for mix in plan["mixes"]
     ]
-    return rows and [["With a cloud", "Demand", "Nodes", "GPUs", "Cloud a month", "In all", "Interval"], *rows]
+    header = ["With a cloud", "Demand", "Nodes", "GPUs", "Cloud a month", "In all", "Interval"]
+    return rows and _with_intervals_if_repeated(plan, [header, *rows])
+
+
+def _interval(low: str, high: str) -> str:
+    return low if low == high else f"{low} to {high}"
+
+
+def _with_intervals_if_repeated(plan: Summary, table: Table) -> Table:
+    """They are the last column. One replay gives none."""
+    return table if plan["repeats"] > 1 else [row[:-1] for row in table]
 
 
 def _size_cells(found: Summary) -> list[str]:
