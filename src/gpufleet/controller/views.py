@@ -96,7 +96,7 @@ class ShadowDecision:
     job: str
     ours: str
     theirs: str
-    same: bool
+    same: bool  # both started the job, on the same nodes; the times are not compared
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,10 @@ def overview(fleet: Json) -> Iterator[str]:
         yield f"The webhook {webhook['name']} fails, with {webhook['waiting']:,} waiting: {webhook['error']}."
     if shadow := fleet["shadow"]:
         same, decisions = shadow["same"], shadow["decisions"]
-        agreed = f"The present scheduler did the same in {same:,} of the last {counted(decisions, 'decision')}."
+        agreed = (
+            f"In {same:,} of the last {counted(decisions, 'decision')}, both schedulers started the job on the same "
+            "nodes. Start times are not compared."
+        )
         yield f"Shadow mode: nothing is changed. {agreed if decisions else 'There is no decision to compare yet.'}"
     if cap := fleet["cap"]:
         charged, amount = (money(cap[key], fleet["currency"]) for key in ("charged", "amount"))

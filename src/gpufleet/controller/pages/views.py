@@ -81,7 +81,7 @@ class ClusterSummary:
 @dataclass(frozen=True)
 class ShadowSummary:
     decisions: int  # the last ones, which are kept
-    same: int  # of those, the ones that the present scheduler made too
+    same: int  # of those, the starts that the present scheduler made on the same nodes, however much later
     differences: list[ShadowDecision]  # the newest of the others
 
 

@@ -99,7 +99,7 @@ function differences(fleet, me) {
   const { decisions, same, differences: listed } = fleet.shadow;
   const columns = [["gpufleet", "long", (each) => each.ours], ["The present scheduler", "long", (each) => each.theirs]];
   return [
-    decisions > 0 && element("p", {}, `Different: ${number(decisions - same)} of the last ${counted(decisions, "decision")}.`),
+    decisions > 0 && element("p", {}, `Different: ${number(decisions - same)} of the last ${counted(decisions, "decision")}. A decision is the same if both start the job on the same nodes. Start times are not compared.`),
     events(fleet, me, listed, columns, "Nothing so far."),
   ];
 }
