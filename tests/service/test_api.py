@@ -52,6 +52,12 @@ def waiting_job(client, **options):
     return client.submit(["sh", "-c", WAIT], **options)["job"]["id"]
 
 
+def test_a_machine_without_gpus_is_warned_of_once(serve, caplog, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    serve(gpus=None)
+    assert caplog.text.count("only jobs that need none can run") == 1
+
+
 def test_a_command_runs_on_its_gpus_and_the_next_says_why_it_waits(serve, capsys):
     serve(policy="fifo")
     first = waiting_job(Client(), gpus=2, time_limit="1h")

@@ -118,7 +118,7 @@ def test_a_renaming_that_would_end_a_drain_is_refused(renamed):
 def test_two_services_do_not_get_the_same_real_gpu(monkeypatch):
     uuids = [f"GPU-{uuid4()}" for _ in range(2)]
     found = [LocalGpu(uuid, "H100", 0, (str(index), uuid)) for index, uuid in enumerate(uuids)]
-    monkeypatch.setattr("gpufleet.backends.local.machine._discovered_gpus", lambda: found)
+    monkeypatch.setattr("gpufleet.backends.local.machine._discovered_gpus", lambda warn: found)
     with serve(local(devices="1")):
         with pytest.raises(InputError, match=f"Another gpufleet service on this machine has {uuids[1]}"):
             gpufleet.serve(state="other", port=0).close()

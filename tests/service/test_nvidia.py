@@ -111,7 +111,7 @@ def test_a_share_that_would_not_hold_is_refused(nvml, monkeypatch, fault, reason
         case "old card":
             nvml.capability = 6
         case "no NVML":
-            monkeypatch.setattr(machine, "_discovered_gpus", list)
+            monkeypatch.setattr(machine, "_discovered_gpus", lambda warn: [])
             monkeypatch.setattr(machine, "_DRIVER", Path.cwd())
     backend = backend_of(Node.uniform("n", 1))
     with pytest.raises(RefusedError, match=reason):

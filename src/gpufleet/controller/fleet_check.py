@@ -60,6 +60,7 @@ def check_fleet(state: StoredState, fleet: LiveFleet, forget: Collection[str] = 
 
 
 def local_gpus_of(fleet: LiveFleet) -> dict[str, list[LocalGpu]]:
+    """Each cluster's backend warns of the GPUs that it leaves out, so this does not."""
     declared = {cluster.name: cluster.nodes for cluster in fleet.fleet.clusters}
     return {
         name: find_machine(declared[name], config.settings.devices, config.settings.mig)[1]

@@ -39,7 +39,7 @@ class LocalBackend(Backend):
             raise InputError("A local machine has no other scheduler to shadow. Leave --shadow out, or give a --fleet.")
         assert isinstance(setup.settings, LocalSection)
         self.settings = setup.settings
-        self.node, self.local_gpus = find_machine(setup.nodes, self.settings.devices, self.settings.mig)
+        self.node, self.local_gpus = find_machine(setup.nodes, self.settings.devices, self.settings.mig, log.warning)
         self._daemons, self._memory = MpsDaemons(setup.folder / "mps.json"), PeakMemory(self.local_gpus)
         self._found: dict[str, LocalJob] | None = None
         self._save_files, self._progress_files = save_files(), progress_files()

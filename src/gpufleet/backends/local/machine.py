@@ -1,12 +1,11 @@
 """This machine as a node, and its GPUs."""
 
-import logging
 import os
 import re
 import shutil
 import socket
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -23,10 +22,10 @@ from gpufleet.model.fleet import Device, Node
 from gpufleet.model.sharing import Sharing
 from gpufleet.model.units import CPU
 
-log = logging.getLogger(__name__)
-
 _DRIVER = Path("/dev/nvidiactl")
 _VOLTA = 7  # its compute capability
+
+Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -59,20 +58,21 @@ class LocalGpu:
 
 
 def find_machine(
-    declared: Sequence[Node], devices: Sequence[str], mig: Sequence[str] = ()
+    declared: Sequence[Node], devices: Sequence[str], mig: Sequence[str] = (), warn: Warn = lambda _: None
 ) -> tuple[Node, list[LocalGpu]]:
     """A declared node is not checked against NVML, so the backend can be tried where there is no GPU.
 
     `mig` names the GPUs that the scheduler may lay out, besides those that are declared so.
+    `warn` is told why GPUs are left out.
     """
     if len(declared) > 1:
         raise InputError(f"A local cluster is one machine, and {len(declared)} are listed. Give it a count of 1.")
     allowed = [each.strip() for each in devices] or _visible_devices(declared[0].gpu_type if declared else "")
-    found = _discovered_gpus()
+    found = _discovered_gpus(warn)
     if declared:
         node, local_gpus = declared[0], _declared_gpus(declared[0], allowed, found)
     else:
-        local_gpus = _usable_gpus(found, allowed, mig)
+        local_gpus = _usable_gpus(found, allowed, mig, warn)
         node = bare_node().with_gpus(len(local_gpus), local_gpus[0].type if local_gpus else "")
     for name in mig:
         if not any(gpu.is_named(name) for gpu in local_gpus):
@@ -85,7 +85,9 @@ def find_machine(
     return replace(node, devices=tuple(reported)), local_gpus
 
 
-def _usable_gpus(found: Sequence[LocalGpu], allowed: Sequence[str] | None, mig: Sequence[str]) -> list[LocalGpu]:
+def _usable_gpus(
+    found: Sequence[LocalGpu], allowed: Sequence[str] | None, mig: Sequence[str], warn: Warn
+) -> list[LocalGpu]:
     """A GPU that someone else has put in MIG mode cannot be used whole."""
     local_gpus = [
         gpu
@@ -97,11 +99,11 @@ def _usable_gpus(found: Sequence[LocalGpu], allowed: Sequence[str] | None, mig: 
         why = "NVML finds no GPU (--gpus N declares some)"
         if found:
             why = "`devices` or CUDA_VISIBLE_DEVICES allows no GPU, or only some in MIG mode that `mig` does not name"
-        log.warning("%s, so only jobs that need none can run.", why)
+        warn(f"{why}, so only jobs that need none can run.")
         return []
     [(commonest, _), *others] = Counter(gpu.type for gpu in local_gpus).most_common()
     if others:
-        log.warning("The GPUs are of several types, and only the commonest is used.", extra={"gpu_type": commonest})
+        warn(f"The GPUs are of several types, and only the commonest is used: {commonest}.")
     return [gpu for gpu in local_gpus if gpu.type == commonest]
 
 
@@ -143,7 +145,7 @@ def _declared_gpus(node: Node, devices: Sequence[str] | None, found: Sequence[Lo
     return local_gpus
 
 
-def _discovered_gpus() -> list[LocalGpu]:
+def _discovered_gpus(warn: Warn) -> list[LocalGpu]:
     local_gpus = []
     with suppress(pynvml.NVMLError), nvml():
         for index in range(pynvml.nvmlDeviceGetCount()):
@@ -155,7 +157,7 @@ def _discovered_gpus() -> list[LocalGpu]:
                 names, memory = (str(index), uuid), _memory(handle)
                 local_gpus.append(LocalGpu(uuid, gpu_type, memory, names, sharing, is_in_mig_mode(handle), is_old))
             except pynvml.NVMLError as error:
-                log.warning("A GPU does not answer, and is left out.", extra={"index": index, "error": str(error)})
+                warn(f"GPU {index} does not answer, and is left out: {error}.")
     return local_gpus
 
 

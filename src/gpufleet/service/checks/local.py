@@ -9,7 +9,7 @@ from gpufleet.backends.local.machine import find_machine
 from gpufleet.backends.local.nvidia.mps import CONTROL
 from gpufleet.controller.wording import listed
 from gpufleet.formats.backends.local import LocalSection
-from gpufleet.service.checks.findings import Finding, logged_warnings, passed, warning
+from gpufleet.service.checks.findings import Finding, passed, warning
 from gpufleet.service.checks.site import Site
 
 
@@ -17,8 +17,8 @@ def check_cluster(site: Site, name: str) -> Iterator[Finding]:
     settings = site.fleet.backends[name].settings
     assert isinstance(settings, LocalSection)
     declared = next(cluster.nodes for cluster in site.fleet.fleet.clusters if cluster.name == name)
-    with logged_warnings() as faults:
-        node, gpus = find_machine(declared, settings.devices, settings.mig)
+    faults: list[str] = []
+    node, gpus = find_machine(declared, settings.devices, settings.mig, faults.append)
     site.nodes[name] = [node]
     for fault in faults:
         yield warning("gpus", fault, "Compare `nvidia-smi` with CUDA_VISIBLE_DEVICES and the backend's `devices`.")

@@ -19,7 +19,7 @@ from gpufleet.controller.storage.disk import check_room
 from gpufleet.controller.storage.encoding import load_record
 from gpufleet.model.errors import InputError
 from gpufleet.model.units import GIB
-from gpufleet.service.checks.findings import Finding, failure, logged_warnings, passed, refusal, warning
+from gpufleet.service.checks.findings import Finding, failure, passed, refusal, warning
 from gpufleet.service.checks.site import Site
 from gpufleet.service.private import check_private_folder
 
@@ -51,8 +51,7 @@ def check_state(site: Site, folder: Path) -> Iterator[Finding]:
         )
         yield failure("disk", f"{folder / FILE} cannot be read: {error}.", remedy)
     try:
-        with logged_warnings():  # those of the GPUs, which have a check of their own
-            check_fleet(StoredState(folder, [], {}) if site.shadow else stored, site.fleet)
+        check_fleet(StoredState(folder, [], {}) if site.shadow else stored, site.fleet)
     except InputError as error:
         yield refusal("settings", error)
 
