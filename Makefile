@@ -70,11 +70,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/python
-	GPUFLEET_COMPILE=0 $(BIN)/python -m pip install --quiet -c constraints.txt -e .
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e .
 	touch $@
 
 .venv/.tools: pyproject.toml constraints.txt | $(BIN)/python
-	GPUFLEET_COMPILE=0 $(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@ .venv/.product
 
 $(COMPILED): .venv/.tools hatch_build.py $(shell find src -name __pycache__ -prune -o -type f -print)

@@ -1,4 +1,4 @@
-"""The build hook that compiles the scheduler's core with mypyc. See docs/installing.md.
+"""The build backend: Hatchling, with a hook that compiles the scheduler's core with mypyc. See docs/installing.md.
 
 Run as a script, it only checks that mypyc accepts the code, which needs no C compiler.
 """
@@ -15,6 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import hatchling.build
+from hatchling.build import *  # noqa: F403
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
 from setuptools.errors import BaseError, CCompilerError
@@ -29,6 +31,11 @@ MYPY_OPTIONS += ["--disable-error-code=type-abstract"]  # as in pyproject.toml
 # Floats must round as the interpreter rounds them. A newer compiler's warnings about generated code are no failure.
 GCC_OPTIONS = ["-fno-fast-math", "-ffp-contract=off", "-fno-builtin-pow", "-Wno-error"]
 GCC_OPTIONS += ["-fno-plt"]  # the generated code calls into Python all the time
+
+
+def get_requires_for_build_editable(config_settings: dict[str, Any] | None = None) -> list[str]:
+    """An editable install is never compiled, but Hatchling does not tell `dependencies` which kind it builds."""
+    return [each for each in hatchling.build.get_requires_for_build_editable(config_settings) if each != MYPY]
 
 
 class CompileCore(BuildHookInterface):

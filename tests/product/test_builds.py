@@ -114,3 +114,10 @@ def test_a_test_can_watch_each_pass_of_a_replay(replay):
 def test_a_build_is_uncompiled_without_a_working_compiler_or_headers(monkeypatch, variable, value):
     monkeypatch.setenv(variable, value)
     assert not hatch_build.can_build_extensions()
+
+
+def test_only_a_wheel_that_is_compiled_asks_for_mypy(monkeypatch):
+    monkeypatch.chdir(hatch_build.ROOT)
+    monkeypatch.setenv("GPUFLEET_COMPILE", "1")
+    assert hatch_build.MYPY in hatch_build.get_requires_for_build_wheel()
+    assert hatch_build.MYPY not in hatch_build.get_requires_for_build_editable()
