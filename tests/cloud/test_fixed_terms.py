@@ -18,7 +18,7 @@ def rented_hours(cap, hours):
     fleet = fleet_of([8], clouds=[Cloud("cloud", 2.0)], cap=SpendingCap(cap, 30 * DAY))
     jobs = [Job(name, 0.0, Request.simple(8 * GPU), extendable=False) for name in ("busy", "job")]
     scheduler = Scheduler(fleet, registry.build(preset("no-wait")))
-    attempts = Replay(scheduler, jobs, {"busy": 100 * DAY, "job": hours * HOUR}).run().attempts
+    attempts = Replay(scheduler, {"busy": 100 * DAY, "job": hours * HOUR}).run(jobs).attempts
     return [(each.end - each.start) / HOUR for each in attempts if each.allocation.rental]
 
 

@@ -45,3 +45,11 @@ def test_every_preset_decides_as_recorded(workload):
         RECORDED.write_text("".join(f"{w} {p} {line}\n" for (w, p), line in (recorded() | decided).items()))
         pytest.fail("Recorded. Run again without GPUFLEET_RECORD.")
     assert decided == {key: line for key, line in recorded().items() if key[0] == workload}
+
+
+@pytest.mark.parametrize(
+    ("workload", "policy"), [("everything", "auto"), ("fabric", "ecmp"), ("clouds", "auto"), ("two-clusters", "srtf")]
+)
+def test_a_replay_in_many_stretches_writes_what_one_does(workload, policy, monkeypatch):
+    monkeypatch.setattr("gpufleet.replay.workload.JOBS_IN_A_STRETCH", 7)
+    assert decisions_of(workload, policy) == recorded()[workload, policy]

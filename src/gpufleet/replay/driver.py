@@ -45,7 +45,7 @@ _NO_CLASS: Final = -1  # of a job that waits for its machines to start
 
 @dataclass
 class History:
-    """What happened, as plain rows."""
+    """What happened, as plain rows. `attempts` are those that began, and some may not have ended yet."""
 
     attempts: list[Attempt] = field(default_factory=list)
     waits: list[tuple[str, int, float, float]] = field(default_factory=list)  # job, request class, from, until
@@ -60,21 +60,17 @@ class History:
 
 
 class Replay:
-    """`jobs` are in order of submission. The list is emptied as they arrive, so that those that end are freed."""
+    """Runs in stretches, so that only the jobs and the history of one stretch need be held as objects.
 
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        jobs: list[Job],
-        durations: dict[str, float],
-        changes: Sequence[Change] = (),
-    ) -> None:
+    `durations` is the caller's to fill, and must have every job that is submitted and has not ended.
+    """
+
+    def __init__(self, scheduler: Scheduler, durations: dict[str, float], changes: Sequence[Change] = ()) -> None:
         self._changes: list[Change] = [(math.inf, 0, True), *reversed(changes)]
         self._scheduler, self._entries = scheduler, scheduler.state.entries
-        self._to_come = jobs  # the next one last
-        jobs.reverse()
         self._durations = durations
         self._history = History()
+        self._arrived = 0
         self._ends: list[tuple[float, int, str, bool]] = []  # time, ticket, job, and whether it finishes then
         self._running: dict[str, int] = {}  # the ticket of each running job's rows in `_ends` that still count
         self._waiting: dict[str, tuple[int, float]] = {}
@@ -83,16 +79,21 @@ class Replay:
         self._wake_at = math.inf
         self._tickets = 0
 
-    def run(self, progress: Progress | None = None) -> History:
-        to_come, total, ends, running = self._to_come, len(self._to_come), self._ends, self._running
+    def run(self, jobs: list[Job], until: float = math.inf, report: Callable[[int], None] | None = None) -> History:
+        """What happens from the last stretch on and before `until`, or else until every job has ended.
+
+        `jobs` are those submitted in that time, in order. `report` is told from time to time how many have ended.
+        """
+        to_come, ends, running = jobs[::-1], self._ends, self._running
         step = self._scheduler.step  # looked up by name even in compiled code, so that tests can watch each pass
-        unfinished, changes, attempts = self._entries, self._changes, self._history.attempts
+        history = self._history = History()
+        unfinished, changes, attempts = self._entries, self._changes, history.attempts
         learns = self._scheduler.state.find(RunTimeLearning)
-        arrived, next_report, next_change = 0, _JOBS_BETWEEN_REPORTS, changes[-1][0]
-        next_submit = self._next_submit_time()
+        next_report, next_change = _JOBS_BETWEEN_REPORTS, changes[-1][0]
+        next_submit = to_come[-1].submit_time if to_come else until
         while True:  # Python 3.11 never specialises a function that is called once and loops only on a condition
-            if not unfinished and not to_come:
-                return self._history
+            if not unfinished and next_submit == math.inf:
+                return history
             # A pass at the time when a stopped job would have ended would give its duration away.
             while len(ends) > len(running) and ends[0][1] != running.get(ends[0][2]):
                 heappop(ends)
@@ -101,10 +102,14 @@ class Replay:
                 now = ends[0][0]
             if next_change < now:
                 now = next_change
-            if self._wake_at <= now:
-                now, self._wake_at = self._wake_at, math.inf
+            if self._wake_at < now:
+                now = self._wake_at
+            if now == until:
                 if now == math.inf:
                     raise RuntimeError(f"The policy left job {next(iter(unfinished))} waiting on an idle fleet.")
+                return history
+            if now == self._wake_at:
+                self._wake_at = math.inf
 
             events: list[Event] = []
             while ends and ends[0][0] == now:
@@ -120,21 +125,19 @@ class Replay:
                 events += self._change(*changes.pop())
                 next_change = changes[-1][0]
             while next_submit == now:
-                if learns and not arrived % _JOBS_BETWEEN_GUESSES:
+                if learns and not self._arrived % _JOBS_BETWEEN_GUESSES:
                     self._note_guess(to_come[-1])
                 events.append(Submitted(to_come.pop()))
-                arrived, next_submit = arrived + 1, self._next_submit_time()
+                self._arrived += 1
+                next_submit = to_come[-1].submit_time if to_come else until
 
             # Jobs stop at once here, so the pass hears of it at the same instant.
             while (decisions := step(now, events)) and (events := self._carry_out(decisions, now)):
                 pass
 
-            if progress and len(attempts) >= next_report:
+            if report and len(attempts) >= next_report:
                 next_report += _JOBS_BETWEEN_REPORTS
-                progress((arrived - len(unfinished)) / total)
-
-    def _next_submit_time(self) -> float:
-        return self._to_come[-1].submit_time if self._to_come else math.inf
+                report(self._arrived - len(unfinished))
 
     def _carry_out(self, decisions: list[Decision], now: float) -> list[Event]:
         events: list[Event] = []

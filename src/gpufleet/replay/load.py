@@ -43,9 +43,8 @@ class _Part(NamedTuple):
 
 def overloads(run: Run, at_home: bool) -> list[str]:
     """A warning, if so. Jobs that went to a cloud or shared a GPU by profile are not counted."""
-    owned = run.jobs.filter(pl.col("state") == "finished")
-    for others in (run.rentals, run.shares):
-        owned = owned.join(others, on="job_id", how="anti")
+    others = pl.concat([run.rentals["job_id"], run.shares["job_id"]]).implode()
+    owned = run.jobs.filter(pl.col("state") == "finished", ~pl.col("job_id").is_in(others))
     if owned.is_empty():
         return []
     if not run.throughputs.is_empty():  # each job needed as long as the GPUs that it got took

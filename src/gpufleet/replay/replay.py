@@ -28,10 +28,10 @@ from gpufleet.replay.options import Options
 from gpufleet.replay.outages import outage_changes
 from gpufleet.replay.site_priorities import with_site_priorities
 from gpufleet.replay.speeds import with_speeds
-from gpufleet.replay.tables import tables_of
+from gpufleet.replay.tables import Recorder
 from gpufleet.replay.timeline import Timeline
 from gpufleet.replay.warnings import runaways_of, warnings_of
-from gpufleet.replay.workload import DECIMALS, arrange, jobs_of
+from gpufleet.replay.workload import DECIMALS, arrange, stretches_of
 from gpufleet.scheduler.garbage import rare_collections
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
@@ -65,8 +65,7 @@ def replay(
     ran, epoch = rows.drop_nulls("duration"), float(trace.jobs["submit_time"].to_numpy().min())
     clairvoyant, profiles = options.clairvoyant or recipe.clairvoyant, _profiles_for(ran, options, speeds)
     with rare_collections():
-        jobs = list(jobs_of(ran))
-        durations = {job.id: duration for job, duration in zip(jobs, ran["duration"], strict=True)}
+        durations: dict[str, float] = {}
         stages = registry.build(recipe, Clairvoyant(durations) if clairvoyant else None)
         changes = outage_changes(trace, fleet, options, rows["submit_time"][-1])
         began = time.process_time()
@@ -76,11 +75,19 @@ def replay(
         scheduler = Scheduler(fleet, stages, settings, profiles, speeds)
         if prepare:
             prepare(scheduler)
-        history = Replay(scheduler, jobs, durations, changes).run(progress)
+        driver, recorder, guesses = Replay(scheduler, durations, changes), Recorder(fleet), []
         spent = time.process_time() - began
-        tables = counted_from_eligible(tables_of(history, rows, fleet, changes, speeds), rows)
-        estimates = None if clairvoyant else accuracy_of(history.guesses)
-        del history, durations  # the figures need as much memory again
+        report = (lambda ended: progress(ended / len(ran))) if progress else None
+        for stretch in stretches_of(ran):
+            for job in durations.keys() - scheduler.state.entries:
+                del durations[job]
+            durations.update(zip([job.id for job in stretch.jobs], stretch.durations, strict=True))
+            began = time.process_time()
+            history = driver.run(stretch.jobs, stretch.until, report)
+            spent += time.process_time() - began
+            recorder.add(history)
+            guesses += history.guesses
+    tables = counted_from_eligible(recorder.tables(rows, changes, speeds), rows)
 
     run = Run({}, fleet=fleet, **tables)
     summary = {
@@ -94,7 +101,7 @@ def replay(
         "currency": fleet.currency,
         "first_submission": epoch,
         "budgets": _budgets(scheduler.state.ledger.budgets),
-        "estimates": estimates,
+        "estimates": None if clairvoyant else accuracy_of(guesses),
         "replay_cpu_seconds": spent,
         "recorded": _recorded(run.jobs) if options.compress == 1 else None,
         "warnings": trace.warnings

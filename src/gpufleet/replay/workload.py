@@ -1,7 +1,9 @@
 """A trace as one replay meets it: compressed, jittered, in order, and split into what a policy may see and not."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,12 +33,21 @@ from gpufleet.translate.kubernetes.nodes import REPLICAS
 from gpufleet.translate.slurm.nodes import PARTITION
 
 DECIMALS = 6  # times are kept to the microsecond
+JOBS_IN_A_STRETCH = 20_000
 
 # The fields of `Job` that a trace gives, in order, after its request.
 _LABELS = "cluster user team name priority time_limit checkpointable comm_share profile may_burst data".split()  # noqa: SIM905
 _LABELS += ["partition", "qos", "periodic_checkpoints", "checkpoint_interval", "ran_on"]
 
 _MIX = {"halving-doubling": 0.5, "all-to-all": 0.3, "ring": 0.2}  # for jobs whose GPUs are a power of two
+
+
+class Stretch(NamedTuple):
+    """The next jobs of a trace, and the time at which the one after them is submitted."""
+
+    jobs: list[Job]
+    durations: list[float]
+    until: float
 
 
 def with_homes(trace: Trace, fleet: Fleet) -> pl.DataFrame:
@@ -137,6 +148,15 @@ def jobs_of(rows: pl.DataFrame) -> Iterator[Job]:
         )
     )
     return with_dependencies(with_arrays(_with_goals(jobs, rows), rows), rows)
+
+
+def stretches_of(rows: pl.DataFrame) -> Iterator[Stretch]:
+    """Jobs are made only as a replay comes to them. Those that are submitted at one time stay together."""
+    jobs, times = jobs_of(rows), rows["submit_time"].to_numpy()
+    firsts = {0, *np.searchsorted(times, times[::JOBS_IN_A_STRETCH]).tolist()}
+    for first, last in pairwise([*sorted(firsts), len(rows)]):
+        until = float(times[last]) if last < len(rows) else math.inf
+        yield Stretch(list(islice(jobs, last - first)), rows["duration"][first:last].to_list(), until)
 
 
 def _with_goals(jobs: Iterator[Job], rows: pl.DataFrame) -> Iterator[Job]:
