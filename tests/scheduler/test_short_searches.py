@@ -1,15 +1,17 @@
 """The searches that look at few nodes, or not at every pass, agree with those that look at all."""
 
+import math
 import random
 from functools import partial
 
 import pytest
 
 from gpufleet.model.units import DAY, HOUR
-from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets
+from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets, nodes_of
 from gpufleet.scheduler.preemption.clearable import ClearableNodes
 from gpufleet.scheduler.preemption.reservation import earliest_fit, fits_within, roughly_ends_in
 
+from support.invariants import check_ledger
 from support.world import Stop, World
 
 ASKED = [{"gpus": 3}, {"gpus": 4}, {"gpus": 8}, {"gpus": 11}, {"gpus": 16}, {"gpus": 6, "workers": 3}]
@@ -48,6 +50,37 @@ def test_leaving_out_the_nodes_that_cannot_be_cleared_changes_no_answer(nodes):
                     clearable.free(node, task)
             sets = cheapest_victim_sets(entry.shape, cluster, clearable.nodes, ends_in, max)
             assert max(each.cost for each in sets) == earliest.wait
+    assert answers == {True, False}
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_a_search_by_gangs_finds_what_one_node_by_node_does(size):
+    draw, answers = random.Random(size), set()
+    for _ in range(8):
+        world = World(nodes=[size] * 120, policy="greedy")
+        for number in range(14):
+            world.submit(str(number), draw.choice([0, 1, 3, 17 * size, 20 * size + 1, 45 * size]), cpus=1)
+        world.step()
+        ledger = world.state.ledger
+        (cluster,) = ledger.clusters.values()
+        ledger.set_up(draw.choice(cluster.nodes), False)
+        for number, gpus in enumerate([1, size, 2 * size + 1, 40 * size, 70 * size + 2]):
+            world.submit(f"probe{number}", gpus)
+        world.step()
+        prices = {job: draw.choice([1.0, 2.0, 3.0, math.inf]) for job in world.state.entries}
+        nodes, gangs = draw.getrandbits(120) | draw.getrandbits(120) | draw.getrandbits(120), cluster.gangs
+        assert gangs
+        check_ledger(ledger)
+        for entry in world.state.entries.values():
+            found = []
+            for cluster.gangs in ({}, gangs):
+                sets = (
+                    cheapest_victim_sets(entry.shape, cluster, nodes, lambda task, of=prices: of[task.job], sum) or []
+                )
+                victims = dict.fromkeys(task.job for each in sets for task in each.victims)
+                found.append((nodes_of(sets), list(victims), {each.cost for each in sets}))
+            assert found[0] == found[1]
+            answers.add(bool(sets))
     assert answers == {True, False}
 
 

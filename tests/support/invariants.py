@@ -16,7 +16,7 @@ def snapshot(ledger):
     nodes = [(node.up, node.used[:], node.idle, node.cpus, node.memory, node.tasks[:]) for node in ledger.nodes]
     wired = [c.links for c in ledger.clusters.values() if c.links]
     links = [(k.load.tolist(), k.sent.tolist(), k.owners.tolist(), k.spine_ports[:], k.touched) for k in wired]
-    return nodes, links, [(c.by_idle[:], c.idle, c.held, c.shared) for c in ledger.clusters.values()]
+    return nodes, links, [(c.by_idle[:], c.idle, c.held, c.shared, c.crowded) for c in ledger.clusters.values()]
 
 
 def check_ledger(ledger):
@@ -32,6 +32,9 @@ def check_ledger(ledger):
         assert cluster.idle == sum(node.idle for node in up)
         assert cluster.held == sum(sum(node.used) for node in cluster.nodes)
         assert cluster.shared == sum(node.bit for node in up if any(task.share < GPU for task in node.tasks))
+        assert cluster.crowded == sum(node.bit for node in cluster.nodes if len(node.tasks) > 1)
+        for job, nodes in cluster.gangs.items():
+            assert all((job, n.size) in [(t.job, len(t.devices)) for t in n.tasks] for n in cluster.members(nodes))
         for leaf in cluster.leaves:
             assert leaf.idle == sum(node.idle for node in up if node.leaf is leaf)
 

@@ -7,6 +7,7 @@ is asked beforehand, with `NodeState.fits`.
 
 from bisect import insort
 from collections.abc import Iterable
+from typing import Final
 
 from gpufleet.ledger.accounts import CloudAccounts
 from gpufleet.ledger.budgets import Budgets
@@ -19,6 +20,8 @@ from gpufleet.model.allocation import Allocation, Tasks
 from gpufleet.model.fleet import Cluster, Fleet, Node
 from gpufleet.model.job import NodeName
 from gpufleet.model.units import GPU
+
+_MANY_TASKS: Final = 16
 
 
 class Ledger:
@@ -55,8 +58,14 @@ class Ledger:
             cluster, on_node, bit, before = node.cluster, node.tasks, node.bit, node.idle
             if sign < 0:
                 on_node.remove(task)
+                if len(on_node) == 1:
+                    cluster.crowded ^= bit
+                if cluster.gangs:
+                    cluster.gangs.pop(task.job, None)
             elif on_node:
                 insort(on_node, task)
+                if len(on_node) == 2:
+                    cluster.crowded ^= bit
             else:
                 on_node.append(task)
             if not on_node:
@@ -86,6 +95,8 @@ class Ledger:
             cluster.touched |= bit
             if share < GPU:
                 _index_shares(node)
+        if sign > 0 and len(allocation.tasks) >= _MANY_TASKS:
+            self._index_gang(allocation.tasks)
         if self.job_tags:
             self._book_tags(allocation.tasks, sign)
         undo = self._transaction.undo
@@ -110,6 +121,14 @@ class Ledger:
         if not tags:
             del self.job_tags[job]
         return True
+
+    def _index_gang(self, tasks: Tasks) -> None:
+        job, cluster, whole = tasks[0].job, self.nodes[tasks[0].node].cluster, 0
+        for task in tasks:
+            node = self.nodes[task.node]
+            if task.job == job and len(task.devices) == node.size > 0:
+                whole |= node.bit
+        cluster.gangs[job] = whole
 
     def _book_tags(self, tasks: Tasks, sign: int) -> None:
         for task in tasks:

@@ -4,6 +4,7 @@ A set of nodes is an integer whose bit i stands for a cluster's i-th node, so th
 GPU type with three idle GPUs that are not reserved" costs two ANDs however large the cluster is.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from gpufleet.model.units import GPU, UNLIMITED
 NodeSet = int
 
 _WRONG_TYPE: Final = 2 * GPU  # more than is ever free
+_FEW: Final = 32  # nodes, which are quicker to count off than to bisect
 _WORD_BITS: Final = 60
 _WORD: Final = 2**60 - 1
 _new_tuple: Final = tuple.__new__  # the constructor of a named tuple is written in Python, and costs twice this
@@ -124,6 +126,8 @@ class ClusterState:
         self.all: NodeSet = 0
         self.mixed: NodeSet = 0  # nodes with several types of GPU
         self.shared: NodeSet = 0  # nodes on which somebody holds a fraction of a GPU
+        self.crowded: NodeSet = 0  # nodes with several tasks
+        self.gangs: dict[str, NodeSet] = {}  # of jobs with many tasks, nodes that one allocation holds every GPU of
         self.touched: NodeSet = 0  # nodes that may have changed since the placement stage last cleared this
         self.with_cpu_limit: NodeSet = 0
         self.with_memory_limit: NodeSet = 0
@@ -147,6 +151,18 @@ class ClusterState:
                 yield self.nodes[first + lowest.bit_length() - 1]
                 word ^= lowest
             first += _WORD_BITS
+
+    def first(self, nodes: NodeSet) -> NodeState:
+        return self.nodes[(nodes & -nodes).bit_length() - 1]
+
+    def by_holder(self, nodes: NodeSet) -> list[NodeSet]:
+        """These nodes in parts: those that one of the `gangs` has to itself together, and each other one alone."""
+        parts, alone = [], nodes & ~self.crowded
+        for gang in self.gangs.values():
+            if held := gang & alone:
+                parts.append(held)
+                nodes ^= held
+        return parts + [node.bit for node in self.members(nodes)]
 
     def bits(self) -> dict[str, NodeSet]:
         return {node.spec.name: node.bit for node in self.members(self.all)}
@@ -233,6 +249,17 @@ class ClusterState:
             leaf.idle += node.idle * node.up
             if leaf.parent:
                 leaf.parent.nodes |= node.bit
+
+
+def first_nodes(nodes: NodeSet, count: int) -> NodeSet:
+    """Up to `count` of them, in order."""
+    if count > _FEW:
+        bits = bisect_left(range(nodes.bit_length()), count, key=lambda bits: (nodes & (1 << bits) - 1).bit_count())
+        return nodes & (1 << bits) - 1
+    rest = nodes
+    for _ in range(count):
+        rest &= rest - 1
+    return nodes ^ rest
 
 
 @cache

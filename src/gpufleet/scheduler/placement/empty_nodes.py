@@ -1,6 +1,6 @@
 """A short cut for gangs that ask only for whole nodes, and that have to wait although enough are empty."""
 
-from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.ledger.nodes import ClusterState, NodeSet, first_nodes
 from gpufleet.scheduler.jobs.shape import JobShape
 
 
@@ -17,9 +17,5 @@ def empty_nodes_for(shape: JobShape, cluster: ClusterState, nodes: NodeSet) -> N
     """The first of `empty_nodes`, as many as the job fills. 0 if they are too few."""
     if not (empty := empty_nodes(shape, cluster, nodes)):
         return 0
-    rest, count = empty, shape.whole_gpus // cluster.by_size[0][0]
-    if empty.bit_count() < count:
-        return 0
-    for _ in range(count):
-        rest &= rest - 1
-    return empty ^ rest
+    count = shape.whole_gpus // cluster.by_size[0][0]
+    return first_nodes(empty, count) if empty.bit_count() >= count else 0

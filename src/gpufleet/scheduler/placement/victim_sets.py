@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from heapq import heapify, heappop, heappush
-from itertools import islice
+from itertools import groupby, islice
 from operator import attrgetter
 
-from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState, first_nodes
 from gpufleet.ledger.rules import allowed_nodes
 from gpufleet.model.allocation import TaskAllocation, TaskRequest
 from gpufleet.model.rules import TaskRules
@@ -24,28 +24,33 @@ from gpufleet.scheduler.placement.rules import GroupNodes, affinity_domains
 from gpufleet.scheduler.placement.scratch import ScratchNode, ScratchNodeWithRules
 
 Price = Callable[[TaskAllocation], float]
-"""Infinite for a task that must stay."""
+"""Infinite for a task that must stay. The same for all tasks of an allocation that have as many GPUs."""
 
 Total = Callable[[list[float]], float]
 """Combines one or more prices: `sum` or `max`."""
 
 _MOST_TO_COMBINE = 10  # tasks of one node
+_COST, _FIRST_NODE = attrgetter("cost"), attrgetter("node.index")
 _COST_THEN_TIGHTEST = attrgetter("cost", "node.idle")
 
 
 class VictimSet:
-    """Once `victims` have gone, `copies` of `task` fit this node."""
+    """Once `victims` have gone, `copies` of `task` fit this node.
+
+    It stands for all of `nodes`, of which `node` is the first: they cost the same, and the same job is in the way.
+    """
 
     def __init__(
         self, cost: float, node: NodeState, task: TaskRequest, copies: int, victims: list[TaskAllocation]
     ) -> None:
         self.cost, self.node, self.task, self.copies, self.victims = cost, node, task, copies, victims
+        self.nodes: NodeSet = node.bit
 
 
 def nodes_of(sets: Iterable[VictimSet]) -> NodeSet:
     nodes = 0
     for each in sets:
-        nodes |= each.node.bit
+        nodes |= each.nodes
     return nodes
 
 
@@ -54,6 +59,8 @@ def cheapest_victim_sets(
 ) -> list[VictimSet] | None:
     """Sets that together make room for the whole job. With `max` the dearest of them is the least possible."""
     if shape.simple:
+        if cluster.gangs and _needs_only_gpus(shape.largest, cluster, nodes):
+            return _Search(cluster, price, total, exact).by_gangs(shape.largest, nodes)
         return _Search(cluster, price, total, exact).among(shape.largest, nodes)
     found = []
     for near in affinity_domains(shape, cluster, nodes, idle_only=False):
@@ -63,6 +70,14 @@ def cheapest_victim_sets(
                     found.append(way)
                     break
     return min(found, key=lambda sets: total([each.cost for each in sets]), default=None)
+
+
+def _needs_only_gpus(group: GroupShape, cluster: ClusterState, nodes: NodeSet) -> bool:
+    """Whether it fills whole nodes, and it makes no difference which of these."""
+    limited = (cluster.with_cpu_limit if group.spec.cpus else 0) | (
+        cluster.with_memory_limit if group.spec.memory else 0
+    )
+    return group.task is None and len(cluster.by_size) == 1 and not nodes & (limited | cluster.mixed)
 
 
 class _Search:
@@ -173,6 +188,34 @@ class _Search:
                 return options[0] if len(options) == 1 else min(options, key=self._cost_of, default=None)
             taken[whole.node] = whole
             left -= whole.node.size
+
+    def by_gangs(self, group: GroupShape, nodes: NodeSet) -> list[VictimSet] | None:
+        """What `_for_whole_nodes` finds on nodes of one size, at a cost that follows jobs and not nodes."""
+        cluster, size = self.cluster, self.cluster.by_size[0][0]
+        nodes &= cluster.by_size[0][1] & sum(cluster.by_idle)
+        empty = nodes & cluster.by_idle[size] & ~cluster.crowded
+        parts, wholes = [empty, *cluster.by_holder(nodes ^ empty)], (group.whole_gpus - 1) // size
+        offers = self._clear_each(parts, nodes, group.part(size)) if wholes else []
+        taken = 0
+        for _, tied in groupby(sorted(offers, key=_COST), _COST):
+            if not (missing := wholes - taken.bit_count()):
+                break
+            taken |= first_nodes(nodes_of(tied), missing)
+        rest = group.part(group.whole_gpus - wholes * size)
+        if taken.bit_count() < wholes or not (lasts := self._clear_each(parts, nodes ^ taken, rest)):
+            return None
+        last = min(lasts, key=_COST_THEN_TIGHTEST)
+        last.nodes = last.node.bit
+        return [*sorted(self._clear_each(parts, taken, group.part(size)), key=_COST), last]
+
+    def _clear_each(self, parts: list[NodeSet], nodes: NodeSet, task: TaskRequest) -> list[VictimSet]:
+        """One set for what each part has of these nodes, in order of their first nodes."""
+        found = []
+        for part in parts:
+            if (alike := part & nodes) and (cleared := self._clear(self.cluster.first(alike), task)):
+                cleared.nodes = alike
+                found.append(cleared)
+        return sorted(found, key=_FIRST_NODE)
 
     def _each_copy(
         self, group: GroupShape, task: TaskRequest, nodes: list[NodeState]

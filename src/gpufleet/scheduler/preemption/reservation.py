@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
-from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import TaskAllocation
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.jobs.queue import Entry
@@ -65,22 +65,23 @@ class Reservation:
             self._in_part = any(each.task.gpus * each.copies < each.node.size for each in self.sets)
         if other.shape.gpus and not self._in_part:
             return self._nodes
-        return nodes_of([each for each in self.sets if not self._can_spare(each, other)])
+        return self._nodes - sum([self._spare_nodes(each, other) for each in self.sets])
 
-    def _can_spare(self, reserved: VictimSet, other: Entry) -> bool:
-        shape, node, task, copies = other.shape, reserved.node, reserved.task, reserved.copies
+    def _spare_nodes(self, reserved: VictimSet, other: Entry) -> NodeSet:
+        shape, task, copies = other.shape, reserved.task, reserved.copies
         gpus = task.gpus * copies + max(-(-shape.gpus // GPU), shape.count if shape.gpus else 0)
-        if gpus > node.size or node.mixed or len(self.entry.shape.groups) > 1:
-            return False
+        if gpus > reserved.node.size or reserved.node.mixed or len(self.entry.shape.groups) > 1:
+            return 0
+        cpus, memory = task.cpus * copies + shape.request.cpus, task.memory * copies + shape.request.memory
+        nodes = self.cluster.members(reserved.nodes)
+        return sum([node.bit for node in nodes if self._will_have(node, gpus, cpus, memory)])
+
+    def _will_have(self, node: NodeState, gpus: int, cpus: int, memory: int) -> bool:
         scratch = ScratchNode(node)
         for running in node.tasks:
             if self.ends_in(running) <= self.wait:
                 scratch.post(running, -1)
-        return (
-            scratch.used.count(0) >= gpus
-            and scratch.cpus >= task.cpus * copies + shape.request.cpus
-            and scratch.memory >= task.memory * copies + shape.request.memory
-        )
+        return scratch.used.count(0) >= gpus and scratch.cpus >= cpus and scratch.memory >= memory
 
 
 def fits_within(seconds: float, state: SchedulerView, entry: Entry, among: NodesByCluster) -> bool:

@@ -1,6 +1,6 @@
 """On a large fleet, a search for victims or for a reservation looks at a few nodes, and does not repeat at once."""
 
-from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.ledger.nodes import ClusterState, NodeSet, first_nodes
 from gpufleet.model.units import MINUTE
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import JobShape
@@ -56,8 +56,5 @@ def _emptiest(cluster: ClusterState, allowed: NodeSet, wanted: int, first: int) 
 
 def _some(nodes: NodeSet, wanted: int, first: int, size: int) -> NodeSet:
     """So many of these nodes, from the `first` of the cluster's `size` on and then round from the start."""
-    turned = rest = (nodes | nodes << size) >> first
-    for _ in range(wanted):
-        rest &= rest - 1
-    taken = (turned ^ rest) << first
+    taken = first_nodes((nodes | nodes << size) >> first, wanted) << first
     return (taken | taken >> size) & nodes
