@@ -27,17 +27,32 @@ ScoreOfGroup = Callable[[FreeResources, TaskRequest], tuple[float, int] | None]
 
 
 class NodeGroup:
-    """Nodes with the same free resources. `members` holds each with its tie-break order, sorted by that."""
+    """Nodes with the same free resources. `members` are in order of their `turns` in a tie."""
 
     def __init__(self, left: FreeResources) -> None:
         self.left, self.born = left, 0
         self.nodes: NodeSet = 0
-        self.members: list[tuple[int, NodeState]] = []
+        self.members: list[NodeState] = []
+        self.turns: list[int] = []
+
+    def add(self, node: NodeState, turn: int) -> None:
+        position = bisect_left(self.turns, turn)
+        self.turns.insert(position, turn)
+        self.members.insert(position, node)
+        self.nodes |= node.bit
+
+    def remove(self, turn: int) -> None:
+        position = bisect_left(self.turns, turn)
+        self.turns.pop(position)
+        self.nodes ^= self.members.pop(position).bit
 
     def choice(self, score: float, part: int, nodes: NodeSet) -> NodeChoice:
         """The first of `nodes` in this group, and its GPU that has `part` left."""
-        turn, node = next(member for member in self.members if member[1].bit & nodes)
-        return score + turn * _TIE, node, device_with(node, part)
+        position = 0
+        while not self.members[position].bit & nodes:
+            position += 1
+        node = self.members[position]
+        return score + self.turns[position] * _TIE, node, device_with(node, part)
 
 
 class NodeGroups:
@@ -61,22 +76,20 @@ class NodeGroups:
     def _regroup(self, node: NodeState) -> None:
         left, old, turn = _free_resources(node), self._group_of.get(node.number), self._turns[node.number]
         if old:
-            position = bisect_left(old.members, (turn,))
-            if node.up and old.left == left and old.members[position][1] is node:
+            if node.up and old.left == left and old.members[bisect_left(old.turns, turn)] is node:
                 return
-            del self._group_of[node.number], old.members[position]
-            old.nodes ^= node.bit
-            if not old.nodes:
+            del self._group_of[node.number]
+            old.remove(turn)
+            if not old.members:
                 del self._groups[old.left]
         if node.up:
             group = self._groups.get(left)
-            if group is None or turn < group.members[0][0]:
+            if group is None or turn < group.turns[0]:
                 # A group with a new first member counts as new, since it may now win ties that it lost.
                 group = self._groups.pop(left, None) or NodeGroup(left)
                 self._groups[left] = group
                 group.born = self.births = self.births + 1
-            group.nodes |= node.bit
-            insort(group.members, (turn, node))
+            group.add(node, turn)
             self._group_of[node.number] = group
 
 
@@ -106,9 +119,9 @@ class Rankings:
             score, turn, born, part, group = rows[index]
             if not group.nodes or group.born != born:
                 del rows[index]
-            elif group.members[0][0] != turn:
+            elif group.turns[0] != turn:
                 del rows[index]
-                insort(rows, (score, group.members[0][0], born, part, group))
+                insort(rows, (score, group.turns[0], born, part, group))
             else:
                 index += 1
                 if group.nodes & nodes:
@@ -123,7 +136,7 @@ class Rankings:
             if group.born <= ranking.seen:
                 break
             if scored := self._score_once(ranking, group.left, task):
-                insort(ranking.rows, (scored[0], group.members[0][0], group.born, scored[1], group))
+                insort(ranking.rows, (scored[0], group.turns[0], group.born, scored[1], group))
         ranking.seen = groups.births
         if len(ranking.rows) > 4 * len(current) + 16:
             ranking.rows = [row for row in ranking.rows if row[4].nodes and row[4].born == row[2]]

@@ -35,7 +35,7 @@ class Stays:
     def _options(self, ranked: _Ranked, nodes: NodeSet) -> list[tuple[float, NodeState, int]]:
         options = []
         for score, part, group in ranked:
-            for _, node in group.members:
+            for node in group.members:
                 if node.bit & nodes:
                     options.append((score, node, part))
                     if len(options) == self._look:
