@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufleet.estimate.hazard import WIDTHS, Hazards
+from gpufleet.estimate.hazard import STRETCHES, Hazards
 from gpufleet.estimate.learned import Learned
 from gpufleet.model.job import Job, Request
 from gpufleet.model.units import DAY, GPU, HOUR
@@ -64,7 +64,7 @@ def test_the_time_limit_bounds_the_forecast_until_it_is_broken():
 
 @given(st.randoms(use_true_random=True), st.sampled_from([0, 5, 100, 3000]))
 def test_quantiles_and_means_describe_one_distribution(draw, ran):
-    forecast = Hazards([draw.uniform(0.05, 0.6) for _ in WIDTHS], draw.choice([1e9, 5000]))
+    forecast = Hazards([draw.uniform(0.05, 0.6) for _ in range(STRETCHES)], draw.choice([1e9, 5000]))
     quantiles = [forecast.remaining(ran, (index + 0.5) / 2000) for index in range(2000)]
     assert quantiles == sorted(quantiles)
     mean = sum(min(value, HOUR) for value in quantiles) / len(quantiles)

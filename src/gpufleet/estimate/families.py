@@ -12,13 +12,13 @@ What is learned is work, not time on the clock. With speeds, all work is counted
 import math
 import re
 from collections.abc import Hashable
-from heapq import heappop, heappush
 from typing import Final
 
 from gpufleet.estimate.base import Forecast, Scaled
 from gpufleet.estimate.hazard import EDGES, STRETCHES, Hazards, stretch_of
 from gpufleet.model.job import Job
 from gpufleet.model.speeds import Speeds
+from gpufleet.model.timers import Timers
 from gpufleet.model.units import DAY, MINUTE
 
 # Before any job has been seen: a tail as heavy as GPU jobs have, which thins out after half a day.
@@ -27,26 +27,51 @@ _FIRST_LOOK: Final = stretch_of(256)  # most jobs end sooner, and are counted th
 _DIGITS: Final = re.compile(r"\d+")
 _EVERYONE_REMEMBERS: Final = 2000.0
 _WIDE_FAMILIES_REMEMBER: Final = 200.0
+_WIDE_FAMILIES: Final = 3
 _FEW_FAMILIES: Final = 4000
 _BATCH_WINDOW: Final = 10 * MINUTE
+
+
+class _Count:
+    """Of the jobs that reached one stretch, and of those that ended in it."""
+
+    __slots__ = ("ended", "reached")
+
+    def __init__(self, reached: float, ended: float) -> None:
+        self.reached, self.ended = reached, ended
 
 
 class _Family:
     """The counts of a stretch fade, so that they reflect about the last `memory` jobs to reach it."""
 
+    __slots__ = ("chances", "counted", "counts", "kept", "leaning_on", "members", "memory", "stale_at")
+
     def __init__(self, memory: float) -> None:
         self.memory, self.kept = memory, 1 - 1 / memory
-        self.reached, self.ended = [0.0] * STRETCHES, [0.0] * STRETCHES
+        self.counts: list[_Count] = []  # up to the furthest stretch that any job has reached
         self.counted = 0
-        self.chances: list[float] = []
+        self.chances = _PRIOR  # of a wide family, in which one job changes little
         self.leaning_on: list[float] | None = None  # the wider family's chances when these were worked out
         self.stale_at = 0  # the value of `counted` at which there is enough news to work them out again
         self.members = 0  # of a batch, which is forgotten with the last of them
 
     def copy(self) -> "_Family":
         other = _Family(self.memory)
-        other.reached, other.ended, other.counted = self.reached.copy(), self.ended.copy(), self.counted
+        other.counts, other.counted = [_Count(each.reached, each.ended) for each in self.counts], self.counted
         return other
+
+    def count(self, first: int, last: int, ended: bool) -> None:
+        """A job has passed the stretches from `first` to before `last`, and may have ended in that one."""
+        counts, kept, stop = self.counts, self.kept, last + 1 if ended else last
+        while len(counts) < stop:
+            counts.append(_Count(0.0, 0.0))
+        for stretch in range(min(first, last), stop):
+            count = counts[stretch]
+            count.reached = count.reached * kept + 1.0
+            count.ended *= kept
+        if ended:
+            counts[last].ended += 1.0
+        self.counted += 1
 
     def lean_on(self, wider: list[float], trust: float) -> None:
         news = (self.counted if self.counted < self.memory else self.memory) / 16
@@ -54,10 +79,25 @@ class _Family:
         self.chances = self.chances_given(wider, trust)
 
     def chances_given(self, wider: list[float], trust: float) -> list[float]:
-        return [
-            (ended + trust * chance) / (reached + trust)
-            for ended, reached, chance in zip(self.ended, self.reached, wider)
-        ]
+        return [self.chance_given(stretch, chance, trust) for stretch, chance in enumerate(wider)]
+
+    def chance_given(self, stretch: int, wider: float, trust: float) -> float:
+        if stretch >= len(self.counts):
+            return wider
+        count = self.counts[stretch]
+        return (count.ended + trust * wider) / (count.reached + trust)
+
+
+class _Narrowed(Hazards):
+    """The two narrowest families change with every job, so their chances are worked out only where they are read."""
+
+    def __init__(self, chances: list[float], limit: float, narrow: _Family, batch: _Family, trust: float) -> None:
+        self.chances, self.limit = chances, limit
+        self._narrow, self._batch, self._trust = narrow, batch, trust
+
+    def chance(self, stretch: int) -> float:
+        wider = self._narrow.chance_given(stretch, self.chances[stretch], self._trust)
+        return self._batch.chance_given(stretch, wider, self._trust / 2)
 
 
 class _Watched:
@@ -79,7 +119,7 @@ class Families:
         self._families: dict[tuple[_Family, Hashable], _Family] = {}
         self._batches: dict[tuple[_Family, float], _Family] = {}
         self._jobs: dict[str, _Watched] = {}
-        self._looks: list[tuple[float, str, int]] = []  # when a running job reaches a stretch
+        self._looks = Timers[tuple[float, str, int]]()  # when a running job reaches a stretch
         self._speeds: Speeds | None = None
         self._gpu_type = ""  # the first that any job ran on
 
@@ -87,30 +127,27 @@ class Families:
         self._speeds = speeds
 
     def forecast(self, job: Job) -> Forecast:
-        chances, watched = _PRIOR, self._jobs.get(job.id) or self._watched(job)
-        for family in watched.families:
+        chances, watched = _PRIOR, self._watched(job)
+        for index in range(_WIDE_FAMILIES):
+            family = watched.families[index]
             if not family.counted:  # nor then has any narrower one
                 break
             if family.leaning_on is not chances or family.counted >= family.stale_at:
-                family.lean_on(chances, self.trust / 2 if family.members else self.trust)
+                family.lean_on(chances, self.trust)
                 if family is self._everyone:  # every other family must now be recomputed, which is costly
                     family.stale_at += max(0, len(self._families) - _FEW_FAMILIES)
             chances = family.chances
-        return _forecast(chances, job, watched.scale)
+        return self._narrowed(chances, job, watched)
 
     def peek(self, job: Job) -> Forecast:
         chances, watched = _PRIOR, self._watched(job)
-        for family in watched.families:
-            if family.counted:
-                chances = family.chances_given(chances, self.trust / 2 if family.members else self.trust)
-        return _forecast(chances, job, watched.scale)
+        for family in watched.families[:_WIDE_FAMILIES]:
+            chances = family.chances_given(chances, self.trust)
+        return self._narrowed(chances, job, watched)
 
     def learn(self, job: Job, duration: float) -> None:
         watched = self._watched(job)
-        last = stretch_of(duration * watched.scale)
-        for family in self._count_survival(watched, last):
-            family.reached[last] = family.reached[last] * family.kept + 1.0
-            family.ended[last] = family.ended[last] * family.kept + 1.0
+        self._count(watched, stretch_of(duration * watched.scale), ended=True)
         self.drop(job)
 
     def watch(self, job: Job, zero: float | None, speed: float = 1.0) -> None:
@@ -126,11 +163,10 @@ class Families:
                 del self._batches[watched.batch]
 
     def advance(self, now: float) -> None:
-        looks = self._looks
-        while looks and looks[0][0] < now:
-            time, job, stretch = heappop(looks)
+        while self._looks.first() < now:
+            time, job, stretch = self._looks.pop()
             if (watched := self._jobs.get(job)) and watched.next_look == time:  # else it has ended or paused
-                self._count_survival(watched, stretch)
+                self._count(watched, stretch, ended=False)
                 self._look_again(job, watched)
 
     def copy(self) -> "Families":
@@ -146,7 +182,7 @@ class Families:
         stretch = watched.stretch + 1 if watched.stretch >= _FIRST_LOOK else _FIRST_LOOK
         if stretch < STRETCHES:
             watched.next_look = watched.zero + EDGES[stretch] / watched.speed
-            heappush(self._looks, (watched.next_look, job, stretch))
+            self._looks.add((watched.next_look, job, stretch))
 
     def _watched(self, job: Job) -> _Watched:
         watched = self._jobs.get(job.id)
@@ -172,19 +208,13 @@ class Families:
         self._gpu_type = self._gpu_type or job.ran_on
         return 1.0 / (self._speeds.of(job, self._gpu_type) or 1.0)
 
-    def _count_survival(self, watched: _Watched, until: int) -> list[_Family]:
-        """Count the job as having passed every stretch before `until`, and return its families."""
+    def _count(self, watched: _Watched, stretch: int, ended: bool) -> None:
+        """The job has reached this stretch."""
         for family in watched.families:
-            reached, ended, kept = family.reached, family.ended, family.kept
-            for stretch in range(watched.stretch, until):
-                reached[stretch] = reached[stretch] * kept + 1.0
-                if count := ended[stretch]:
-                    ended[stretch] = count * kept
-            family.counted += 1
-        watched.stretch, self.informed = until, True
-        return watched.families
+            family.count(watched.stretch, stretch, ended)
+        watched.stretch, self.informed = stretch, True
 
-
-def _forecast(chances: list[float], job: Job, scale: float) -> Forecast:
-    hazards = Hazards(chances, (job.time_limit or math.inf) * scale)
-    return hazards if scale == 1.0 else Scaled(hazards, scale)
+    def _narrowed(self, chances: list[float], job: Job, watched: _Watched) -> Forecast:
+        limit = (job.time_limit or math.inf) * watched.scale
+        hazards = _Narrowed(chances, limit, watched.families[-2], watched.families[-1], self.trust)
+        return hazards if watched.scale == 1.0 else Scaled(hazards, watched.scale)
