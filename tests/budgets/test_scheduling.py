@@ -21,8 +21,8 @@ from gpufleet.model.units import DAY, GPU, HOUR
 from gpufleet.policy import registry
 from gpufleet.policy.presets import preset
 from gpufleet.scheduler.features.budgets import BudgetEnforcer
-from gpufleet.scheduler.features.preemption import MakeRoom
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
+from gpufleet.scheduler.preemption.stage import MakeRoom
 from gpufleet.scheduler.scheduler import Scheduler
 
 from support.build import column, fleet_of, trace_of, write

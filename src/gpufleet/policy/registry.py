@@ -44,13 +44,13 @@ from gpufleet.policy.methods.slurm.priority import Multifactor
 from gpufleet.policy.methods.slurm.select import ConsTres
 from gpufleet.policy.methods.slurm.walk import MainAndBackfill
 from gpufleet.scheduler.features.bursting import CloudBurstStage
-from gpufleet.scheduler.features.preemption import MakeRoom
 from gpufleet.scheduler.features.rebalancing import Rebalance
 from gpufleet.scheduler.features.sharing import GpuSharingStage
 from gpufleet.scheduler.features.type_choice import GpuTypeStage
 from gpufleet.scheduler.placement.network import NetworkStage
 from gpufleet.scheduler.placement.stages import ChooseCluster, Place, TightestFit
 from gpufleet.scheduler.plugin_set import Stages
+from gpufleet.scheduler.preemption.stage import MakeRoom
 from gpufleet.scheduler.stages import FairShare, Order, QueueTraversal, ReservationStage
 
 _BASES: dict[str, type] = {

@@ -14,7 +14,7 @@ from gpufleet.scheduler.features.budgets import BudgetEnforcer
 from gpufleet.scheduler.features.bursting import Bursting, CloudBurstStage
 from gpufleet.scheduler.features.learning import DemandCounting, RunTimeLearning
 from gpufleet.scheduler.features.link_speeds import LinkSpeeds
-from gpufleet.scheduler.features.preemption import MakeRoom, Preemption
+from gpufleet.scheduler.features.preemption import Preemption
 from gpufleet.scheduler.features.quotas import QuotaEnforcer, QuotaWeigher
 from gpufleet.scheduler.features.rebalancing import Rebalance, Rebalancing
 from gpufleet.scheduler.features.reranking import Reranking
@@ -29,6 +29,7 @@ from gpufleet.scheduler.hooks import Hooks
 from gpufleet.scheduler.placement.network import NetworkStage
 from gpufleet.scheduler.placement.stages import ChooseCluster, Place
 from gpufleet.scheduler.plugin import Plugin
+from gpufleet.scheduler.preemption.stage import MakeRoom
 from gpufleet.scheduler.stages import FairShare, Order, QueueTraversal, ReservationStage
 from gpufleet.scheduler.view import SchedulerView
 

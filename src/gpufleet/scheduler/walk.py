@@ -4,9 +4,9 @@ from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 
 from gpufleet.model.reason import Cause
-from gpufleet.scheduler.features.preemption import MakeRoom
 from gpufleet.scheduler.features.team_order import TeamOrder
 from gpufleet.scheduler.jobs.queue import Entry, SortKey, WaitQueue
+from gpufleet.scheduler.preemption.stage import MakeRoom
 from gpufleet.scheduler.stages import BLOCKED, PASSED_OVER, SET_ASIDE, Outcome
 from gpufleet.scheduler.view import SchedulerView
 

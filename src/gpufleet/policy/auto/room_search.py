@@ -27,18 +27,22 @@ LOSS_SCALE: Final = 10 * MINUTE  # of lost work, which adds 1 to a harm, or doub
 
 
 class RoomStage(Protocol):
-    """What a search reads of `CheapestPreemption`."""
+    """What searches and plans read of `CheapestPreemption`."""
 
     state: SchedulerView
     margin: float
+    gain: float
     max_restarts: int
     stop_until: int
     rest: float
+    max_at_once: int
     moves: bool
     lost_work: float
 
     @property
     def rank(self) -> Callable[[Entry], float]: ...
+
+    def has_rights(self, entry: Entry) -> bool: ...
 
     def harm_by_right(self, entry: Entry, victim: Entry) -> float: ...
 

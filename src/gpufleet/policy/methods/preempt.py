@@ -10,10 +10,10 @@ from annotated_types import Gt
 
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU
-from gpufleet.scheduler.features.preemption import MakeRoom
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.preemption.rights import ABOVE_ALL, Tier, from_lowest_tiers, harm_by_right, tier_of
+from gpufleet.scheduler.preemption.stage import MakeRoom
 from gpufleet.scheduler.preemption.victims import find_victims, guaranteed_among
 from gpufleet.scheduler.stages import Order
 from gpufleet.scheduler.view import NodesByCluster

@@ -13,10 +13,10 @@ from gpufleet.model.units import DAY, HOUR
 from gpufleet.policy.auto.reserve.firm import FirmReservations
 from gpufleet.policy.auto.reserve.outlook import QueueOutlook
 from gpufleet.policy.auto.weights import LARGE_JOB_WEIGHT, size_weight, urgency
-from gpufleet.scheduler.features.preemption import MakeRoom
 from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
 from gpufleet.scheduler.plugin import ReservedNodes
 from gpufleet.scheduler.preemption.reservation import Reservation
+from gpufleet.scheduler.preemption.stage import MakeRoom
 from gpufleet.scheduler.stages import ReservationStage
 from gpufleet.scheduler.view import SchedulerView
 
