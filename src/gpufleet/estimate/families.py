@@ -163,8 +163,9 @@ class Families:
                 del self._batches[watched.batch]
 
     def advance(self, now: float) -> None:
-        while self._looks.first() < now:
-            time, job, stretch = self._looks.pop()
+        while (look := self._looks.first_by(now)) and look[0] < now:
+            self._looks.drop_first()
+            time, job, stretch = look
             if (watched := self._jobs.get(job)) and watched.next_look == time:  # else it has ended or paused
                 self._count(watched, stretch, ended=False)
                 self._look_again(job, watched)

@@ -13,7 +13,7 @@ _PERIOD: Final = 10 * MINUTE
 
 
 class Timers(Generic[Row]):
-    """As a heap of rows that begin with a finite time, but only those of the first period are kept in order.
+    """As a heap of rows that begin with a finite time, but only those of the present period are kept in order.
 
     One heap with a row for each job of a large fleet does not fit the processor's cache, which makes it slow.
     """
@@ -37,18 +37,18 @@ class Timers(Generic[Row]):
             self._later[end] = [row]
             heappush(self._ends, end)
 
-    def first(self) -> float:
-        """The time of the row that `pop` would give, or infinity."""
+    def first_by(self, time: float) -> Row | None:
+        """The first row, unless it is later than this."""
         if self._taken == len(self._soon):
-            if not self._ends:
-                return math.inf
+            if not self._ends or self._ends[0] - _PERIOD > time:
+                return None
             self._soon_until = heappop(self._ends)
             self._soon, self._taken = self._later.pop(self._soon_until), 0
             self._soon.sort()
-        time: float = self._soon[self._taken][0]
-        return time
+        row = self._soon[self._taken]
+        due: float = row[0]
+        return row if due <= time else None
 
-    def pop(self) -> Row:
-        self.first()
+    def drop_first(self) -> None:
+        """The row that `first_by` gave."""
         self._taken += 1
-        return self._soon[self._taken - 1]

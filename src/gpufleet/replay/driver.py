@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from heapq import heappop, heappush
 from random import Random
 from typing import Final
 
@@ -30,6 +29,7 @@ from gpufleet.model.decisions import (
 from gpufleet.model.events import Event, Finished, LinkChanged, NodeChanged, Stopped, Submitted
 from gpufleet.model.job import Job
 from gpufleet.model.reason import Cause, Reason
+from gpufleet.model.timers import Timers
 from gpufleet.replay.accuracy import QUANTILES, Guess
 from gpufleet.replay.outages import Change
 from gpufleet.scheduler.features.learning import RunTimeLearning
@@ -71,7 +71,7 @@ class Replay:
         self._durations = durations
         self._history = History()
         self._arrived = 0
-        self._ends: list[tuple[float, int, str, bool]] = []  # time, ticket, job, and whether it finishes then
+        self._ends = Timers[tuple[float, int, str, bool]]()  # time, ticket, job, and whether it finishes then
         self._running: dict[str, int] = {}  # the ticket of each running job's rows in `_ends` that still count
         self._waiting: dict[str, tuple[int, float]] = {}
         self._wired: list[Attempt] = []
@@ -84,7 +84,7 @@ class Replay:
 
         `jobs` are those submitted in that time, in order. `report` is told from time to time how many have ended.
         """
-        to_come, ends, running = jobs[::-1], self._ends, self._running
+        to_come, running = jobs[::-1], self._running
         step = self._scheduler.step  # looked up by name even in compiled code, so that tests can watch each pass
         history = self._history = History()
         unfinished, changes, attempts = self._entries, self._changes, history.attempts
@@ -94,16 +94,9 @@ class Replay:
         while True:  # Python 3.11 never specialises a function that is called once and loops only on a condition
             if not unfinished and next_submit == math.inf:
                 return history
-            # A pass at the time when a stopped job would have ended would give its duration away.
-            while len(ends) > len(running) and ends[0][1] != running.get(ends[0][2]):
-                heappop(ends)
-            now = next_submit
-            if ends and ends[0][0] < now:
-                now = ends[0][0]
-            if next_change < now:
-                now = next_change
-            if self._wake_at < now:
-                now = self._wake_at
+            now = min(min(next_submit, next_change), self._wake_at)
+            if end := self._first_end_by(now):
+                now = end[0]
             if now == until:
                 if now == math.inf:
                     raise RuntimeError(f"The policy left job {next(iter(unfinished))} waiting on an idle fleet.")
@@ -112,15 +105,15 @@ class Replay:
                 self._wake_at = math.inf
 
             events: list[Event] = []
-            while ends and ends[0][0] == now:
-                _, ticket, job, finishes = heappop(ends)
-                if ticket != running.get(job):
-                    continue
+            while end:
+                _, _, job, finishes = end
+                self._ends.drop_first()
                 if finishes:
                     del running[job]
                     events.append(Finished(job))
                 else:
                     events.append(self._interrupt(job, now))
+                end = self._first_end_by(now)
             while next_change == now:
                 events += self._change(*changes.pop())
                 next_change = changes[-1][0]
@@ -138,6 +131,12 @@ class Replay:
             if report and len(attempts) >= next_report:
                 next_report += _JOBS_BETWEEN_REPORTS
                 report(self._arrived - len(unfinished))
+
+    def _first_end_by(self, time: float) -> tuple[float, int, str, bool] | None:
+        """A pass at the time when a stopped job would have ended would give its duration away."""
+        while (end := self._ends.first_by(time)) and end[1] != self._running.get(end[2]):
+            self._ends.drop_first()
+        return end
 
     def _carry_out(self, decisions: list[Decision], now: float) -> list[Event]:
         events: list[Event] = []
@@ -201,7 +200,7 @@ class Replay:
     def _expect_end(self, attempt: Attempt, now: float) -> None:
         end = attempt.time_of(self._durations[attempt.job])
         ticket = self._running[attempt.job] = self._tickets = self._tickets + 1
-        heappush(self._ends, (end if end > now else now, ticket, attempt.job, True))
+        self._ends.add((end if end > now else now, ticket, attempt.job, True))
 
     def _drop_old_wiring(self) -> None:
         """The flows of every attempt would fill the memory."""
@@ -220,7 +219,7 @@ class Replay:
             random = Random(f"spot {self._scheduler.state.seed} {job} {attempt.number}")
             taken = attempt.start + round(random.expovariate(1 / quote.cloud.spot_lifetime), 3)
             if taken < attempt.time_of(self._durations[job]):
-                heappush(self._ends, (taken, self._running[job], job, False))
+                self._ends.add((taken, self._running[job], job, False))
 
     def _interrupt(self, job: str, now: float) -> Stopped:
         rental = self._attempt(job).allocation.rental
