@@ -18,8 +18,6 @@ from gpufleet.scheduler.view import NodeChoice
 _TIE: Final = 1e-12  # times a node's turn, so that ties between clusters fall as they do inside one
 _MOST_SCORES: Final = 64  # remembered for each task, which is plenty where jobs ask only for whole GPUs
 
-# The constructor of a named tuple is written in Python.
-_new_tuple: Final = tuple.__new__
 _node_type: Final = cache(NodeType)
 
 ScoreOfGroup = Callable[[FreeResources, TaskRequest], tuple[float, int] | None]
@@ -63,10 +61,15 @@ class NodeGroups:
         self._cluster, self._turns = cluster, turns
         self._groups: dict[FreeResources, NodeGroup] = {}
         self._group_of: dict[int, NodeGroup] = {}  # by number, which a new node may take over from a removed one
+        self._lists_full_nodes = False  # which are most of a busy cluster, and of no use to a task with GPUs
         cluster.touched = (1 << len(cluster.nodes)) - 1
 
-    def current(self) -> dict[FreeResources, NodeGroup]:
+    def current(self, task: TaskRequest) -> dict[FreeResources, NodeGroup]:
+        """Every group that the task fits, and others."""
         cluster = self._cluster
+        if not task.gpus and not self._lists_full_nodes:
+            self._lists_full_nodes = True
+            cluster.touched |= cluster.all
         if cluster.touched:
             for node in cluster.members(cluster.touched):
                 self._regroup(node)
@@ -74,15 +77,17 @@ class NodeGroups:
         return self._groups
 
     def _regroup(self, node: NodeState) -> None:
-        left, old, turn = _free_resources(node), self._group_of.get(node.number), self._turns[node.number]
+        old, turn = self._group_of.get(node.number), self._turns[node.number]
+        has_use = node.idle > 0 or self._lists_full_nodes or bool(node.bit & self._cluster.shared)
+        left = _free_resources(node) if node.up and has_use else None
         if old:
-            if node.up and old.left == left and old.members[bisect_left(old.turns, turn)] is node:
+            if old.left == left and old.members[bisect_left(old.turns, turn)] is node:
                 return
             del self._group_of[node.number]
             old.remove(turn)
             if not old.members:
                 del self._groups[old.left]
-        if node.up:
+        if left:
             group = self._groups.get(left)
             if group is None or turn < group.turns[0]:
                 # A group with a new first member counts as new, since it may now win ties that it lost.
@@ -131,7 +136,7 @@ class Rankings:
         ranking = self._rankings.get(key := (groups, task.gpus, task.share, task.cpus, task.memory))
         if ranking is None:
             ranking = self._rankings[key] = _Ranking()
-        current = groups.current()
+        current = groups.current(task)
         for group in reversed(current.values()):
             if group.born <= ranking.seen:
                 break
@@ -155,7 +160,7 @@ class Rankings:
 def _free_resources(node: NodeState) -> FreeResources:
     shared = node.cluster.shared & node.bit
     parts = tuple(sorted([GPU - held for held in node.used if 0 < held < GPU])) if shared else ()
-    return _new_tuple(FreeResources, (_node_type(node.size, node.gpu_type), node.idle, parts, node.cpus, node.memory))
+    return FreeResources(_node_type(node.size, node.gpu_type), node.idle, parts, node.cpus, node.memory)
 
 
 def device_with(node: NodeState, part: int) -> int | None:

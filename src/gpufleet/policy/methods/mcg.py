@@ -37,7 +37,7 @@ class QueueAware(GroupedPlace):
         self.follow_demand()
         self._follow_queue(entry)
         choices = []
-        for left, group in self.groups[cluster].current().items():
+        for left, group in self.groups[cluster].current(task).items():
             if group.nodes & nodes and (ways := left.after(task)):
                 before = self.unusable(left)
                 if best := best_way([(self.unusable(after) - before, part) for part, after in ways], task):
