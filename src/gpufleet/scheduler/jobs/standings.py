@@ -16,6 +16,7 @@ class HeadsByStanding:
         self._stale: dict[RequestClass, None] = dict.fromkeys(queue.classes)
         self._by_team: dict[str, dict[RequestClass, None]] = {}
         self._expiries: list[tuple[float, str]] = []
+        self._expires_at: dict[str, float] = {}  # each team's earliest of those, which makes later ones needless
 
     def class_changed(self, request_class: RequestClass) -> None:
         self._stale[request_class] = None
@@ -30,7 +31,9 @@ class HeadsByStanding:
     def take_stale(self, now: float) -> list[RequestClass]:
         """Take out the rows that may be wrong, and return those of their classes that still have jobs."""
         while self._expiries and self._expiries[0][0] <= now:
-            self.team_changed(heappop(self._expiries)[1])
+            _, team = heappop(self._expiries)
+            self._expires_at.pop(team, None)
+            self.team_changed(team)
         stale, self._stale = self._stale, {}
         for request_class in stale:
             if request_class in self._row_of:
@@ -43,5 +46,6 @@ class HeadsByStanding:
         insort(self.rows, row)
         for team in teams:
             self._by_team.setdefault(team, {})[request_class] = None
-        if until < math.inf:
+        if until < self._expires_at.get(teams[0], math.inf):
+            self._expires_at[teams[0]] = until
             heappush(self._expiries, (until, teams[0]))
