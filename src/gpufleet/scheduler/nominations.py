@@ -59,12 +59,12 @@ class Nominations:
 
     def cancel_on(self, node: NodeState) -> None:
         """The node is down or gone."""
-        for job in dict.fromkeys(task.job for task in node.tasks):
+        for job in dict.fromkeys([task.job for task in node.tasks]):
             entry = self._state.entries[job]
             if entry.nomination and any(task.node == node.number for task in entry.nomination.tasks):
                 self._jobs.cancel_nomination(entry)
 
     def _set_ready_time(self, plan: PreemptionPlan) -> None:
         if not plan.leaving and plan.ready_at == math.inf:
-            setups = (each.wiring.setup for each in plan.starts.values() if each.wiring)
+            setups = [each.wiring.setup for each in plan.starts.values() if each.wiring]
             plan.ready_at = self._state.now + max(setups, default=0.0)

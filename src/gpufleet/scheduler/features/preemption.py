@@ -79,7 +79,7 @@ class Preemption(Feature):
         plan = self._stage.plan(entry, {})
         # Reservations are costly to work out, so they are consulted only once there is a plan.
         if plan and (reserved := self.placer.reserved_against(entry)):
-            nodes = (self.state.ledger.nodes[task.node] for task in plan.starts[entry].tasks)
+            nodes = [self.state.ledger.nodes[task.node] for task in plan.starts[entry].tasks]
             if any(node.bit & reserved.nodes.get(node.cluster, 0) for node in nodes):
                 return self._stage.plan(entry, reserved.nodes)
         return plan

@@ -52,7 +52,7 @@ def why_never(request: Request, empty: Ledger) -> Reason:
     if not shape.options and request.gpu_types:
         return Reason(Cause.NO_SUCH_GPU, other="|".join(request.gpu_types))
     for each in shape.groups:
-        usable = (node for cluster in shape.options for node in cluster.members(each.nodes[cluster]))
+        usable = [node for cluster in shape.options for node in cluster.members(each.nodes[cluster])]
         largest = max((_gpus_for([each], node) for node in usable), default=0)
         if each.task and each.task.gpus > largest:
             return Reason(Cause.WORKER_TOO_LARGE, each.task.gpus, largest)
@@ -63,7 +63,7 @@ def why_never(request: Request, empty: Ledger) -> Reason:
         return Reason(Cause.NO_SUCH_NETWORK, request.gpus / GPU, other=wanted)
     needs, request = _topology_needs(request), _without_topology(request)
     if needs and _fits(request, empty):
-        for level in (need.level for need in needs):
+        for level in [need.level for need in needs]:
             if not any(
                 each.nodes & nodes for cluster, nodes in shape.options.items() for each in cluster.domains(level)
             ):
@@ -157,7 +157,7 @@ def _unmet(needs: list[_TopologyNeed], ledger: Ledger) -> list[_TopologyNeed]:
 
 
 def _described(needs: list[_TopologyNeed]) -> str:
-    return " and ".join(dict.fromkeys(need.words for need in needs))
+    return " and ".join(dict.fromkeys([need.words for need in needs]))
 
 
 def _domain_name(level: str) -> str:
