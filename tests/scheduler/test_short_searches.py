@@ -107,3 +107,15 @@ def test_only_a_long_queue_pauses_the_search_of_a_job_that_has_waited_long(queue
     assert world.step(after=60) == ([Stop("long")] if stops_at_once else [])
     if not stops_at_once:
         assert world.step(after=8 * HOUR) == [Stop("long")]
+
+
+def test_a_node_whose_gpu_is_shared_is_not_counted_as_certain_room():
+    world = World(nodes=[1], policy="greedy")
+    for name in "ab":
+        world.submit(name, 0.5)
+    world.submit("whole", 1)
+    world.step()
+    (node,) = world.state.ledger.nodes
+    clearable = ClearableNodes(world.state.entries["whole"].shape, node.cluster, node.bit)
+    clearable.free(node, node.tasks[0])
+    assert (len(node.tasks), clearable.nodes, clearable.with_full_room) == (2, node.bit, 0)

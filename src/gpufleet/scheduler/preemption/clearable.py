@@ -25,7 +25,8 @@ class ClearableNodes:
             after = self._freed[node] = before + len(task.devices)
             if after >= self._fewest:
                 self.nodes |= node.bit
-                if before < min(self._most, node.size) <= after:
+                # A task with a fraction of a GPU may not free it, so such a node is no certain room.
+                if before < min(self._most, node.size) <= after and not node.bit & node.cluster.shared:
                     self.with_full_room += 1
 
 
