@@ -8,6 +8,7 @@ from gpufleet.scheduler.jobs.gpu_types import gpu_types_of, idle_of_type
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import RUNNING
+from gpufleet.scheduler.preemption.clearable import ClearableNodes
 from gpufleet.scheduler.preemption.running_order import RunningOrder
 from gpufleet.scheduler.preemption.victims import Candidates
 from gpufleet.scheduler.view import SchedulerView
@@ -41,7 +42,7 @@ class RunningJobs:
                 jobs = list(dict.fromkeys(self._leaving(cluster) + jobs))
             if entry.shape.by_type and (types := self._state.find(GpuTypeStage)):
                 jobs = [each for each in jobs if _may_give_its_type(types, entry, each)]
-            if jobs and self._hold_enough(jobs, entry.shape, cluster):
+            if self._hold_enough(jobs, entry.shape, cluster) and self._fill_enough_nodes(jobs, entry.shape, cluster):
                 found[cluster] = jobs
         return found
 
@@ -72,6 +73,19 @@ class RunningJobs:
             short -= each.shape.whole_gpus or each.shape.count
             if short <= 0:
                 return not shape.by_type or self._hold_enough_of_one_type(jobs, shape, cluster)
+        return False
+
+    def _fill_enough_nodes(self, jobs: list[Entry], shape: JobShape, cluster: ClusterState) -> bool:
+        """In a long queue, most searches for whole nodes fail because each node has one job that must stay."""
+        if not shape.simple or shape.largest.task or shape.whole_gpus < cluster.by_size[0][0]:
+            return True
+        clearable, nodes = ClearableNodes(shape, cluster, shape.options[cluster]), self._state.ledger.nodes
+        needed = shape.tasks_in(cluster)
+        for each in jobs:
+            for task in each.allocation.tasks:
+                clearable.free(nodes[task.node], task)
+            if clearable.nodes.bit_count() >= needed:
+                return True
         return False
 
     def _hold_enough_of_one_type(self, jobs: list[Entry], shape: JobShape, cluster: ClusterState) -> bool:
