@@ -80,8 +80,8 @@ def test_a_search_by_gangs_finds_what_one_node_by_node_does(size):
                 victims = dict.fromkeys(task.job for each in sets for task in each.victims)
                 found.append((nodes_of(sets), list(victims), {each.cost for each in sets}))
             assert found[0] == found[1]
-            answers.add(bool(sets))
-    assert answers == {True, False}
+            answers.add(len(sets) < nodes_of(sets).bit_count() if sets else None)
+    assert answers == {True, False, None}
 
 
 def test_of_many_nodes_the_job_that_ranks_worst_now_is_stopped():

@@ -59,7 +59,7 @@ def cheapest_victim_sets(
 ) -> list[VictimSet] | None:
     """Sets that together make room for the whole job. With `max` the dearest of them is the least possible."""
     if shape.simple:
-        if cluster.gangs and _needs_only_gpus(shape.largest, cluster, nodes):
+        if cluster.gangs and _suits_search_by_gangs(shape.largest, cluster, nodes):
             return _Search(cluster, price, total, exact).by_gangs(shape.largest, nodes)
         return _Search(cluster, price, total, exact).among(shape.largest, nodes)
     found = []
@@ -72,12 +72,15 @@ def cheapest_victim_sets(
     return min(found, key=lambda sets: total([each.cost for each in sets]), default=None)
 
 
-def _needs_only_gpus(group: GroupShape, cluster: ClusterState, nodes: NodeSet) -> bool:
-    """Whether it fills whole nodes, and it makes no difference which of these."""
-    limited = (cluster.with_cpu_limit if group.spec.cpus else 0) | (
-        cluster.with_memory_limit if group.spec.memory else 0
-    )
-    return group.task is None and len(cluster.by_size) == 1 and not nodes & (limited | cluster.mixed)
+def _suits_search_by_gangs(group: GroupShape, cluster: ClusterState, nodes: NodeSet) -> bool:
+    """Whether it fills whole nodes, it makes no difference which of these, and few need a price of their own."""
+    limited = cluster.with_cpu_limit * bool(group.spec.cpus) | cluster.with_memory_limit * bool(group.spec.memory)
+    if group.task or len(cluster.by_size) != 1 or nodes & (limited | cluster.mixed):
+        return False
+    singles = nodes & ~cluster.by_idle[-1]
+    for gang in cluster.gangs.values():
+        singles &= ~gang
+    return 4 * singles.bit_count() < nodes.bit_count()
 
 
 class _Search:

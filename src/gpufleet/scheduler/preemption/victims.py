@@ -174,7 +174,7 @@ class _Prices:
     def of_task(self, task: TaskAllocation) -> float:
         """A gang's harm is spread over as many of its nodes as the waiting job could use."""
         victim = self._state.entries[task.job]
-        if victim.nomination and task in victim.nomination.tasks:
+        if victim.nomination and (not victim.attempt or task in victim.nomination.tasks):
             return math.inf
         price, tasks = self.of_job(victim), len(victim.allocation.tasks)
         if tasks > 1 and task.devices:
