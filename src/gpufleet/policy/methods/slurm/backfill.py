@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet
+from gpufleet.ledger.slurm.rules import JobRules
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.slurm import SlurmSettings
 from gpufleet.policy.methods.slurm.node_space import NodeSpace
@@ -30,6 +31,8 @@ class BackfillCycle:
         self._spaces: dict[ClusterState, NodeSpace] = {}
         self._will_run: dict[ClusterState, WillRun] = {}
         self._holders: list[tuple[ClusterState, NodeSet, str]] = []
+        self._room: dict[tuple[RequestClass, tuple[NodeSet, ...]], bool] = {}  # away from these nodes, until a start
+        self._no_plan: set[tuple[JobShape, float]] = set()  # with this time limit, until a start or a reservation
         self._counts: Counter[tuple[object, ...]] = Counter()
 
     def run(self, jobs: list[Entry], fitting: Collection[RequestClass], try_start: TryStart) -> bool:
@@ -37,67 +40,88 @@ class BackfillCycle:
         settings, tested, started = self._settings, 0, 0
         # Reservations for the jobs after the last that can start would change nothing, so they are not worked out.
         hopeful = [position for position, entry in enumerate(jobs) if entry.request_class in fitting]
+        last = self._last_with_room(jobs, hopeful, 0)
         for position, entry in enumerate(jobs):
-            while hopeful and hopeful[-1] >= position and not self._has_room(jobs[hopeful[-1]]):
-                hopeful.pop()
-            if not hopeful or hopeful[-1] < position or tested >= settings.bf_max_job_test:
+            if position > last or tested >= settings.bf_max_job_test:
                 break
-            if not self._is_tested(entry):
+            limits = self._site_of(entry.job)
+            rules = limits.rules.of(entry.job)
+            groups = self._groups(entry, rules)
+            if any(self._counts[key] >= most for key, most in groups):
                 continue
             outcome = try_start(entry, self._reserved_against(entry) if entry.request_class in fitting else None)
+            if outcome is SET_ASIDE:
+                continue
             if outcome is STARTED:
-                self._will_run.clear()
+                self._will_run, self._room = {}, {}
                 started += 1
                 if started == settings.bf_max_job_start:
                     return True
-            elif outcome is not SET_ASIDE and self._may_reserve(entry):
-                self._reserve(entry)
-            if outcome is not SET_ASIDE:
-                tested += 1
-                self._counts.update(key for key, _ in self._groups(entry))
+            if outcome is STARTED or (
+                self._may_reserve(entry, rules) and self._reserve(entry, rules, limits.time_limit(entry.job))
+            ):
+                self._no_plan.clear()
+                last = self._last_with_room(jobs, hopeful, position + 1)
+            tested += 1
+            for key, _ in groups:
+                self._counts[key] += 1
         return False
 
+    def _last_with_room(self, jobs: list[Entry], hopeful: list[int], first: int) -> int:
+        """The last of these positions from `first` on whose job could start now, or -1. Later ones are dropped."""
+        while hopeful and hopeful[-1] >= first:
+            if self._has_room(jobs[hopeful[-1]]):
+                return hopeful[-1]
+            hopeful.pop()
+        return -1
+
     def _has_room(self, entry: Entry) -> bool:
-        return self._state.placer.offer(entry, self._closed_to(entry)) is not None
+        closed = self._closed_to(entry)
+        key = entry.request_class, tuple(closed.values())
+        if key not in self._room:
+            self._room[key] = self._state.placer.offer(entry, closed) is not None
+        return self._room[key]
 
-    def _is_tested(self, entry: Entry) -> bool:
-        return all(self._counts[key] < most for key, most in self._groups(entry))
-
-    def _groups(self, entry: Entry) -> Iterable[tuple[tuple[object, ...], int]]:
+    def _groups(self, entry: Entry, rules: JobRules) -> list[tuple[tuple[object, ...], int]]:
         """Each group of which only so many jobs are tested in a cycle, and how many."""
-        settings, rules = self._settings, self._site_of(entry.job).rules.of(entry.job)
-        user, partition = entry.job.user, rules.partition.name
-        groups: list[tuple[tuple[object, ...], int]] = [
-            (("partition", partition), settings.bf_max_job_part),
-            (("user", user), settings.bf_max_job_user),
-            (("user", user, partition), settings.bf_max_job_user_part),
-            (("association", rules.associations[0].key), settings.bf_max_job_assoc),
-        ]
-        return [group for group in groups if group[1]]
+        settings, user, partition = self._settings, entry.job.user, rules.partition.name
+        groups: list[tuple[tuple[object, ...], int]] = []
+        if settings.bf_max_job_part:
+            groups.append((("partition", partition), settings.bf_max_job_part))
+        if settings.bf_max_job_user:
+            groups.append((("user", user), settings.bf_max_job_user))
+        if settings.bf_max_job_user_part:
+            groups.append((("user", user, partition), settings.bf_max_job_user_part))
+        if settings.bf_max_job_assoc:
+            groups.append((("association", rules.associations[0].key), settings.bf_max_job_assoc))
+        return groups
 
-    def _may_reserve(self, entry: Entry) -> bool:
-        settings, rules = self._settings, self._site_of(entry.job).rules.of(entry.job)
-        reserved = self._counts["reserved", rules.partition.name]
+    def _may_reserve(self, entry: Entry, rules: JobRules) -> bool:
+        settings = self._settings
         return (
             "NoReserve" not in rules.qos.flags
-            and not 0 < settings.bf_job_part_count_reserve <= reserved
+            and not 0 < settings.bf_job_part_count_reserve <= self._counts["reserved", rules.partition.name]
             and not (entry.job.array and self._counts["array", entry.job.array] >= settings.bf_max_job_array_resv)
             and may_hold_nodes(self._state, settings, entry)
         )
 
-    def _reserve(self, entry: Entry) -> None:
-        limits = self._site_of(entry.job)
-        length = limits.time_limit(entry.job)
+    def _reserve(self, entry: Entry, rules: JobRules, length: float) -> bool:
+        """Returns whether the job would start within the window."""
+        if (entry.shape, length) in self._no_plan:
+            return False
         shapes = entry.shape.by_type.values() or [entry.shape]
         plans = [
             (plan, each) for shape in shapes for each in shape.options if (plan := self._plan(shape, each, length))
         ]
-        if plans:
-            start, cluster = min(plans, key=lambda found: found[0].time)
-            self._space(cluster).reserve(start.nodes, start.time, start.time + length)
-            self._holders.append((cluster, start.nodes, entry.job.id))
-            self._counts["reserved", limits.rules.of(entry.job).partition.name] += 1
-            self._counts["array", entry.job.array] += 1
+        if not plans:
+            self._no_plan.add((entry.shape, length))
+            return False
+        start, cluster = min(plans, key=lambda found: found[0].time)
+        self._space(cluster).reserve(start.nodes, start.time, start.time + length)
+        self._holders.append((cluster, start.nodes, entry.job.id))
+        self._counts["reserved", rules.partition.name] += 1
+        self._counts["array", entry.job.array] += 1
+        return True
 
     def _plan(self, shape: JobShape, cluster: ClusterState, length: float) -> Start | None:
         """Test from now, and again from each time at which a reservation ends before the start that was found."""

@@ -52,12 +52,12 @@ class MainAndBackfill(TimedTraversal):
         elif settings.sched_interval < 0:
             depth = 0
 
-        jobs = list(islice(queue.in_order(queue.classes), depth))
+        jobs = queue.all_in_order() if depth is None else list(islice(queue.in_order(queue.classes), depth))
         blockers = self._schedule_in_order(jobs, settings, try_away_from)
         fitting = self._classes_with_room(queue, blockers, try_away_from)
         if fitting and next_backfill <= now:
             cycle = BackfillCycle(self.state, settings, self._site_of)
-            has_more = cycle.run(list(queue.in_order(queue.classes)), fitting, try_away_from)
+            has_more = cycle.run(queue.all_in_order(), fitting, try_away_from)
             next_backfill = now + settings.bf_interval if has_more else math.inf
         if fitting:
             self._owed[queue] = next_backfill, next_full_walk if len(jobs) == depth else math.inf

@@ -3,16 +3,16 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import TaskAllocation, TaskRequest
-from gpufleet.policy.methods.slurm.select import candidate, select_nodes
+from gpufleet.policy.methods.slurm.node_runs import Candidate, select_nodes
 from gpufleet.scheduler.jobs.shape import GroupShape, JobShape, size_of_task
 from gpufleet.scheduler.placement.scratch import ScratchNode
 from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets, nodes_of
 
-_FIRST_WINDOW = 30  # seconds
+_FIRST_WINDOW: Final = 30  # seconds
 
 
 class Start(NamedTuple):
@@ -20,13 +20,22 @@ class Start(NamedTuple):
     nodes: NodeSet
 
 
-class _Need(NamedTuple):
-    """`count` of these nodes, each with room for `copies` of the task."""
+class _Room:
+    """The nodes that have room for some tasks, as more and more jobs end."""
 
-    task: TaskRequest
-    copies: int
-    count: int  # type: ignore[assignment]  # it hides tuple.count
-    nodes: NodeSet
+    def __init__(self, firsts: dict[int, NodeSet]) -> None:
+        """`firsts` has the nodes that have room once that many jobs have ended, and not before."""
+        self._ended, self._nodes = [0], [0]
+        for ended in sorted(firsts):
+            self._ended.append(ended)
+            self._nodes.append(self._nodes[-1] | firsts[ended])
+
+    def after(self, ended: int) -> NodeSet:
+        return self._nodes[bisect_right(self._ended, ended) - 1]
+
+
+_Need = tuple[_Room, int]
+"""So many nodes with that room."""
 
 
 class WillRun:
@@ -42,7 +51,7 @@ class WillRun:
         # For each node, what it has free once that many of the jobs have ended.
         self._ended = [[0] for _ in cluster.nodes]
         self._free = [[ScratchNode(node)] for node in cluster.nodes]
-        for end, job in sorted((end_of(job), job) for job in held):
+        for end, job in sorted([(end_of(job), job) for job in held]):
             nodes = 0
             for node, task in held[job]:
                 nodes |= node.bit
@@ -51,13 +60,17 @@ class WillRun:
                 after.post(task, -1)
             self._ends.append((end, nodes))
         self._needs: dict[JobShape, list[_Need]] = {}
-        self._fitting: dict[_Need, tuple[list[int], list[NodeSet]]] = {}
+        self._rooms: dict[tuple[TaskRequest, int, NodeSet], _Room] = {}
 
     def earliest(self, shape: JobShape, nodes: NodeSet, by: float) -> Start | None:
         """Among these nodes. None if the job would not start there by that time."""
         if shape not in self._needs:
             groups = sorted(shape.groups, key=size_of_task, reverse=True)
-            self._needs[shape] = [need for group in groups for need in _needs_of(group, self._cluster)]
+            self._needs[shape] = [
+                (self._room(task, copies, group.nodes.get(self._cluster, 0)), count)
+                for group in groups
+                for task, copies, count in _tasks_of(group, self._cluster)
+            ]
         needs = self._needs[shape]
         if not self._may_fit(needs, nodes, len(self._ends)):
             return None
@@ -101,47 +114,49 @@ class WillRun:
             yield len(ends), max(last, self._now + 1)
 
     def _may_fit(self, needs: list[_Need], nodes: NodeSet, ended: int) -> bool:
-        return all((self._fits(need, ended) & nodes).bit_count() >= need.count for need in needs)
+        return all((room.after(ended) & nodes).bit_count() >= count for room, count in needs)
 
     def _choose(self, needs: list[_Need], nodes: NodeSet, ended: int) -> NodeSet:
         chosen = 0
-        for need in needs:
-            fitting = self._cluster.members(self._fits(need, ended) & nodes & ~chosen)
-            states = ((n, self._free[n.index][bisect_right(self._ended[n.index], ended) - 1]) for n in fitting)
-            if len(selected := select_nodes([candidate(*each) for each in states], need.count)) < need.count:
+        for room, count in needs:
+            candidates = [
+                Candidate(node, self._free[node.index][bisect_right(self._ended[node.index], ended) - 1])
+                for node in self._cluster.members(room.after(ended) & nodes & ~chosen)
+            ]
+            if len(selected := select_nodes(candidates, count)) < count:
                 return 0
             chosen |= sum(node.bit for node in selected)
         return chosen
 
-    def _fits(self, need: _Need, ended: int) -> NodeSet:
-        if need not in self._fitting:
-            firsts: dict[int, NodeSet] = {0: 0}
-            for node in self._cluster.members(need.nodes):
-                for count, free in zip(self._ended[node.index], self._free[node.index], strict=True):
-                    if node.up and free.holds(need.task, need.copies):
-                        firsts[count] = firsts.get(count, 0) | node.bit
+    def _room(self, task: TaskRequest, copies: int, nodes: NodeSet) -> _Room:
+        if (room := self._rooms.get((task, copies, nodes))) is None:
+            firsts: dict[int, NodeSet] = {}
+            for node in self._cluster.members(nodes):
+                for ended, free in zip(self._ended[node.index], self._free[node.index], strict=True):
+                    if node.up and free.holds(task, copies):
+                        firsts[ended] = firsts.get(ended, 0) | node.bit
                         break
-            counts, so_far = sorted(firsts), 0
-            self._fitting[need] = counts, [so_far := so_far | firsts[count] for count in counts]
-        counts, sets = self._fitting[need]
-        return sets[bisect_right(counts, ended) - 1]
+            room = self._rooms[task, copies, nodes] = _Room(firsts)
+        return room
 
 
-def _needs_of(group: GroupShape, cluster: ClusterState) -> list[_Need]:
-    """A group that gives no node count is planned on as few nodes as it can be, of the largest size that has enough."""
-    nodes = group.nodes.get(cluster, 0)
+def _tasks_of(group: GroupShape, cluster: ClusterState) -> list[tuple[TaskRequest, int, int]]:
+    """A task, its copies on each node, and the number of those nodes.
+
+    A group that gives no node count is planned on as few nodes as it can be, of the largest size that has enough.
+    """
     if group.task and (group.spec.spread or group.count == 1):
-        return [_Need(group.task, 1, group.count, nodes)]
-    needs, large_enough = list[_Need](), 0
+        return [(group.task, 1, group.count)]
+    tasks, large_enough = list[tuple[TaskRequest, int, int]](), 0
     for size, of_size in cluster.by_size or [(0, cluster.all)]:
-        large_enough |= of_size & nodes
+        large_enough |= of_size & group.nodes.get(cluster, 0)
         if task := group.task:
             each = max(size // task.gpus, 1) if task.gpus else 1
             full, rest = divmod(group.count, each)
-            needs = [_Need(task, each, full, nodes), _Need(task, rest, bool(rest), nodes)]
+            tasks = [(task, each, full), (task, rest, min(rest, 1))]
         else:
             full, rest = divmod(group.whole_gpus, size)
-            needs = [_Need(group.part(size), 1, full, nodes), _Need(group.part(rest), 1, bool(rest), nodes)]
+            tasks = [(group.part(size), 1, full), (group.part(rest), 1, min(rest, 1))]
         if large_enough.bit_count() >= full + bool(rest):
             break
-    return [need for need in needs if need.count]
+    return [each for each in tasks if each[2]]
