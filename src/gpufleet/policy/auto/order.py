@@ -42,9 +42,11 @@ class ExpectedWork(Order):
         return self._ranks.of(entry)
 
     def review_at(self, entry: Entry) -> float:
-        """At steps that grow with the wait, on a grid so that jobs share their wake-ups."""
-        if entry.allocation.tasks:
-            return math.inf
         now = self.state.now
-        step = 2.0 ** int(math.log2(max(_SHORTEST_REVIEW, (now - entry.since) / 2)))
-        return (now // step + 1) * step
+        return math.inf if entry.allocation.tasks else next_review(now, (now - entry.since) / 2)
+
+
+def next_review(now: float, step: float) -> float:
+    """The step is rounded down to a power of two, and the time to a multiple of it, so that jobs share wake-ups."""
+    step = 2.0 ** int(math.log2(max(_SHORTEST_REVIEW, step)))
+    return (now // step + 1) * step

@@ -1,6 +1,7 @@
 """With speeds, a job keeps off the types of GPU that it cannot run on, and each of its runs uses one type."""
 
 from collections.abc import Collection
+from functools import lru_cache
 
 from gpufleet.ledger.ledger import Ledger
 from gpufleet.ledger.nodes import ClusterState, NodeSet
@@ -22,11 +23,11 @@ def gpu_types_in(ledger: Ledger) -> tuple[str, ...]:
         for name, nodes in cluster.by_type.items()
         if nodes
     ]
-    return tuple(dict.fromkeys(name for _, _, name in sorted(firsts)))
+    return tuple(dict.fromkeys([name for _, _, name in sorted(firsts)]))
 
 
 def gpu_types_of(allocation: Allocation, ledger: Ledger) -> set[str]:
-    devices = (ledger.nodes[task.node].spec.devices[index] for task in allocation.tasks for index in task.devices)
+    devices = [ledger.nodes[task.node].spec.devices[index] for task in allocation.tasks for index in task.devices]
     return {gpu_type_key(device.type) for device in devices}
 
 
@@ -43,17 +44,22 @@ def idle_of_type(cluster: ClusterState, gpu_type: str, among: NodeSet = -1) -> i
     return idle
 
 
-def runnable_request(job: Job, gpu_types: Collection[str], speeds: Speeds) -> Request | Reason:
+def runnable_request(job: Job, gpu_types: tuple[str, ...], speeds: Speeds) -> Request | Reason:
     """Each group names those of the types that it can run on. They name the same, unless the job asks for a mix."""
-    allowed = {group: _allowed(group, gpu_types) for group in job.request.groups if group.gpus}
+    return _on_types(job.request, gpu_types, tuple([name for name in gpu_types if speeds.of(job, name)]))
+
+
+@lru_cache(4096)
+def _on_types(request: Request, gpu_types: tuple[str, ...], usable: tuple[str, ...]) -> Request | Reason:
+    allowed = {group: _allowed(group, gpu_types) for group in request.groups if group.gpus}
     if not all(allowed.values()):
-        return job.request  # it asks for a type that the fleet lacks
-    runnable = {group: tuple([name for name in names if speeds.of(job, name)]) for group, names in allowed.items()}
+        return request  # it asks for a type that the fleet lacks
+    runnable = {group: tuple([name for name in names if name in usable]) for group, names in allowed.items()}
     for group, names in runnable.items():
         if not names:
             return Reason(Cause.NO_USABLE_GPU, other="|".join(allowed[group]))
     common = tuple([name for name in gpu_types if all(name in names for names in runnable.values())])
-    return job.request.map_groups(lambda g: g._replace(gpu_types=common or runnable[g]) if g.gpus else g)
+    return request.map_groups(lambda g: g._replace(gpu_types=common or runnable[g]) if g.gpus else g)
 
 
 def requests_by_type(request: Request) -> dict[str, Request]:

@@ -113,7 +113,7 @@ class _TypeQueue:
         state = self._state
         if self._rate_at != state.now:
             sample = list(islice(self.running, 0, None, len(self.running) // _SAMPLE + 1))
-            rate = sum(self.running[entry] / self._ends_in(entry) for entry in sample)
+            rate = sum([self.running[entry] / self._ends_in(entry) for entry in sample])
             self._rate, self._rate_at = rate * len(self.running) / max(len(sample), 1), state.now
         return self._rate
 

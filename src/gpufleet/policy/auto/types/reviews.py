@@ -2,12 +2,14 @@
 
 import math
 from heapq import heappop, heappush
+from typing import Final
 
+from gpufleet.policy.auto.order import next_review
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.view import SchedulerView
 
-_SHORTEST_STEP = 128.0
-_SHARE_OF_AGE = 1 / 6
+_SHARE_OF_AGE: Final = 1 / 6
+_TO_NEAREST: Final = math.sqrt(2)  # power of two, where `next_review` would round down
 
 
 class Reviews:
@@ -26,10 +28,10 @@ class Reviews:
             heappush(self._heap, (time, entry.serial, entry))
 
     def later(self, entry: Entry, least: float) -> None:
-        """At steps that grow with its age, on a grid so that jobs share their wake-ups."""
+        """At steps that grow with its age."""
         now = self._state.now
-        step = 2.0 ** round(math.log2(max(_SHORTEST_STEP, least, (now - entry.job.submit_time) * _SHARE_OF_AGE)))
-        self.by(entry, (now // step + 1) * step)
+        step = max(least, (now - entry.job.submit_time) * _SHARE_OF_AGE)
+        self.by(entry, next_review(now, step * _TO_NEAREST))
 
     def next_time(self) -> float:
         heap = self._heap
