@@ -2,6 +2,8 @@
 
 import io
 import sys
+from collections.abc import Callable
+from functools import cache
 from typing import Annotated
 
 import typer
@@ -26,6 +28,9 @@ from gpufleet.cli import (
 )
 from gpufleet.cli.client import admin, jobs, login
 from gpufleet.model.errors import InputError
+from gpufleet.model.garbage import rare_collections
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # with Python's default, a fifth of a command's start-up goes on collections
 
 _TAKES_A_COMMAND: dict[object, type[TyperCommand]] = {
     jobs.submit: jobs.SubmitCommand,
@@ -88,11 +93,18 @@ def _root(
     """A GPU-fleet scheduler. Start with `gpufleet demo`."""
 
 
+@cache
+def _parser() -> Callable[..., object]:
+    """Calling `app` would read every command's annotations again."""
+    return typer.main.get_command(app)
+
+
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
     try:
-        app(arguments, prog_name="gpufleet")
+        with rare_collections(_OBJECTS_BETWEEN_COLLECTIONS):
+            _parser()(arguments, prog_name="gpufleet")
     except InputError as error:
         from gpufleet.cli.terminal import printable
 

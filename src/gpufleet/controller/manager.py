@@ -33,9 +33,9 @@ from gpufleet.formats.backends.kubernetes import KubernetesSection
 from gpufleet.formats.backends.live_fleet import LiveFleet
 from gpufleet.formats.backends.local import LocalSection
 from gpufleet.model.errors import InputError
+from gpufleet.model.garbage import rare_collections
 from gpufleet.model.units import HOUR
 from gpufleet.policy import registry
-from gpufleet.scheduler.garbage import rare_collections
 
 log = logging.getLogger("gpufleet.live")
 

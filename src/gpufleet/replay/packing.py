@@ -10,13 +10,13 @@ from gpufleet.model.decisions import Queued, Start
 from gpufleet.model.errors import InputError
 from gpufleet.model.events import Cancelled, Event, Submitted
 from gpufleet.model.fleet import Fleet
+from gpufleet.model.garbage import rare_collections
 from gpufleet.model.job import Job, Request
 from gpufleet.model.recipe import Recipe
 from gpufleet.model.units import GPU
 from gpufleet.policy import registry
 from gpufleet.policy.presets import placement_of
 from gpufleet.replay.driver import Progress
-from gpufleet.scheduler.garbage import rare_collections
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
 

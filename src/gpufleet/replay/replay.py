@@ -16,6 +16,7 @@ from gpufleet.formats.trace import Trace
 from gpufleet.ledger.budgets import Budgets
 from gpufleet.model.errors import InputError, suggest
 from gpufleet.model.fleet import Fleet
+from gpufleet.model.garbage import rare_collections
 from gpufleet.model.job import LARGE_JOB_GPUS
 from gpufleet.model.recipe import Recipe
 from gpufleet.model.speeds import Speeds
@@ -32,7 +33,6 @@ from gpufleet.replay.tables import Recorder
 from gpufleet.replay.timeline import Timeline
 from gpufleet.replay.warnings import runaways_of, warnings_of
 from gpufleet.replay.workload import DECIMALS, arrange, stretches_of
-from gpufleet.scheduler.garbage import rare_collections
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
 

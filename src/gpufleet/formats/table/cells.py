@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +42,7 @@ def check_size(path: Path, rows: int, columns: int) -> None:
             raise InputError(f"{path}: a table can have at most {most:,} {what}. Export a part of it.")
 
 
+@lru_cache(maxsize=512)  # the search for a header asks about every cell of the first rows
 def normalise(name: str) -> str:
     """`Submit Time`, `submitTime` and `Submit time (s)` all become `submit_time`."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name.strip())

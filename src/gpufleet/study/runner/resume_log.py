@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
@@ -67,5 +68,13 @@ class ResumeLog:
 def _code_checksum() -> bytes:
     """Of gpufleet and the installed stages, so that a resumed run never mixes in the results of other code."""
     specs = [find_spec(point.module) for point in entry_points(group="gpufleet.stages")]
-    files = [*Path(__file__).parents[2].rglob("*.py"), *(Path(spec.origin) for spec in specs if spec and spec.origin)]
+    return _own_checksum() + _checksum_of(Path(spec.origin) for spec in specs if spec and spec.origin)
+
+
+@cache
+def _own_checksum() -> bytes:
+    return _checksum_of(Path(__file__).parents[2].rglob("*.py"))
+
+
+def _checksum_of(files: Iterable[Path]) -> bytes:
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files) if file.is_file())).digest()

@@ -1,4 +1,4 @@
-"""Tunes Python's garbage collector for the drivers, which keep many small objects and make next to no cycles."""
+"""Tunes Python's garbage collector for code that keeps many small objects and makes next to no cycles."""
 
 import gc
 from collections.abc import Iterator
