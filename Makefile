@@ -9,7 +9,9 @@ WITH_COMPILED := PYTHONPATH="$(CURDIR)/$(COMPILED)"
 demo: .venv/.product
 	$(BIN)/gpufleet demo
 
+# The tests start many processes. Where Python is told to keep no bytecode, each would compile the source again.
 test: .venv/.tools
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto --dist worksteal
 
 # A compiled wheel, in dist/.

@@ -1,9 +1,16 @@
+import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+
+# On the tests' small tables, threads only wait for each other. test_commands.py compares one with several.
+os.environ.setdefault("POLARS_MAX_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# With Python's default, scanning the imported modules again and again takes much of the tests' time.
+gc.set_threshold(100_000)
 
 pytest.register_assert_rewrite("support")
 
@@ -24,12 +31,41 @@ settings.register_profile("thorough", settings.get_profile("quick"), max_example
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since the tests of the service mostly wait."""
+    return (yield) + 1
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = Path(os.environ.get("GPUFLEET_SHARED", Path(__file__).parents[2] / "shared")).resolve()
     if not (folder / "reference.py").exists():
         missing(f"the real traces are not in {folder}; set GPUFLEET_SHARED")
     return folder
+
+
+@pytest.fixture(scope="session")
+def _demo_results():
+    return []
+
+
+@pytest.fixture
+def quick_demo(_demo_results, monkeypatch):
+    """The demo always replays the same, so a process does that once. Each test writes the files anew."""
+    from gpufleet.study import demo
+
+    def compare(*arguments, compare=demo.compare, **options):
+        if not _demo_results:
+            _demo_results.append(compare(*arguments, **options))
+        return _demo_results[0]
+
+    monkeypatch.setattr(demo, "compare", compare)
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +83,7 @@ def _tab(chromium):
 
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+        browser = playwright.chromium.launch(executable_path=chromium, args=[*quiet, "--disable-gpu"])
         page = browser.new_page(has_touch=True, offline=True)
         page.set_default_timeout(120_000)
         yield page

@@ -2,10 +2,10 @@
 
 import gzip
 import io
-import subprocess
-import sys
+import signal
 import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import openpyxl
@@ -17,18 +17,9 @@ from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from gpufleet import read_trace
 from gpufleet.formats.files import read_bytes
 
-MOST_MIB = 400
-READER = """
-import sys
-import gpufleet
-from gpufleet.service.client.jobfiles import fields_of
+from support.forked import Forked, print_refusal
 
-readers = dict(trace=gpufleet.read_trace, fleet=gpufleet.read_fleet)
-try:
-    readers.get(sys.argv[1], lambda name: fields_of([name], "kubernetes", None, {}))(sys.argv[2])
-except gpufleet.InputError as error:
-    print(error)
-"""
+MOST_MIB = 400
 SHARED_STRINGS_TYPE = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{SHARED_STRINGS}"/>'.encode()
 HEADER = ["submit_time", "duration", "gpus", "name"]
 
@@ -105,16 +96,19 @@ def test_an_expanding_file_is_refused_in_bounded_memory(case):
     reader, content, message = CASES[case]
     name = "nodes.conf" if case == "long-host-names" else "file.yaml"
     assert Path(name).write_bytes(content()) < 2**23
-    with psutil.Popen([sys.executable, "-c", READER, reader, name], stdout=subprocess.PIPE, text=True) as process:
-        try:
-            while process.poll() is None:
+    reading = Forked("refusal", print_refusal, reader, name)
+    try:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(reading.pid)
+            while reading.poll() is None:
                 assert process.memory_info().rss < MOST_MIB * 2**20
                 assert process.cpu_times().user < 60, "it never ends"
                 time.sleep(0.005)
-        except AssertionError:
-            process.kill()  # before it exhausts the machine
-            raise
-        assert message in process.stdout.read()
+    except AssertionError:
+        reading.send_signal(signal.SIGKILL)  # before it exhausts the machine
+        raise
+    assert reading.wait(60) == 0
+    assert message in Path("refusal").read_text()
 
 
 def test_a_large_gzip_file_at_an_ordinary_ratio_is_read_whole():

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from golden.workloads import WORKLOADS, jobs_of
 
-from gpufleet import simulate
+from gpufleet import read_fleet, simulate
 from gpufleet.policy.presets import PRESETS
 
 from support.build import trace_of
@@ -22,11 +22,9 @@ ALLOCATIONS = ("job_id", "run", "cluster", "node", "gpus", "devices", "start_tim
 TABLES = ("waits", "reasons", "stops", "speeds", "shares", "routes", "rentals")
 
 
-def decisions_of(workload, policy):
+def decisions_of(trace, fleet, policy, options):
     """A digest of every decision, after figures that give a reviewer an idea of what changed."""
-    fleet, options, scale = WORKLOADS[workload]
-    Path("fleet.yaml").write_text(yaml.safe_dump({"version": 1, **fleet}))
-    run = simulate(trace_of(jobs_of(workload, scale)), "fleet.yaml", policy, **options)
+    run = simulate(trace, fleet, policy, **options)
     tables = [run.allocations.select(ALLOCATIONS), *(getattr(run, table) for table in TABLES)]
     rows = [table.rows() for table in (*tables, run.jobs.select("job_id", "state", "reason"))]
     digest = hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
@@ -40,7 +38,10 @@ def recorded():
 
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_every_preset_decides_as_recorded(workload):
-    decided = {(workload, policy): decisions_of(workload, policy) for policy in PRESETS}
+    clusters, options, scale = WORKLOADS[workload]
+    Path("fleet.yaml").write_text(yaml.safe_dump({"version": 1, **clusters}))
+    trace, fleet = trace_of(jobs_of(workload, scale)), read_fleet("fleet.yaml")
+    decided = {(workload, policy): decisions_of(trace, fleet, policy, options) for policy in PRESETS}
     if os.environ.get("GPUFLEET_RECORD"):
         RECORDED.write_text("".join(f"{w} {p} {line}\n" for (w, p), line in (recorded() | decided).items()))
         pytest.fail("Recorded. Run again without GPUFLEET_RECORD.")

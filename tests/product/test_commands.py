@@ -57,10 +57,10 @@ def test_the_outputs_begin_with_the_promised_columns(capsys):
     )
 
 
-def test_the_same_input_gives_the_same_bytes_in_another_process():
-    for name in "12":
+def test_the_same_input_gives_the_same_bytes_in_another_process_with_more_threads():
+    for name, threads in ("1", "1"), ("2", "4"):
         line = f"-m gpufleet simulate t.csv --fleet f.yaml --jitter 30 --node-mtbf 1e6 --no-report --out {name}"
-        python(*line.split(), PYTHONHASHSEED=name)
+        python(*line.split(), PYTHONHASHSEED=name, POLARS_MAX_THREADS=threads)
     first, second = (
         {name: data for name, data in files_in(folder).items() if name.endswith(".csv")} for folder in "12"
     )

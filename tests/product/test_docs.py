@@ -43,10 +43,12 @@ def stages_of(policy, pairs=""):
         "python",
     ],
 )
+@pytest.mark.usefixtures("quick_demo")
 def test_the_examples_run(page, capsys):
     follow(text_of(f"{page}.md").partition("## The runtime")[0], capsys)
 
 
+@pytest.mark.usefixtures("quick_demo")
 def test_getting_started_asks_about_a_job_that_waited(capsys):
     assert "It was expected to start" in follow(text_of("getting-started.md"), capsys)
 

@@ -1,5 +1,7 @@
 """What must hold for every preset, on random fleets and traces."""
 
+from dataclasses import replace
+from functools import cache, partial
 from unittest.mock import patch
 
 import polars as pl
@@ -8,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufleet import simulate
+from gpufleet.formats.chip.profiles import read_profiles
 from gpufleet.model.decisions import Burst
 from gpufleet.policy.auto.reserve.weighed import WeighedReservations
 from gpufleet.policy.presets import PRESETS
@@ -27,9 +30,19 @@ failures = st.sampled_from([None, None, 20_000])
 fewer = settings(max_examples=settings().max_examples // 3)
 step, reserved_against = Scheduler.step, WeighedReservations.reserved_against
 RESERVED_FOR = {}
+read_once = cache(read_profiles)
 
 
-def replay(jobs, fleet, policy, watch=None, **chosen):
+class FarEnoughError(Exception):
+    """Ends a replay whose rest no check would look at."""
+
+
+@pytest.fixture(autouse=True)
+def _profiles_are_read_once(monkeypatch):
+    monkeypatch.setattr("gpufleet.replay.replay.read_profiles", lambda paths: read_once(tuple(paths)))
+
+
+def replay(trace, fleet, policy, watch=None, **chosen):
     def watched(scheduler, now, events):
         return watch(scheduler, now, events) if watch else step(scheduler, now, events)
 
@@ -39,7 +52,7 @@ def replay(jobs, fleet, policy, watch=None, **chosen):
     if name == "gavel":  # fewer rounds, since each is checked
         chosen["settings"] = chosen.get("settings", {}) | {"types.length": 5000}
     with patch.object(Scheduler, "step", watched):
-        return simulate(trace_of(jobs), fleet, name, clairvoyant=variant == "clairvoyant", **chosen)
+        return simulate(trace, fleet, name, clairvoyant=variant == "clairvoyant", **chosen)
 
 
 def is_reserved_for_a_waiting_job(scheduler, entry):
@@ -66,7 +79,7 @@ def replay_with_checks(jobs, fleet, policy, **chosen):
 
     RESERVED_FOR.clear()
     with patch.object(WeighedReservations, "reserved_against", noting_reservations):
-        run = replay(jobs, fleet, policy, checked, **chosen)
+        run = replay(trace_of(jobs), fleet, policy, checked, **chosen)
     assert sorted(run.jobs["job_id"]) == sorted(job["job_id"] for job in jobs)
     check_run(run)
 
@@ -98,24 +111,27 @@ def test_auto_with_any_mix_of_features(fleet, jobs, chosen, mtbf, mostly_small, 
 @given(fleets() | hybrids(), job_lists(), job_lists(), options, st.floats(0.2, 1))
 def test_changing_anything_after_a_time_changes_no_decision_before_it(policy, fleet, jobs, others, chosen, share):
     time = int(share * jobs[-1]["submit_time"]) + 0.25
+    before, after = [], []
 
-    def decisions_before(these):
-        log = []
+    def logged(log, scheduler, now, events):
+        if now >= time and log is after:
+            raise FarEnoughError
+        decisions = step(scheduler, now, events)
+        if now < time:
+            log.append((now, repr(decisions)))  # an allocation changes with its share
+        return decisions
 
-        def logged(scheduler, now, events):
-            decisions = step(scheduler, now, events)
-            if now < time:
-                log.append((now, repr(decisions)))  # an allocation changes with its share
-            return decisions
-
-        return log, replay(these, fleet, policy, logged, **chosen)
-
-    log, run = decisions_before(jobs)
-    unfinished = set(run.jobs.filter(pl.col("end_time") > time)["job_id"])
-    past = [job for job in jobs if job["submit_time"] < time]
-    past = [job | {"duration": job["duration"] * 3 + 7} if job["job_id"] in unfinished else job for job in past]
     future = [job | {"job_id": f"x{job['job_id']}", "submit_time": job["submit_time"] + time} for job in others]
-    assert decisions_before(past + future)[0] == log
+    both = trace_of(jobs + future)
+    first, duration = both.jobs.head(len(jobs)), pl.col("duration")
+    run = replay(replace(both, jobs=first), fleet, policy, partial(logged, before), **chosen)
+    unfinished = pl.col("job_id").is_in(run.jobs.filter(pl.col("end_time") > time)["job_id"].implode())
+    past = first.filter(pl.col("submit_time") < time)
+    past = past.with_columns(pl.when(unfinished).then(duration * 3 + 7).otherwise(duration))
+    changed = replace(both, jobs=past.vstack(both.jobs.tail(len(future))))
+    with pytest.raises(FarEnoughError):
+        replay(changed, fleet, policy, partial(logged, after), **chosen)
+    assert after == before
 
 
 @pytest.mark.parametrize("policy", ["auto", "easy", "mcg", "random", "defrags", "tiresias", "ocs-vclos", "max-sm"])
@@ -133,7 +149,7 @@ def test_a_second_scheduler_that_hears_the_same_decides_the_same(policy, fleet, 
         assert step(twins[scheduler], now, events) == decisions
         return decisions
 
-    replay(jobs, fleet, policy, with_twin, **chosen)
+    replay(trace_of(jobs), fleet, policy, with_twin, **chosen)
 
 
 @fewer
@@ -150,4 +166,4 @@ def test_no_placement_stage_refuses_a_job_that_fits(fleet, jobs, policy):
                 assert bool(state.placer.fit(entry, cluster, nodes)) == bool(fits)
         return decisions
 
-    replay(jobs[:20], fleet, policy, compared)
+    replay(trace_of(jobs[:20]), fleet, policy, compared)

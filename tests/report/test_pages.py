@@ -29,6 +29,7 @@ def swipe_up(page, chart):
         touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
 
 
+@pytest.mark.usefixtures("quick_demo")
 def test_the_demo(visit):
     result = gpufleet.demo("out")
     auto = result.runs["auto"]

@@ -11,7 +11,7 @@ import pytest
 from gpufleet import Client, ServiceError
 
 from support.needs import missing
-from support.serving import WAIT, Process, until
+from support.serving import WAIT, ForkedProcess, until
 from support.watching import reaches
 
 pytestmark = pytest.mark.usefixtures("small_disk", "no_job_outlives_the_test")
@@ -43,7 +43,7 @@ def refusal(call):
 
 
 def test_a_job_that_prints_without_end_does_not_fill_the_disk_even_while_the_service_is_down():
-    with Process("--gpus=2") as service:
+    with ForkedProcess("--gpus=2") as service:
         client = service.ready().client
         noisy = submit(client, f"{WAIT}; seq 5000000; touch printed; yes")
         reaches(client, noisy, "running")
@@ -59,7 +59,7 @@ def test_a_job_that_prints_without_end_does_not_fill_the_disk_even_while_the_ser
 
 
 def test_logs_of_ended_jobs_make_way():
-    with Process("--gpus=1") as service:
+    with ForkedProcess("--gpus=1") as service:
         client = service.ready().client
         for _ in range(10):
             job = submit(client, "head -c 3000000 /dev/zero; echo last")
@@ -68,7 +68,7 @@ def test_logs_of_ended_jobs_make_way():
 
 
 def test_jobs_are_accepted_until_the_disk_is_full_and_each_runs_once():
-    with Process("--gpus=1") as service:
+    with ForkedProcess("--gpus=1") as service:
         client, accepted = service.ready().client, []
         reaches(client, submit(client, WAIT), "running")
 
@@ -87,7 +87,7 @@ def test_jobs_are_accepted_until_the_disk_is_full_and_each_runs_once():
 
 @pytest.mark.parametrize("restart", [False, True])
 def test_on_a_full_disk_the_service_runs_on_and_records_each_ending_later(restart):
-    with Process("--gpus=3") as service:
+    with ForkedProcess("--gpus=3") as service:
         client = service.ready().client
         token = client.create_token("ada")
         ending = [submit(client, f"echo {n} >> runs; {WAIT}", checkpointable=bool(n)) for n in (0, 1)]
@@ -120,7 +120,7 @@ def test_on_a_full_disk_the_service_runs_on_and_records_each_ending_later(restar
 
 
 def test_a_full_disk_can_be_read():
-    with Process("--gpus=1") as service:
+    with ForkedProcess("--gpus=1") as service:
         client = service.ready().client
         client.wait(job := submit(client, "echo out"), 60)
         fill()
@@ -133,7 +133,7 @@ def test_a_full_disk_can_be_read():
 
 
 def test_the_service_starts_again_and_again_on_a_disk_that_keeps_filling():
-    with Process("--gpus=1") as service:
+    with ForkedProcess("--gpus=1") as service:
         client = service.ready().client
         client.wait(job := submit(client, "true"), 60)
         for _ in range(3):
@@ -144,7 +144,7 @@ def test_the_service_starts_again_and_again_on_a_disk_that_keeps_filling():
 
 @pytest.mark.parametrize("cancel", [False, True])
 def test_last_output_that_is_lost_is_counted_in_the_ending(cancel):
-    with Process("--gpus=1") as service:
+    with ForkedProcess("--gpus=1") as service:
         client = service.ready().client
         job = submit(
             client,

@@ -10,7 +10,7 @@ import gpufleet
 from gpufleet import Client
 
 from support.build import command
-from support.serving import WAIT, Process, saved, until
+from support.serving import WAIT, ForkedProcess, saved, until
 from support.watching import reaches
 
 pytestmark = pytest.mark.usefixtures("no_job_outlives_the_test")
@@ -119,7 +119,7 @@ def test_a_bad_or_unsafe_edit_is_refused_with_its_reason_and_the_old_settings_st
 
 
 def test_sighup_reads_the_file_again_once_a_refused_edit_has_become_safe():
-    with Process("--fleet", fleet()) as service:
+    with ForkedProcess("--fleet", fleet()) as service:
         reaches(service.ready().client, job := submit(), "running")
         fleet(local("renamed"))
         until(lambda: Client().fleet()["reload_error"])
@@ -134,7 +134,7 @@ def test_sighup_reads_the_file_again_once_a_refused_edit_has_become_safe():
 
 
 def test_sighup_does_not_end_a_service_that_has_no_fleet_file():
-    with Process("--gpus=1") as service:
+    with ForkedProcess("--gpus=1") as service:
         service.ready().signal(signal.SIGHUP)
         until(lambda: "no fleet file" in service.log.read_text())
         assert service.kill(signal.SIGTERM) == 0

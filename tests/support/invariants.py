@@ -19,13 +19,21 @@ def snapshot(ledger):
     return nodes, links, [(c.by_idle[:], c.idle, c.held, c.shared, c.crowded) for c in ledger.clusters.values()]
 
 
+def _after(tasks, node):
+    """What these tasks use of each of the node's GPUs, and the CPUs and memory that they leave."""
+    used, cpus, memory = [0] * node.size, node.spec.cpus, node.spec.memory
+    for task in tasks:
+        cpus, memory = cpus - task.cpus, memory - task.memory
+        for device in set(task.devices):
+            used[device] += task.share
+    return used, cpus, memory
+
+
 def check_ledger(ledger):
     """Every total and index follows from the tasks."""
     for node in ledger.nodes:
-        assert node.used == [sum(s.share for s in node.tasks if device in s.devices) for device in range(node.size)]
+        assert (node.used, node.cpus, node.memory) == _after(node.tasks, node)
         assert node.idle == node.used.count(0)
-        assert node.cpus == node.spec.cpus - sum(task.cpus for task in node.tasks)
-        assert node.memory == node.spec.memory - sum(task.memory for task in node.tasks)
     for cluster in ledger.clusters.values():
         up = [node for node in cluster.nodes if node.up]
         assert cluster.by_idle == [sum(n.bit for n in up if n.idle == idle) for idle in range(len(cluster.by_idle))]
@@ -118,12 +126,14 @@ def check_state(scheduler):
     # Neither what runs now, nor what will run once the victims have left, is overbooked.
     now = [task for entry in entries for task in entry.allocation.tasks]
     later = [task for e in entries for task in (e.allocation.tasks if e.state is RUNNING else _nominated(e))]
-    for tasks in (now, later):
-        for node in state.ledger.nodes:
-            here = [task for task in tasks if task.node == node.number]
-            assert all(sum(s.share for s in here if device in s.devices) <= GPU for device in range(node.size))
-            assert sum(task.cpus for task in here) <= node.spec.cpus
-            assert sum(task.memory for task in here) <= node.spec.memory
+    for tasks in (now,) if now == later else (now, later):
+        on_node = defaultdict(list)
+        for task in tasks:
+            on_node[task.node].append(task)
+        for number, here in on_node.items():
+            used, cpus, memory = _after(here, state.ledger.nodes[number])
+            assert max(used, default=0) <= GPU
+            assert min(cpus, memory) >= 0
 
     queued = [entry.job.id for entry in scheduler.queues.waiting_jobs()]
     assert sorted(queued) == sorted(entry.job.id for entry in entries if entry.state is WAITING)
@@ -151,12 +161,21 @@ def check_run(run):
     attempts = defaultdict(lambda: defaultdict(list))
     for row in run.allocations.to_dicts():
         attempts[row["job_id"]][row["run"]].append(row)
+    tables = {table: _by_job(getattr(run, table)) for table in ("shares", "waits", "stops", "speeds", "routes")}
     for name, job in jobs.items():
+        job["rows"] = {table: rows[name] for table, rows in tables.items()}
         assert (job["state"] == "finished") == (name in attempts) == (job["reason"] == "")
         if name in attempts:
             _check_job(job, list(attempts[name].values()), nodes, run)
-    _check_capacity(jobs, attempts, nodes, run)
+    _check_capacity(jobs, attempts, nodes)
     _check_bills(run)
+
+
+def _by_job(table):
+    rows = defaultdict(list)
+    for row in table.to_dicts():
+        rows[row["job_id"]].append(row)
+    return rows
 
 
 def _check_bills(run):
@@ -184,9 +203,10 @@ def _check_job(job, attempts, nodes, run):
     for number, rows in enumerate(attempts):
         ((cluster, start, end),) = {(row["cluster"], row["start_time"], row["end_time"]) for row in rows}
         assert free_from <= start <= end
-        shares = run.shares.filter(job_id=job["job_id"], run=number)
-        assert sum(row["gpus"] for row in rows) == pytest.approx(shares["floor"].max() or job["gpus"])
-        assert (shares["share"] >= shares["floor"]).all()
+        shares = [each for each in job["rows"]["shares"] if each["run"] == number]
+        floor = max((each["floor"] for each in shares), default=0)
+        assert sum(row["gpus"] for row in rows) == pytest.approx(floor or job["gpus"])
+        assert all(each["share"] >= each["floor"] for each in shares)
         if rows[0]["node"]:
             _check_nodes(job, rows, [nodes[cluster, row["node"]] for row in rows], run)
         else:
@@ -198,11 +218,10 @@ def _check_job(job, attempts, nodes, run):
         _slowdown(job, attempts, run), rel=1e-4, abs=0.2
     )  # speeds are rounded
     assert job["delay"] == pytest.approx(free_from - job["submit_time"] - job["duration"], abs=1e-3)
-    waits = run.waits.filter(job_id=job["job_id"])
-    assert (waits["end_time"] - waits["start_time"]).sum() == pytest.approx(waited, abs=1e-3)
-    stops = run.stops.filter(job_id=job["job_id"])
+    waits, stops = job["rows"]["waits"], job["rows"]["stops"]
+    assert sum(each["end_time"] - each["start_time"] for each in waits) == pytest.approx(waited, abs=1e-3)
     assert len(stops) == job["restarts"] == len(attempts) - 1
-    assert job["checkpointable"] or set(stops["cause"]) <= {
+    assert job["checkpointable"] or {each["cause"] for each in stops} <= {
         "node-failed",
         "link-failed",
         "interrupted",
@@ -227,14 +246,14 @@ def _check_nodes(job, rows, used, run):
         assert where != cluster or node not in [n.name for n in used] or end <= down or up <= start
 
 
-def _groups_of(job, rows, run):
+def _groups_of(job, rows):
     """For each row, the numbers and the groups that it may be of. Only a run across leaves is in another order."""
     if not job["task_groups"]:
         rules = (job[key] for key in DEFAULT_COLUMNS)
         return [[(0, group_defaults(*rules))]] * len(rows)
     tasks = [(n, group) for n, group in enumerate(parse_groups(job["task_groups"])) for _ in range(group.count)]
     sizes, asked = [round(row["gpus"] * GPU) for row in rows], [group.gpus for _, group in tasks]
-    if run.routes.filter(job_id=job["job_id"], run=rows[0]["run"]).is_empty():
+    if not any(each["run"] == rows[0]["run"] for each in job["rows"]["routes"]):
         assert sizes == asked
         return [[task] for task in tasks]
     assert sorted(sizes) == sorted(asked)
@@ -243,7 +262,7 @@ def _groups_of(job, rows, run):
 
 def _check_groups(job, rows, used, run):
     spread, domains = [], defaultdict(set)
-    for row, node, options in zip(rows, used, _groups_of(job, rows, run), strict=True):
+    for row, node, options in zip(rows, used, _groups_of(job, rows), strict=True):
         types = {node.devices[int(device)].type for device in row["devices"].split()}
         assert any(not group.gpu_types or types <= set(group.gpu_types) for _, group in options)
         if all(group.spread for _, group in options):
@@ -265,22 +284,21 @@ def _domain_of(cluster, node, level, fleet):
 
 
 def _slowdown(job, attempts, run):
-    total = 0.0
-    for _, number, time, pace in (speeds := run.speeds.filter(job_id=job["job_id"])).iter_rows():
-        attempt, later = attempts[number][0], [t for _, n, t, _ in speeds.iter_rows() if n == number]
-        speeds = speeds.slice(1)
+    total, speeds = 0.0, [tuple(each.values()) for each in job["rows"]["speeds"]]
+    for index, (_, number, time, pace) in enumerate(speeds):
+        attempt, later = attempts[number][0], [t for _, n, t, _ in speeds[index:] if n == number]
         working = attempt["start_time"] + run.summary["restart_cost"] * bool(number)
         total += (max([*later, attempt["end_time"]][1], working) - max(time, working)) * (1 - pace)
     return total
 
 
-def _check_capacity(jobs, attempts, nodes, run):
+def _check_capacity(jobs, attempts, nodes):
     changes = defaultdict(list)
     for name, runs in attempts.items():
         for rows in runs.values():
             if not rows[0]["node"]:
                 continue
-            for row, options in zip(rows, _groups_of(jobs[name], rows, run), strict=True):
+            for row, options in zip(rows, _groups_of(jobs[name], rows), strict=True):
                 job, node, devices = jobs[name], (row["cluster"], row["node"]), row["devices"].split()
                 part = row["gpus"] / sum(each["gpus"] for each in rows) if job["gpus"] else 1 / len(rows)
                 amounts = {(node, device, 1): row["gpus"] / len(devices) for device in devices}

@@ -10,6 +10,9 @@ from pathlib import Path
 import yaml
 
 from gpufleet import Client, ServiceError
+from gpufleet.cli import main
+
+from support.forked import Forked
 
 WAIT = "echo up; until [ -e go ]; do sleep 0.05; done"
 """A shell script that runs until a file named go appears."""
@@ -42,7 +45,7 @@ class Process:
     """`gpufleet serve` in a process of its own, with its state in `state`."""
 
     def __init__(self, *options, log="service.log", after=None):
-        self._command = [sys.executable, "-m", "gpufleet", "serve", "--state=state", "--port=0", *options]
+        self._arguments = ["serve", "--state=state", "--port=0", *options]
         self.log, self.client = Path(log), Client(state="state")
         if after:
             after.ready()
@@ -55,7 +58,7 @@ class Process:
 
     def start(self):
         with self.log.open("a") as log:
-            self._process = subprocess.Popen(self._command, stderr=log)
+            self._process = subprocess.Popen([sys.executable, "-m", "gpufleet", *self._arguments], stderr=log)
         return self
 
     def ready(self):
@@ -78,3 +81,11 @@ class Process:
 
     def wait(self):
         return self._process.wait(60)
+
+
+class ForkedProcess(Process):
+    """For tests that need a process to kill, but not a fresh interpreter, which takes seconds to start."""
+
+    def start(self):
+        self._process = Forked(self.log, main, self._arguments)
+        return self
