@@ -10,9 +10,8 @@ from gpufleet.ledger.slurm.tres import Tres, tres_of
 from gpufleet.model.job import Job, Request
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.slurm import LimitKind, SlurmSite
-from gpufleet.model.units import DAY, MINUTE
+from gpufleet.model.units import MINUTE
 
-_YEAR = 365 * DAY  # what Slurm plans with for a job that has no time limit
 _MOST_REMEMBERED = 100_000  # requests
 _ROUNDING = 1e-6  # shares of GPUs do not add up exactly
 
@@ -51,11 +50,7 @@ class SiteLimits:
 
     def time_limit(self, job: Job) -> float:
         """Its own, or the one that Slurm would give it."""
-        if job.time_limit is not None:
-            return job.time_limit
-        rules = self.rules.of(job)
-        walls = [each.limit.amount * MINUTE for each in rules.limits if each.limit.kind is LimitKind.MAX_WALL]
-        return min([rules.partition.default_time or rules.partition.max_time or _YEAR, *walls])
+        return self.rules.of(job).time_limit if job.time_limit is None else job.time_limit
 
     def refusal(self, job: Job) -> Reason | None:
         """Why the job could not start even with nothing else running."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gpufleet.model.job import Job
 from gpufleet.model.slurm import GROUP_LIMITS, ROOT, Association, Limit, LimitKind, Partition, Qos, SlurmSite
+from gpufleet.model.units import DAY, MINUTE
 
 Scope = tuple[str, ...]
 """Names the jobs that are counted together, such as one user's in one QOS."""
@@ -18,6 +19,7 @@ Scope = tuple[str, ...]
 _PER_USER = {LimitKind.MAX_TRES_PER_USER, LimitKind.MAX_JOBS_PER_USER}
 _PER_ACCOUNT = {LimitKind.MAX_TRES_PER_ACCOUNT, LimitKind.MAX_JOBS_PER_ACCOUNT}
 _NO_PARTITION = Partition("")
+_YEAR = 365 * DAY  # what Slurm plans with for a job that has no time limit
 
 
 class AppliedLimit(NamedTuple):
@@ -37,6 +39,7 @@ class JobRules:
     limits: tuple[AppliedLimit, ...]
     scopes: tuple[Scope, ...]  # all in which its jobs count, whether or not a limit there applies to them
     forbidden: str  # what the site does not permit about it, if anything
+    time_limit: float  # that Slurm gives a job with none
 
 
 class SiteRules:
@@ -80,7 +83,10 @@ class SiteRules:
         is_listed = chain[0].key in self._associations and qos.name.casefold() in self._qos
         if "qos" in self.site.settings.enforce and is_listed and permitted and not _among([qos.name], permitted):
             forbidden = f"user {user} may not use QOS {qos.name} in account {account}"
-        return JobRules(partition, qos, chain, tuple(limits), tuple(dict.fromkeys(filter(None, scopes))), forbidden)
+        walls = [each.limit.amount * MINUTE for each in limits if each.limit.kind is LimitKind.MAX_WALL]
+        time_limit = min([partition.default_time or partition.max_time or _YEAR, *walls])
+        scopes = list(dict.fromkeys(filter(None, scopes)))
+        return JobRules(partition, qos, chain, tuple(limits), tuple(scopes), forbidden, time_limit)
 
     def chain(self, user: str, account: str, partition: str) -> Iterator[Association]:
         """The user's association, and the accounts above it up to the root."""

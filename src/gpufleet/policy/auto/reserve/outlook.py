@@ -1,9 +1,10 @@
 """When and where waiting jobs are expected to fit, and how many others wait with them."""
 
 import math
-from functools import partial
+from typing import Final
 
 from gpufleet.ledger.nodes import ClusterState
+from gpufleet.model.allocation import TaskAllocation
 from gpufleet.model.units import HOUR
 from gpufleet.scheduler.features.bursting import Bursting
 from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
@@ -12,7 +13,7 @@ from gpufleet.scheduler.preemption.reservation import Reservation, earliest_fit,
 from gpufleet.scheduler.preemption.shortlist import SEARCH_INTERVAL, has_many_nodes, shortlist
 from gpufleet.scheduler.view import SchedulerView
 
-_END_QUANTILE = 0.85  # a gang waits for the last of many jobs, which ends later than their medians say
+_END_QUANTILE: Final = 0.85  # a gang waits for the last of many jobs, which ends later than their medians say
 
 
 class QueueOutlook:
@@ -20,7 +21,6 @@ class QueueOutlook:
 
     def __init__(self, state: SchedulerView) -> None:
         self._state = state
-        self._ends_in = partial(roughly_ends_in, state, quantile=_END_QUANTILE)
         self._reservations: dict[Entry, Reservation | None] = {}
         self._last_held: dict[Entry, Reservation] = {}  # on a large fleet, where a search sees only some nodes
         self._stand_until = -math.inf
@@ -48,6 +48,9 @@ class QueueOutlook:
             if held and has_many_nodes(gang):
                 self._last_held[gang] = held
         return self._reservations[gang]
+
+    def _ends_in(self, task: TaskAllocation) -> float:
+        return roughly_ends_in(self._state, task, _END_QUANTILE)
 
     def may_reserve(self, gang: Entry, against: Entry) -> bool:
         standing = against.request_class.queue.standing
