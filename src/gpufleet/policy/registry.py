@@ -43,7 +43,7 @@ from gpufleet.policy.methods.lhrs.rule import Lhrs
 from gpufleet.policy.methods.slurm.priority import Multifactor
 from gpufleet.policy.methods.slurm.select import ConsTres
 from gpufleet.policy.methods.slurm.walk import MainAndBackfill
-from gpufleet.scheduler.features.bursting import CloudBurstStage
+from gpufleet.scheduler.features.burst_stage import CloudBurstStage
 from gpufleet.scheduler.features.rebalancing import Rebalance
 from gpufleet.scheduler.features.sharing import GpuSharingStage
 from gpufleet.scheduler.features.type_choice import GpuTypeStage

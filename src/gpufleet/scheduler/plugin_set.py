@@ -11,7 +11,8 @@ from gpufleet.ledger.ledger import Ledger
 from gpufleet.model.sharing import Sharing
 from gpufleet.scheduler.features.base import SchedulerParts
 from gpufleet.scheduler.features.budgets import BudgetEnforcer
-from gpufleet.scheduler.features.bursting import Bursting, CloudBurstStage
+from gpufleet.scheduler.features.burst_stage import CloudBurstStage
+from gpufleet.scheduler.features.bursting import Bursting
 from gpufleet.scheduler.features.learning import DemandCounting, RunTimeLearning
 from gpufleet.scheduler.features.link_speeds import LinkSpeeds
 from gpufleet.scheduler.features.preemption import Preemption

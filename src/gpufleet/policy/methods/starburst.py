@@ -12,7 +12,7 @@ from annotated_types import Ge, Gt
 
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import GPU, MINUTE
-from gpufleet.scheduler.features.bursting import CloudBurstStage
+from gpufleet.scheduler.features.burst_stage import CloudBurstStage
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.view import SchedulerView
 

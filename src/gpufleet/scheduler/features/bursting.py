@@ -1,7 +1,6 @@
 """Rents cloud GPUs. The stage says when a job has waited enough; this puts owned GPUs first and keeps the cap."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 
@@ -12,64 +11,15 @@ from gpufleet.model.decisions import Burst, Renew
 from gpufleet.model.reason import Cause, Reason
 from gpufleet.model.units import DAY, GPU, HOUR, MINUTE
 from gpufleet.scheduler.features.base import Feature, SchedulerParts
+from gpufleet.scheduler.features.burst_stage import CloudBurstStage
 from gpufleet.scheduler.features.cloud_offers import CloudOffers
 from gpufleet.scheduler.jobs.plan import PreemptionPlan
 from gpufleet.scheduler.jobs.queue import Entry, RequestClass
 from gpufleet.scheduler.jobs.states import RUNNING, WAITING
-from gpufleet.scheduler.plugin import Stage
 from gpufleet.scheduler.view import SchedulerView
 
 _WASTED_SPOT_RUNS = 2  # after this many interruptions in a row that kept no progress, a job pays the full price
 _PROGRESS = 1e-3  # seconds; less is rounding
-
-
-class CloudBurstStage(Stage, ABC):
-    """Says when a waiting job goes to a cloud."""
-
-    revise_at: float = math.inf
-    """When `revise` should next be called, if any job still waits."""
-
-    @abstractmethod
-    def leave_at(self, entry: Entry) -> float:
-        """When this job should stop waiting. Asked when it begins to wait, at that time, and after a revision."""
-
-    @property
-    def may_delay(self) -> bool:
-        """Whether the delay budget leaves room for restarts and interruptions."""
-        return True
-
-    def patience(self, entry: Entry) -> float:
-        """How much more delay it is worth to keep this job out of the cloud."""
-        return math.inf
-
-    def revise(self) -> bool:
-        """Called in every pass. Whether `leave_at` should be asked again of every waiting job."""
-        return False
-
-    def prefer(self, entry: Entry, quotes: list[Quote]) -> list[Quote]:
-        """The quotes worth taking, the best first: by the cost of an hour's work."""
-        return sorted(self.allowed(entry, quotes), key=lambda quote: quote.cost(HOUR / self.speed(entry, quote)))
-
-    def speed(self, entry: Entry, quote: Quote) -> float:
-        return self.state.speed(entry.job, quote.gpu_type)
-
-    def allowed(self, entry: Entry, quotes: list[Quote]) -> list[Quote]:
-        """Spot machines are for jobs that can afford an interruption, unless there are no others."""
-        if entry.job.checkpointable and self.may_delay:
-            return quotes
-        return [quote for quote in quotes if not quote.spot] or quotes
-
-    def recall_at(self, entry: Entry) -> float:
-        """When to ask `recall` about this job, which is in a cloud."""
-        return math.inf
-
-    def recall(self, entry: Entry) -> Reason | None:
-        """Why the job should be stopped there, and wait again."""
-        return None
-
-    def to_move_home(self, rented: Iterable[Entry]) -> list[Entry]:
-        """Of the jobs in a cloud, those to move to owned GPUs if they fit, in order."""
-        return []
 
 
 class Bursting(Feature):
@@ -217,12 +167,12 @@ class Bursting(Feature):
             if over_budget := self._over_budget(entry, quote):
                 reason = over_budget
                 continue
-            terms = self._terms(entry, quote)
-            if rental := next(filter(None, (self._accounts.open(quote, state.now, term) for term in terms)), None):
-                entry.request_class.queue.remove(entry)
-                self.jobs.begin_attempt(entry, Allocation((), rental=rental), state.now + quote.cloud.startup_time)
-                self.decisions.append(Burst(job.id, quote))
-                return None
+            for term in self._terms(entry, quote):
+                if rental := self._accounts.open(quote, state.now, term):
+                    entry.request_class.queue.remove(entry)
+                    self.jobs.begin_attempt(entry, Allocation((), rental=rental), state.now + quote.cloud.startup_time)
+                    self.decisions.append(Burst(job.id, quote))
+                    return None
             reason = Reason(Cause.SPENDING_CAP, job.request.gpus / GPU)
         return reason
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +16,8 @@ _SOON = HOUR
 _EARLY = 0.05  # the quantile of estimates: of many jobs, the first to end does so well before its median
 
 
-class Load(NamedTuple):
+@dataclass(frozen=True)
+class Load:
     """Shares of all owned GPUs, but for `cpus`."""
 
     gpus: float
@@ -43,7 +44,7 @@ class LoadMonitor:
         """These nodes were added or removed. A GPU that is not there is never free."""
         for cluster in {node.cluster for node in nodes}:
             old = self._free_at.get(cluster, np.zeros((0, 0)))
-            widest = max(old.shape[1], *(node.size for node in nodes if node.cluster is cluster))
+            widest = max([old.shape[1], *[node.size for node in nodes if node.cluster is cluster]])
             self._free_at[cluster] = np.full((len(cluster.nodes), widest), math.inf)
             self._free_at[cluster][: old.shape[0], : old.shape[1]] = old
         for node in nodes:

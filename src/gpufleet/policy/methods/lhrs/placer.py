@@ -53,7 +53,8 @@ class LearnedRent(Lhrs):
 
     def choose(self, entry: Entry, actions: list[list[float]], priors: list[float]) -> int:
         gpus = math.log2(1 + entry.job.request.gpus / GPU) / 4
-        state = [*(min(share, 2.0) for share in self.load), self.tuner.ease - 1, gpus, _scaled(self.lasts(entry))]
+        shares = self.load.gpus, self.load.cpus, self.load.waiting, self.load.ending_soon
+        state = [*(min(share, 2.0) for share in shares), self.tuner.ease - 1, gpus, _scaled(self.lasts(entry))]
         inputs, opinions = np.array([state + action for action in actions]), np.array(priors)
         chances = self._actor.chances(inputs, opinions)
         if self.log is None:

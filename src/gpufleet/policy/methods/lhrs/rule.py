@@ -13,7 +13,8 @@ from gpufleet.model.units import DAY, GPU, MINUTE
 from gpufleet.policy.methods.lhrs.load import Load, LoadMonitor
 from gpufleet.policy.methods.lhrs.tuning import DelayBudget, WaitLimitTuner
 from gpufleet.policy.methods.lhrs.weights import weights_from
-from gpufleet.scheduler.features.bursting import Bursting, CloudBurstStage
+from gpufleet.scheduler.features.burst_stage import CloudBurstStage
+from gpufleet.scheduler.features.bursting import Bursting
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import WAITING
 from gpufleet.scheduler.view import SchedulerView

@@ -86,7 +86,7 @@ class WaitLimitTuner:
     def theta(self) -> float:
         return self._start * math.exp(self._drift) * self.ease
 
-    def save(self) -> dict[str, float]:
+    def save(self) -> dict[str, Any]:
         return {"ease": self.ease, "drift": self._drift, "steps": self._steps}
 
     def restore(self, saved: dict[str, float]) -> None:
