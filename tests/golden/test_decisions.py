@@ -22,8 +22,15 @@ ALLOCATIONS = ("job_id", "run", "cluster", "node", "gpus", "devices", "start_tim
 TABLES = ("waits", "reasons", "stops", "speeds", "shares", "routes", "rentals")
 
 
-def decisions_of(trace, fleet, policy, options):
+def inputs_of(workload):
+    fleet, options, scale = WORKLOADS[workload]
+    Path("fleet.yaml").write_text(yaml.safe_dump({"version": 1, **fleet}))
+    return trace_of(jobs_of(workload, scale)), read_fleet("fleet.yaml"), options
+
+
+def decisions_of(inputs, policy):
     """A digest of every decision, after figures that give a reviewer an idea of what changed."""
+    trace, fleet, options = inputs
     run = simulate(trace, fleet, policy, **options)
     tables = [run.allocations.select(ALLOCATIONS), *(getattr(run, table) for table in TABLES)]
     rows = [table.rows() for table in (*tables, run.jobs.select("job_id", "state", "reason"))]
@@ -38,10 +45,8 @@ def recorded():
 
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_every_preset_decides_as_recorded(workload):
-    clusters, options, scale = WORKLOADS[workload]
-    Path("fleet.yaml").write_text(yaml.safe_dump({"version": 1, **clusters}))
-    trace, fleet = trace_of(jobs_of(workload, scale)), read_fleet("fleet.yaml")
-    decided = {(workload, policy): decisions_of(trace, fleet, policy, options) for policy in PRESETS}
+    inputs = inputs_of(workload)
+    decided = {(workload, policy): decisions_of(inputs, policy) for policy in PRESETS}
     if os.environ.get("GPUFLEET_RECORD"):
         RECORDED.write_text("".join(f"{w} {p} {line}\n" for (w, p), line in (recorded() | decided).items()))
         pytest.fail("Recorded. Run again without GPUFLEET_RECORD.")
@@ -53,4 +58,4 @@ def test_every_preset_decides_as_recorded(workload):
 )
 def test_a_replay_in_many_stretches_writes_what_one_does(workload, policy, monkeypatch):
     monkeypatch.setattr("gpufleet.replay.workload.JOBS_IN_A_STRETCH", 7)
-    assert decisions_of(workload, policy) == recorded()[workload, policy]
+    assert decisions_of(inputs_of(workload), policy) == recorded()[workload, policy]
