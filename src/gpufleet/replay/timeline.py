@@ -13,6 +13,8 @@ from gpufleet.model.arrays import Floats, Ints
 from gpufleet.model.units import GPU
 from gpufleet.scheduler.placement.gang_room import FreeNodes, gang_sizes, gangs_that_fit
 
+_THOUSANDTHS = (pl.col("gpus") * GPU).round().cast(pl.Int64)
+
 
 class StepFunction:
     """A quantity that starts at zero and changes by the column `change` at each `time`."""
@@ -80,12 +82,17 @@ class Timeline:
 
     @cached_property
     def holdings(self) -> pl.DataFrame:
-        """Each change, in thousandths of a GPU, of what is held on a node, with the node's number, size and cluster."""
-        spans = self.allocations.select("cluster", "node", "gpus", "devices", "start_time", "end_time")
-        numbers = self.nodes.select("cluster", "node", "number")
+        """Each change, in thousandths of a GPU, of what is held on the node of that number."""
+        return self._changes(self.allocations)
+
+    def _changes(self, allocations: pl.DataFrame, *keys: str) -> pl.DataFrame:
+        spans = allocations.lazy().select("cluster", "node", "gpus", "start_time", "end_time", *keys)
+        numbers = self.nodes.lazy().select("cluster", "node", "number")
         spans = spans.filter(pl.col("gpus") > 0).join(numbers, on=["cluster", "node"], maintain_order="left")
-        changes = changes_of(spans, (pl.col("gpus") * GPU).round().cast(pl.Int64), "devices", "number")
-        return changes.hstack(self.nodes.select("cluster", "size", "cluster_size")[changes["number"]])
+        return changes_of(spans.drop("cluster", "node").collect(), _THOUSANDTHS, "number", *keys)
+
+    def _holdings_with(self, *of_nodes: pl.Expr) -> pl.DataFrame:
+        return self.holdings.hstack(self.nodes.select(of_nodes)[self.holdings["number"]])
 
     def utilization(self) -> StepFunction:
         return StepFunction(self.holdings.with_columns(pl.col("change") / (self.fleet.gpus * GPU)))
@@ -98,7 +105,7 @@ class Timeline:
 
         held = pl.col("change").cum_sum().over("number")
         change = stranded(held) - stranded(held - pl.col("change"))
-        return StepFunction(self.holdings.with_columns(change=change / (self.fleet.gpus * GPU)))
+        return StepFunction(self._holdings_with(pl.col("size")).with_columns(change=change / (self.fleet.gpus * GPU)))
 
     def imbalance(self) -> StepFunction:
         """The variance of the clusters' utilization."""
@@ -106,7 +113,8 @@ class Timeline:
         step = pl.col("change") / pl.col("cluster_size")
         used = pl.col("change").cum_sum().over("cluster") / pl.col("cluster_size")
         variance = (used**2 - (used - step) ** 2).cum_sum() / count - (step.cum_sum() / count) ** 2
-        levels = self.holdings.select("time", variance=variance if count > 1 else step * 0)
+        holdings = self._holdings_with(pl.col("cluster").rle_id(), pl.col("cluster_size"))
+        levels = holdings.select("time", variance=variance if count > 1 else step * 0)
         return StepFunction(levels.with_columns(change=pl.col("variance") - pl.col("variance").shift(fill_value=0.0)))
 
     def gangs_that_fit(self, times: Floats) -> dict[int, Floats]:
@@ -133,7 +141,7 @@ class Timeline:
         """Like `holdings`, but in GPUs of which any share is held."""
         change = pl.col("change")
         held = change.cum_sum().over("number", "devices")
-        shares = self.holdings.filter(change.abs() < GPU)
+        shares = self._changes(self.allocations.filter(_THOUSANDTHS < GPU), "devices")
         shares = shares.with_columns(change=(held > 0).cast(pl.Int64) - (held - change > 0).cast(pl.Int64))
         wholes = self.holdings.filter(change.abs() >= GPU).with_columns(change // GPU)
-        return pl.concat([shares, wholes]).sort("time", "change", maintain_order=True)
+        return shares.drop("devices").merge_sorted(wholes, "time")

@@ -65,10 +65,10 @@ def digest(run: Run) -> RunSeries:
     done = run.jobs.filter(pl.col("state") == "finished")
     grouped_by = next((name for name in ("team", "cluster", "user") if done[name].n_unique() > 1), "team")
     series = {
-        "utilization": timeline.utilization(),
-        "waiting": StepFunction(changes_of(run.waits, pl.repeat(1, pl.len()))),
-        "fragmentation": timeline.fragmentation(),
-        "imbalance": timeline.imbalance(),
+        "utilization": timeline.utilization().means(edges),
+        "waiting": StepFunction(changes_of(run.waits, pl.repeat(1, pl.len()))).means(edges),
+        "fragmentation": timeline.fragmentation().means(edges),
+        "imbalance": timeline.imbalance().means(edges),
     }
     times = (edges[:-1] + edges[1:]) / 2
     gpu_nodes = sum(node.gpus > 0 for node in run.fleet.nodes)
@@ -82,7 +82,7 @@ def digest(run: Run) -> RunSeries:
         delay_tail=_delay_tail(done["delay"]),
         recorded=_recorded(done) if run.summary.get("recorded") else None,
         times=times,
-        series={name: steps.means(edges) for name, steps in series.items()},
+        series=series,
         gangs_that_fit=timeline.gangs_that_fit(times),
         cluster_use=_use(timeline, edges, pl.col("cluster").rle_id(), pl.col("cluster")),
         node_use=_use(timeline, edges, pl.int_range(pl.len()), _node_label(timeline)),
@@ -130,7 +130,11 @@ def _groups(done: pl.DataFrame, column: str, timeline: Timeline) -> Rows:
     within = pl.col("end_time").clip(0, timeline.span) - pl.col("start_time").clip(0, timeline.span)
     owned = timeline.allocations.filter(pl.col("node") != "")
     owned, gpus = _weighted(owned, timeline.fleet)
-    held = owned.join(named.select("job_id", "group"), on="job_id").group_by("group")
+    held = (
+        owned.select("job_id", "gpus", "start_time", "end_time")
+        .join(named.select("job_id", "group"), on="job_id")
+        .group_by("group")
+    )
     shares = held.agg(share=(pl.col("gpus") * within).sum() / (gpus * timeline.span))
     tree = Quotas(timeline.fleet.queues if column == "team" else (), Transaction())
     quotas = {team: tree.own_quota(team) / GPU / gpus for team in tree.queues}
