@@ -5,7 +5,7 @@ from functools import partial
 from itertools import permutations
 
 from gpufleet.ledger.ledger import Ledger
-from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
+from gpufleet.ledger.nodes import ClusterState, NodeSet
 from gpufleet.model.allocation import Allocation, TaskAllocation, TaskRequest
 from gpufleet.model.gpu_types import gpu_type_key
 from gpufleet.scheduler.jobs.queue import Entry
@@ -168,23 +168,22 @@ def _fit_segments(
 def _fill_nodes(entry: Entry, group: GroupShape, cluster: ClusterState, nodes: NodeSet, place: Place) -> Offer | None:
     """Fill empty nodes, the largest first, until one node takes the rest. The score is that node's."""
     job, left, tried = entry.job.id, group.whole_gpus, 0
-    filled: list[NodeState] = []
+    tasks: list[TaskAllocation] = []
     for size, of_size in cluster.by_size:
         if left > size:
             part = group.part(size)
             empty = cluster.by_idle[size] & of_size & nodes
             if part.cpus or part.memory or cluster.mixed:
                 empty = sum(node.bit for node in cluster.members(empty) if node.fits(part))
-            chosen = place.pick_whole(entry, cluster, empty, (left - 1) // size)
-            nodes ^= empty if len(chosen) == empty.bit_count() else sum([node.bit for node in chosen])
-            filled += chosen
-            left -= size * len(chosen)
+            for node in place.pick_whole(entry, cluster, empty, (left - 1) // size):
+                tasks.append(node.allocate(job, part))
+                nodes ^= node.bit
+                left -= size
         if left != tried and left < len(cluster.by_idle):
             tried, part = left, group.part(left)
             if choice := place.pick(
                 entry, cluster, _right_devices(cluster, nodes, part) if cluster.mixed else nodes, part
             ):
-                tasks = [node.allocate(job, group.part(node.size)) for node in filled]
                 return choice[0], Allocation((*tasks, choice[1].allocate(job, part)))
     return None
 
