@@ -58,6 +58,14 @@ def test_a_chain_runs_in_order_and_each_wait_has_its_reason():
     assert starts(simulate("out/jobs.csv", "1x8", "fifo")) == starts(run)
 
 
+@pytest.mark.parametrize("clairvoyant", [False, True])
+def test_a_job_may_wait_for_its_parent_from_one_stretch_of_a_replay_into_another(clairvoyant, monkeypatch):
+    monkeypatch.setattr("gpufleet.replay.workload.JOBS_IN_A_STRETCH", 1)
+    write("jobs.csv", HEADER + "a,0,100,1,\nb,1,50,1,a\nhuge,2,5,99,a\nother,3,5,1,\nc,120,10,1,b\nlast,130,5,1,a\n")
+    run = simulate("jobs.csv", "1x8", clairvoyant=clairvoyant)
+    assert starts(run) == {"a": 0, "b": 100, "huge": None, "other": 3, "c": 150, "last": 130}
+
+
 def test_a_parent_that_never_ran_counts_as_ended_and_one_that_cannot_fit_keeps_the_order():
     write("jobs.csv", HEADER + "a,0,100,1,\nhuge,0,5,99,a\nb,0,5,1,huge\nnever,0,,1,\nc,0,5,1,never\n")
     assert starts(simulate("jobs.csv", "1x8", "fifo")) == {"a": 0, "huge": None, "b": 100, "never": None, "c": 0}

@@ -56,6 +56,7 @@ class History:
     routes: list[tuple[str, int, Cells]] = field(default_factory=list)  # job, attempt, links
     reroutes: list[tuple[str, int, float, str, str, Cells]] = field(default_factory=list)  # as in reroutes.csv
     guesses: list[Guess] = field(default_factory=list)
+    finished: list[str] = field(default_factory=list)
     rejected: dict[str, Reason] = field(default_factory=dict)
 
 
@@ -110,6 +111,7 @@ class Replay:
                 self._ends.drop_first()
                 if finishes:
                     del running[job]
+                    history.finished.append(job)
                     events.append(Finished(job))
                 else:
                     events.append(self._interrupt(job, now))

@@ -79,14 +79,14 @@ def replay(
         spent = time.process_time() - began
         report = (lambda ended: progress(ended / len(ran))) if progress else None
         for stretch in stretches_of(ran):
-            for job in durations.keys() - scheduler.state.entries:
-                del durations[job]
             durations.update(zip([job.id for job in stretch.jobs], stretch.durations, strict=True))
             began = time.process_time()
             history = driver.run(stretch.jobs, stretch.until, report)
             spent += time.process_time() - began
             recorder.add(history)
             guesses += history.guesses
+            for job in (*history.finished, *history.rejected):
+                del durations[job]
     tables = counted_from_eligible(recorder.tables(rows, changes, speeds), rows)
 
     run = Run({}, fleet=fleet, **tables)
