@@ -7,7 +7,8 @@ from functools import partial
 import pytest
 
 from gpufleet.model.units import DAY, HOUR
-from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets, nodes_of
+from gpufleet.scheduler.placement.node_victims import nodes_of
+from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets
 from gpufleet.scheduler.preemption.clearable import ClearableNodes
 from gpufleet.scheduler.preemption.reservation import earliest_fit, fits_within, roughly_ends_in
 

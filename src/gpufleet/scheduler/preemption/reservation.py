@@ -10,8 +10,9 @@ from gpufleet.model.units import GPU
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.states import STOPPING
 from gpufleet.scheduler.placement.empty_nodes import empty_nodes_for
+from gpufleet.scheduler.placement.node_victims import Price, VictimSet, nodes_of
 from gpufleet.scheduler.placement.scratch import ScratchNode
-from gpufleet.scheduler.placement.victim_sets import Price, VictimSet, cheapest_victim_sets, nodes_of
+from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets
 from gpufleet.scheduler.preemption.clearable import ClearableNodes
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView
 

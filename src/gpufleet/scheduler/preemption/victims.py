@@ -12,7 +12,8 @@ from gpufleet.scheduler.jobs.gpu_types import OnOneType
 from gpufleet.scheduler.jobs.queue import Entry
 from gpufleet.scheduler.jobs.shape import JobShape
 from gpufleet.scheduler.jobs.states import MOVING, RUNNING, STOPPING
-from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets, nodes_of
+from gpufleet.scheduler.placement.node_victims import nodes_of
+from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets
 from gpufleet.scheduler.preemption.clearable import ClearableNodes
 from gpufleet.scheduler.preemption.rights import RIGHTS
 from gpufleet.scheduler.view import NodesByCluster, SchedulerView

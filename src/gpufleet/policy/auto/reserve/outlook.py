@@ -8,7 +8,7 @@ from gpufleet.model.allocation import TaskAllocation
 from gpufleet.model.units import HOUR
 from gpufleet.scheduler.features.bursting import Bursting
 from gpufleet.scheduler.jobs.queue import Entry, WaitQueue
-from gpufleet.scheduler.placement.victim_sets import nodes_of
+from gpufleet.scheduler.placement.node_victims import nodes_of
 from gpufleet.scheduler.preemption.reservation import Reservation, earliest_fit, roughly_ends_in
 from gpufleet.scheduler.preemption.shortlist import SEARCH_INTERVAL, has_many_nodes, shortlist
 from gpufleet.scheduler.view import SchedulerView

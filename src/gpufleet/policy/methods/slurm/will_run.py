@@ -9,8 +9,9 @@ from gpufleet.ledger.nodes import ClusterState, NodeSet, NodeState
 from gpufleet.model.allocation import TaskAllocation, TaskRequest
 from gpufleet.policy.methods.slurm.node_runs import Candidate, select_nodes
 from gpufleet.scheduler.jobs.shape import GroupShape, JobShape, size_of_task
+from gpufleet.scheduler.placement.node_victims import nodes_of
 from gpufleet.scheduler.placement.scratch import ScratchNode
-from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets, nodes_of
+from gpufleet.scheduler.placement.victim_sets import cheapest_victim_sets
 
 _FIRST_WINDOW: Final = 30  # seconds
 
