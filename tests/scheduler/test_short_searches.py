@@ -110,6 +110,20 @@ def test_only_a_long_queue_pauses_the_search_of_a_job_that_has_waited_long(queue
         assert world.step(after=8 * HOUR) == [Stop("long")]
 
 
+def test_a_failed_search_is_remembered_no_longer_than_its_job():
+    world = World(nodes=[1] * 260, policy="auto")
+    world.submit("stays", 259)
+    world.submit("may stop", 1, checkpointable=True)
+    world.step()
+    world.submit("waits", 2)
+    assert world.step(after=5) == []
+    failed = world.scheduler.stages.room._planner._failed
+    assert len(failed) == 1
+    world.cancel("waits")
+    world.step()
+    assert not failed
+
+
 def test_a_node_whose_gpu_is_shared_is_not_counted_as_certain_room():
     world = World(nodes=[1], policy="greedy")
     for name in "ab":

@@ -66,6 +66,9 @@ class CheapestPreemption(MakeRoom):
     def on_leave(self, entry: Entry) -> None:
         self._planner.running.remove(entry)
 
+    def on_end(self, entry: Entry) -> None:
+        self._planner.forget_failure(entry)
+
     def on_fleet_changed(self, nodes: Sequence[NodeState]) -> None:
         self._planner.forget_failures()
 

@@ -33,6 +33,10 @@ class RoomPlanner:
         self.running = RunningJobs(stage.state, stage.rank, stage.margin, stage.stop_until)
         self._failed: dict[RequestClass, tuple[Entry, float]] = {}  # each one's last failed search, and its time
 
+    def forget_failure(self, entry: Entry) -> None:
+        if (failure := self._failed.get(entry.request_class)) and failure[0] is entry:
+            del self._failed[entry.request_class]
+
     def forget_failures(self) -> None:
         self._failed.clear()
 
