@@ -89,7 +89,10 @@ class _Family:
 
 
 class _Narrowed(Hazards):
-    """The two narrowest families change with every job, so their chances are worked out only where they are read."""
+    """The two narrowest families change with every job, so their chances are worked out only where they are read.
+
+    It is therefore no snapshot: read it before the estimator learns more.
+    """
 
     def __init__(self, chances: list[float], limit: float, narrow: _Family, batch: _Family, trust: float) -> None:
         self.chances, self.limit = chances, limit

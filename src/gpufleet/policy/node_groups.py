@@ -54,14 +54,17 @@ class NodeGroup:
 
 
 class NodeGroups:
-    """The nodes of one cluster that are up, grouped by free resources, oldest group first."""
+    """The nodes of one cluster that are up, grouped by free resources, oldest group first.
+
+    Full nodes are most of a busy cluster, and are left out until a task without GPUs asks.
+    """
 
     def __init__(self, cluster: ClusterState, turns: Sequence[int]) -> None:
         self.births = 0
         self._cluster, self._turns = cluster, turns
         self._groups: dict[FreeResources, NodeGroup] = {}
         self._group_of: dict[int, NodeGroup] = {}  # by number, which a new node may take over from a removed one
-        self._lists_full_nodes = False  # which are most of a busy cluster, and of no use to a task with GPUs
+        self._lists_full_nodes = False
         cluster.touched = (1 << len(cluster.nodes)) - 1
 
     def current(self, task: TaskRequest) -> dict[FreeResources, NodeGroup]:

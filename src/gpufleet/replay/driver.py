@@ -81,7 +81,7 @@ class Replay:
         self._tickets = 0
 
     def run(self, jobs: list[Job], until: float = math.inf, report: Callable[[int], None] | None = None) -> History:
-        """What happens from the last stretch on and before `until`, or else until every job has ended.
+        """Go on to just before `until`, or until every job has ended if that is infinite, and return what happened.
 
         `jobs` are those submitted in that time, in order. `report` is told from time to time how many have ended.
         """
