@@ -1,5 +1,6 @@
 """Cloud cost against delay on three real traces, the learned placer, and the distance from the optimum."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -100,7 +101,7 @@ def _curves(pool, data, name, fleet, policy):
             )
             if delay >= delays[0]:
                 costs.append(float(np.interp(delay, delays, np.minimum.accumulate(hours))))
-        return min(costs)
+        return min(costs, default=math.nan)  # if no k waits so little, which misses any target
 
     return cost_at
 
