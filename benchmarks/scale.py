@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 
@@ -94,25 +95,21 @@ def million(data, pool, seed=0):
 
 def passes(data, pool, waiting=10_000, wanted=20_000):
     """An overloaded fleet of 5,000 nodes. Passes are timed while at least 10,000 jobs wait."""
-    seconds = []
+    seconds, step = [], Scheduler.step
 
-    def time_steps(scheduler):
-        step, queue = scheduler.step, scheduler.queues.of_cluster(scheduler.state.ledger.nodes[0].cluster)
+    def timed(scheduler, now, events):
+        queue = scheduler.queues.of_cluster(scheduler.state.ledger.nodes[0].cluster)
+        backlog, began = sum(len(each.keys) for each in queue.classes), time.process_time()
+        decisions = step(scheduler, now, events)
+        if backlog >= waiting:
+            seconds.append(time.process_time() - began)
+        if len(seconds) == wanted:
+            raise StopIteration
+        return decisions
 
-        def timed(now, events):
-            backlog, began = sum(len(each.keys) for each in queue.classes), time.process_time()
-            decisions = step(now, events)
-            if backlog >= waiting:
-                seconds.append(time.process_time() - began)
-            if len(seconds) == wanted:
-                raise StopIteration
-            return decisions
-
-        scheduler.step = timed
-
-    with TemporaryDirectory() as scratch, suppress(StopIteration):
+    with TemporaryDirectory() as scratch, patch.object(Scheduler, "step", timed), suppress(StopIteration):
         gpufleet.generate(trace := Path(scratch, "jobs.csv"), jobs=150_000, gpus=40_000, load=4, clusters=CLUSTERS)
-        replay(gpufleet.read_trace(trace), fleet_of(40_000), preset("auto"), Options(), prepare=time_steps)
+        replay(gpufleet.read_trace(trace), fleet_of(40_000), preset("auto"), Options())
     median, p99, worst = 1000 * np.quantile(seconds, [0.5, 0.99, 1])
     table(
         "A pass of auto, in ms of CPU",
