@@ -68,18 +68,34 @@ def _waiting_pod(number, apart):
     return made
 
 
+def _bind_times(kube, version):
+    """The API server ends a watch that falls behind, so it is taken up again where it ended."""
+    times, deadline = [], time.monotonic() + 600
+    while time.monotonic() < deadline:
+        path, line = f"/api/v1/pods?watch=true&timeoutSeconds=60&resourceVersion={version}", None
+        with kube.request("GET", path, preload_content=False) as watch:
+            for line in watch:
+                if b'"nodeName"' in line:
+                    times.append(time.monotonic())
+                if len(times) == PODS:
+                    return times
+        if line:
+            event = json.loads(line)
+            assert event["type"] != "ERROR", event
+            version = event["object"]["metadata"]["resourceVersion"]
+    raise TimeoutError(f"only {len(times):,} pods were bound")
+
+
 def _bind_all(name, apart=False):
     """Seconds from the first bind to the last, and to the last Event. The pods wait before the scheduler starts."""
     with Kube(controllers="") as kube:
         _create(kube, [node(f"n{number}") for number in range(NODES)])
         _create(kube, [_waiting_pod(number, apart) for number in range(PODS)])
         version = kube.call("GET", "/api/v1/pods?limit=1")["metadata"]["resourceVersion"]
-        watch = kube.request("GET", f"/api/v1/pods?watch=true&resourceVersion={version}", preload_content=False)
-        with watch, ThreadPoolExecutor(1) as thread:
-            binds = (time.monotonic() for line in watch if b'"nodeName"' in line)
-            times = thread.submit(lambda: [next(binds) for _ in range(PODS)])
+        with ThreadPoolExecutor(1) as thread:
+            times = thread.submit(_bind_times, kube, version)
             with _scheduler(kube, name):
-                first, *_, last = times.result(600)
+                first, *_, last = times.result()
                 while _count(kube, "/api/v1/events") < PODS and time.monotonic() < last + 60:
                     time.sleep(0.5)
                 found = last - first, time.monotonic() - first, _count(kube, "/api/v1/events")
