@@ -1,5 +1,6 @@
 import gc
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -50,20 +51,21 @@ def shared():
     return folder
 
 
-@pytest.fixture(scope="session")
-def _demo_results():
-    return []
-
-
 @pytest.fixture
-def quick_demo(_demo_results, monkeypatch):
-    """The demo always replays the same, so a process does that once. Each test writes the files anew."""
+def quick_demo(tmp_path_factory, worker_id, monkeypatch):
+    """The demo always replays the same, so the workers share its result. Each test writes the files anew."""
+    from gpufleet.formats.atomic import staged
     from gpufleet.study import demo
 
+    own = tmp_path_factory.getbasetemp()
+    path = (own if worker_id == "master" else own.parent) / "demo.pickle"
+
     def compare(*arguments, compare=demo.compare, **options):
-        if not _demo_results:
-            _demo_results.append(compare(*arguments, **options))
-        return _demo_results[0]
+        if not path.exists():
+            result = compare(*arguments, **options)
+            with staged(path.parent) as scratch:
+                (scratch / path.name).write_bytes(pickle.dumps(result))
+        return pickle.loads(path.read_bytes())
 
     monkeypatch.setattr(demo, "compare", compare)
 
