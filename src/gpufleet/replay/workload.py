@@ -33,7 +33,7 @@ from gpufleet.translate.kubernetes.nodes import REPLICAS
 from gpufleet.translate.slurm.nodes import PARTITION
 
 DECIMALS = 6  # times are kept to the microsecond
-JOBS_IN_A_STRETCH = 20_000
+JOBS_IN_A_STRETCH = 5_000  # more do not stay in the processor's cache, and fewer make too many small tables
 
 # The fields of `Job` that a trace gives, in order, after its request.
 _LABELS = "cluster user team name priority time_limit checkpointable comm_share profile may_burst data".split()  # noqa: SIM905

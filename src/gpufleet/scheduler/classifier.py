@@ -59,11 +59,12 @@ class JobClassifier:
             kind = kind, limits, limits.kind_of(job)
         if self._criteria.budgets:
             kind = kind, self._ledger.budgets.kind_of(job)
-        request: Request | Reason = job.request
+        request = job.request
         if speeds := self._state.speeds:
-            request = runnable_request(job, gpu_types or self._criteria.gpu_types, speeds)
-        if isinstance(request, Reason):
-            return request
+            runnable = runnable_request(job, gpu_types or self._criteria.gpu_types, speeds)
+            if isinstance(runnable, Reason):
+                return runnable
+            request = runnable
         asked = request, job.cluster, kind
         found = self._as_asked.get(asked)
         if found is None:
