@@ -8,7 +8,8 @@ import traceback
 from contextlib import contextmanager
 
 MISSES, FAILURES = [], []
-_RELATIONS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge}
+MET, MISSED = "Met. ", "Missed. "
+_RELATIONS = {"<=": (operator.le, "at most"), "<": (operator.lt, "under"), ">=": (operator.ge, "at least")}
 
 
 @contextmanager
@@ -40,10 +41,15 @@ def table(title, header, rows):
 
 
 def target(name, value, relation, bound):
-    met = _RELATIONS[relation](value, bound)
-    print(f"{'ok  ' if met else 'MISS'} {name}: {value:,.6g} {relation} {bound:,.6g}", flush=True)
+    holds, words = _RELATIONS[relation]
+    met = holds(value, bound)
+    print(f"{MET if met else MISSED}{name}: {_number(value)} (target: {words} {_number(bound)})", flush=True)
     if not met:
         MISSES.append(name)
+
+
+def _number(value):
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _cell(value):

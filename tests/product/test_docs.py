@@ -21,7 +21,7 @@ from support.build import column, command, fleet_of, trace_of
 from support.manual import ROOT, follow, text_of
 
 EXAMPLE = ROOT / "examples" / "small-first"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def stages_of(policy, pairs=""):
