@@ -56,6 +56,6 @@ def test_every_preset_decides_as_recorded(workload):
 @pytest.mark.parametrize(
     ("workload", "policy"), [("everything", "auto"), ("fabric", "ecmp"), ("clouds", "auto"), ("two-clusters", "srtf")]
 )
-def test_a_replay_in_many_stretches_writes_what_one_does(workload, policy, monkeypatch):
-    monkeypatch.setattr("gpufleet.replay.workload.JOBS_IN_A_STRETCH", 7)
+def test_a_replay_in_many_chunks_writes_what_one_does(workload, policy, monkeypatch):
+    monkeypatch.setattr("gpufleet.replay.workload.JOBS_IN_A_CHUNK", 7)
     assert decisions_of(inputs_of(workload), policy) == recorded()[workload, policy]

@@ -59,8 +59,8 @@ def test_a_chain_runs_in_order_and_each_wait_has_its_reason():
 
 
 @pytest.mark.parametrize("clairvoyant", [False, True])
-def test_a_job_may_wait_for_its_parent_from_one_stretch_of_a_replay_into_another(clairvoyant, monkeypatch):
-    monkeypatch.setattr("gpufleet.replay.workload.JOBS_IN_A_STRETCH", 1)
+def test_a_job_may_wait_for_its_parent_from_one_chunk_of_a_replay_into_another(clairvoyant, monkeypatch):
+    monkeypatch.setattr("gpufleet.replay.workload.JOBS_IN_A_CHUNK", 1)
     write("jobs.csv", HEADER + "a,0,100,1,\nb,1,50,1,a\nhuge,2,5,99,a\nother,3,5,1,\nc,120,10,1,b\nlast,130,5,1,a\n")
     run = simulate("jobs.csv", "1x8", clairvoyant=clairvoyant)
     assert starts(run) == {"a": 0, "b": 100, "huge": None, "other": 3, "c": 150, "last": 130}

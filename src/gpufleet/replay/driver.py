@@ -61,7 +61,7 @@ class History:
 
 
 class Replay:
-    """Runs in stretches, so that only the jobs and the history of one stretch need be held as objects.
+    """Runs in chunks, so that only the jobs and the history of one chunk need be held as objects.
 
     `durations` is the caller's to fill, and must have every job that is submitted and has not ended.
     """

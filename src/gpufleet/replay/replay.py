@@ -32,7 +32,7 @@ from gpufleet.replay.speeds import with_speeds
 from gpufleet.replay.tables import Recorder
 from gpufleet.replay.timeline import Timeline
 from gpufleet.replay.warnings import runaways_of, warnings_of
-from gpufleet.replay.workload import DECIMALS, arrange, stretches_of
+from gpufleet.replay.workload import DECIMALS, arrange, chunks_of
 from gpufleet.scheduler.scheduler import Scheduler
 from gpufleet.scheduler.view import SchedulerOptions
 
@@ -78,10 +78,10 @@ def replay(
         driver, recorder, guesses = Replay(scheduler, durations, changes), Recorder(fleet), []
         spent = time.process_time() - began
         report = (lambda ended: progress(ended / len(ran))) if progress else None
-        for stretch in stretches_of(ran):
-            durations.update(zip([job.id for job in stretch.jobs], stretch.durations, strict=True))
+        for chunk in chunks_of(ran):
+            durations.update(zip([job.id for job in chunk.jobs], chunk.durations, strict=True))
             began = time.process_time()
-            history = driver.run(stretch.jobs, stretch.until, report)
+            history = driver.run(chunk.jobs, chunk.until, report)
             spent += time.process_time() - began
             recorder.add(history)
             guesses += history.guesses

@@ -41,7 +41,7 @@ class _Begun(NamedTuple):
 
 
 class Recorder:
-    """Keeps the history of each stretch of a replay in columns, which take a fraction of the memory of objects."""
+    """Keeps the history of each chunk of a replay in columns, which take a fraction of the memory of objects."""
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
@@ -69,7 +69,7 @@ class Recorder:
         self._add_attempts([each for each in begun if each.attempt.end < math.inf])
 
     def tables(self, rows: pl.DataFrame, changes: list[Change], speeds: Speeds | None) -> dict[str, pl.DataFrame]:
-        """Once, after the last stretch. `rows` is the arranged trace."""
+        """Once, after the last chunk. `rows` is the arranged trace."""
         tables = {name: self._take(name) for name in list(self._parts)} | _outages(changes, self._fleet)
         tables["shares"] = tables["shares"].with_columns(pl.col("share", "floor") / GPU)
         allocations = _with_rented(tables.pop("allocations"), tables.pop("rented"), rows)

@@ -33,7 +33,7 @@ from gpufleet.translate.kubernetes.nodes import REPLICAS
 from gpufleet.translate.slurm.nodes import PARTITION
 
 DECIMALS = 6  # times are kept to the microsecond
-JOBS_IN_A_STRETCH = 5_000  # more do not stay in the processor's cache, and fewer make too many small tables
+JOBS_IN_A_CHUNK = 20_000  # bounds the memory that jobs and their history take as objects
 
 # The fields of `Job` that a trace gives, in order, after its request.
 _LABELS = "cluster user team name priority time_limit checkpointable comm_share profile may_burst data".split()  # noqa: SIM905
@@ -42,7 +42,7 @@ _LABELS += ["partition", "qos", "periodic_checkpoints", "checkpoint_interval", "
 _MIX = {"halving-doubling": 0.5, "all-to-all": 0.3, "ring": 0.2}  # for jobs whose GPUs are a power of two
 
 
-class Stretch(NamedTuple):
+class Chunk(NamedTuple):
     """The next jobs of a trace, and the time at which the one after them is submitted."""
 
     jobs: list[Job]
@@ -150,13 +150,13 @@ def jobs_of(rows: pl.DataFrame) -> Iterator[Job]:
     return with_dependencies(with_arrays(_with_goals(jobs, rows), rows), rows)
 
 
-def stretches_of(rows: pl.DataFrame) -> Iterator[Stretch]:
+def chunks_of(rows: pl.DataFrame) -> Iterator[Chunk]:
     """Jobs are made only as a replay comes to them. Those that are submitted at one time stay together."""
     jobs, times = jobs_of(rows), rows["submit_time"].to_numpy()
-    firsts = {0, *np.searchsorted(times, times[::JOBS_IN_A_STRETCH]).tolist()}
+    firsts = {0, *np.searchsorted(times, times[::JOBS_IN_A_CHUNK]).tolist()}
     for first, last in pairwise([*sorted(firsts), len(rows)]):
         until = float(times[last]) if last < len(rows) else math.inf
-        yield Stretch(list(islice(jobs, last - first)), rows["duration"][first:last].to_list(), until)
+        yield Chunk(list(islice(jobs, last - first)), rows["duration"][first:last].to_list(), until)
 
 
 def _with_goals(jobs: Iterator[Job], rows: pl.DataFrame) -> Iterator[Job]:
