@@ -14,11 +14,10 @@ def tightest_fit(cluster: ClusterState, nodes: NodeSet, task: TaskRequest) -> No
     for idle in range(gpus, len(by_idle)):
         fitting = by_idle[idle] and by_idle[idle] & nodes  # most are empty, and a test costs less than an AND
         while fitting:
-            first = fitting & -fitting
-            node = cluster.nodes[first.bit_length() - 1]
+            node = cluster.first(fitting)
             if task.cpus <= node.cpus and task.memory <= node.memory:
                 return idle - gpus, node, None
-            fitting ^= first
+            fitting ^= node.bit
     return None
 
 
