@@ -52,7 +52,8 @@ class Estimator(ABC):
         return True
 
     @abstractmethod
-    def forecast(self, job: Job) -> Forecast: ...
+    def forecast(self, job: Job) -> Forecast:
+        """It may change as the estimator learns more, so read it at once and do not keep it for a later pass."""
 
     def peek(self, job: Job) -> Forecast:
         """A forecast for a question from outside the pass. It depends on no earlier question, and changes no later."""

@@ -89,13 +89,10 @@ class _Family:
 
 
 class _Narrowed(Hazards):
-    """The two narrowest families change with every job, so their chances are worked out only where they are read.
-
-    It is therefore no snapshot: read it before the estimator learns more.
-    """
+    """The two narrowest families change with every job, so their chances are worked out only where they are read."""
 
     def __init__(self, chances: list[float], limit: float, narrow: _Family, batch: _Family, trust: float) -> None:
-        self.chances, self.limit = chances, limit
+        super().__init__(chances, limit)
         self._narrow, self._batch, self._trust = narrow, batch, trust
 
     def chance(self, stretch: int) -> float:
