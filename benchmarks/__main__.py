@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 
+import joblib
+
 import gpufleet
 from benchmarks import (
     chip,
@@ -109,13 +111,19 @@ def main():
     if not (shared / "reference.py").exists():
         print(f"Skipped: the traces are not in {shared}. Set GPUFLEET_SHARED.")
         return
+    kept = asked.resume and asked.resume / _version_of_source()
     sys.stdout.reconfigure(line_buffering=True)
     build = "compiled" if gpufleet.is_compiled() else "not compiled"
     print(f"Python {platform.python_version()} on {platform.machine()}, {os.cpu_count()} cores, {build}")
     for name in names:
         with section(name), _pool(asked.workers) as pool:
-            SECTIONS[name](Data(shared, asked.resume), pool)
+            SECTIONS[name](Data(shared, kept), pool)
     finish()
+
+
+def _version_of_source():
+    """Replays that other code made must not pass for this code's."""
+    return joblib.hash([path.read_bytes() for path in sorted(Path(gpufleet.__file__).parent.rglob("*.py"))])
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def limit_by_mig(tenants):
 
 
 def search(data, pool):
-    rows, worst = [], []
+    rows, worst, notes = [], [], []
     for family, drawn in measured_mixes(data):
         for sharing in (Sharing.MPS, Sharing.MIG):
             found = [
@@ -68,7 +68,7 @@ def search(data, pool):
             worst.append(min(ours / limit for ours, limit, _ in found))
         layouts = [(mix, best_layout(A100, mix, Goal.FAIRNESS)) for mix in drawn]
         gains = [limit_by_mig(mix) / _stp_on(layout, mix) - 1 for mix, layout in layouts if layout]
-        print(f"{family} under MIG: the limit is {np.mean(gains):+.1%} over the fairest layout, which needs profiles")
+        notes.append(f"Under MIG, the limit for {family} is {np.mean(gains):.1%} above the STP of the fairest layout.")
     for gpu in (PRESETS["mcm-gpu"], PRESETS["mi300x"]):
         orion = [*read_profiles(data.folder / "gpu-curves" / "orion").values()]
         for family, nine in ("steady", steady_workloads(gpu)), ("Orion", orion):
@@ -76,6 +76,7 @@ def search(data, pool):
             rows.append([family, gpu.name, *_figures([*map(stps, mixes())])])
     header = ["Workloads", "GPU", "Mixes", "STP", "Of the limit", "Worst mix", "Over even", "The limit over even"]
     table("The split by profile, where CD-Search published 10.4% over an even split", header, rows)
+    print(*notes)
     target("measured curves, worst share of the brute-force limit", min(worst), ">=", 0.99)
 
 

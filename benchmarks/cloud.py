@@ -35,6 +35,8 @@ def hybrid(data, nodes):
 
 
 def known_answers(data, pool):
+    rows = [[NAMES[name], nodes, no_wait, overflow] for name, (nodes, no_wait, _, overflow) in KNOWN.items()]
+    table("The reference answers, in GPU-hours", ["Trace", "Owned nodes of 8 GPUs", "`no-wait`", "Overflow"], rows)
     for name, (nodes, no_wait, by_k, _) in KNOWN.items():
         fleet = hybrid(data, nodes)
         found = data.replay(name, "no-wait", fleet)["cloud_gpu_hours"]
@@ -74,13 +76,11 @@ def budgets(data, pool):
             for case, row in pending.items()
         }
     table(
-        f"Delay over its budget, at budgets of {', '.join(map(str, BUDGETS))}",
+        f"Delay ÷ budget, at budgets of {', '.join(map(str, BUDGETS))}",
         ["Trace", "Nodes", *policies],
         [[*case, *(" / ".join(f"{each:.2f}" for each in cell) for cell in row)] for case, row in used.items()],
     )
-    target(
-        "The most delay over its budget", max(each for row in used.values() for cell in row for each in cell), "<=", 1.1
-    )
+    target("The highest delay ÷ budget", max(each for row in used.values() for cell in row for each in cell), "<=", 1.1)
 
 
 def _curves(pool, data, name, fleet, policy):
@@ -143,7 +143,7 @@ def _trained(data, name, seed):
 
 def placer(data, pool):
     found = list(pool.map(_trained, [data] * 3, ["venus"] * 3, range(3)))
-    judged = [("The rule", found[0]["rule"]), *((f"Learned, seed {n}", f["learned"]) for n, f in enumerate(found))]
+    judged = [("Plain `lhrs`", found[0]["rule"]), *((f"Learned, seed {n}", f["learned"]) for n, f in enumerate(found))]
     table(
         "The last 40% of Venus, after training on the rest",
         ["Placer", "GPU-hours", "Delay", "Score"],
@@ -182,4 +182,8 @@ def optimum(data, pool):
             sum(each["proven"] for each in best),
         )
         rows.append([f"`{name}`", f"{median(delays):.1%}", paid, least, f"{paid / least:.2f}", proven])
-    table("Ten small cases", ["Policy", "Median delay", "Cost", "The optimum at its delay", "Ratio", "Proven"], rows)
+    table(
+        "Ten small cases",
+        ["Policy", "Median delay", "Cost, $", "The optimum at its delay", "Ratio", "Cases proven"],
+        rows,
+    )

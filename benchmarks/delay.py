@@ -10,6 +10,7 @@ from gpufleet.study.repeats import REPEAT_JITTER
 BASELINES = ("greedy", "easy")
 KEYS = ["mean_delay", "p99_delay", "max_delay", "large_job_mean_delay", "restarts"]
 HEADER = ["Mean", "p99", "Worst", "32+ GPUs", "Restarts"]
+_RANGE = "Range of the mean"
 
 
 def known_answers(data, pool):
@@ -47,7 +48,7 @@ def spread(data, pool):
     means = {policy: [run.result()["mean_delay"] for run in each] for policy, each in runs.items()}
     rows = [[f"`{policy}`", *quantiles(each, n=4)] for policy, each in means.items()]
     table("Mean delay on Venus over seeds 0 to 24", ["Policy", "Lower quartile", "Median", "Upper quartile"], rows)
-    print(f"auto has the lower mean for {sum(map(lt, means['auto'], means['greedy']))} of the seeds")
+    print(f"`auto` has the lower mean for {sum(map(lt, means['auto'], means['greedy']))} of the seeds.")
     target("auto, median over 25 seeds", median(means["auto"]), "<=", 3000)
 
 
@@ -86,8 +87,8 @@ def parts_of_auto(data, pool):
         for case, changes in parts.items()
         for change in changes
     ]
-    rows = [[_spelt(change), *case, *map(medians().get, KEYS)] for case, change, medians in runs]
-    table("auto on Venus with one part changed", ["Change", "Routing", "Checkpoints", *HEADER], rows)
+    rows = [[_spelt(change), *case, *_cells(medians())] for case, change, medians in runs]
+    table("auto on Venus with one part changed", ["Change", "Routing", "Checkpoints", *HEADER, _RANGE], rows)
 
 
 def defrags(data, pool):
@@ -103,9 +104,9 @@ def defrags(data, pool):
     ]
     table("DeFragS on Venus at home", ["Policy", "Durations", "Restart cost", *HEADER, "Fragmentation"], rows)
     found = data.replay("venus", "defrags", clairvoyant=True, restart_cost=0, **options)
-    print(f"With no jitter: {found['mean_delay']:,.0f} s, {found['fragmentation']:.2%}, {found['restarts']:,} moves")
-    target("defrags, error of the delay", abs(found["mean_delay"] / 10_872 - 1), "<=", 0.03)
-    target("defrags, error of the fragmentation", abs(found["fragmentation"] - 0.0247), "<=", 0.0015)
+    print(f"With no jitter: {found['mean_delay']:,.0f} s, {found['fragmentation']:.2%}, {found['restarts']:,} moves.")
+    target("Mean delay, share off 10,872 s", abs(found["mean_delay"] / 10_872 - 1), "<=", 0.03)
+    target("Fragmentation, distance from 0.0247", abs(found["fragmentation"] - 0.0247), "<=", 0.0015)
 
 
 def _measure(data, pool, cases):
@@ -114,8 +115,12 @@ def _measure(data, pool, cases):
 
 
 def _print(title, found):
-    rows = [[*case, *map(each.get, KEYS), "{:,.0f} to {:,.0f}".format(*each["range"])] for case, each in found.items()]
-    table(title, ["Trace", "Policy", "Routing", "Checkpoints", *HEADER, "Range of the mean"], rows)
+    rows = [[*case, *_cells(each)] for case, each in found.items()]
+    table(title, ["Trace", "Policy", "Routing", "Checkpoints", *HEADER, _RANGE], rows)
+
+
+def _cells(found):
+    return [*map(found.get, KEYS), "{:,.0f} to {:,.0f}".format(*found["range"])]
 
 
 def _against_baselines(found, name, routing, stops):

@@ -47,9 +47,16 @@ def freeing(data, pool):
             name: [pool.submit(_replay, paths[required], *how, seed) for seed in range(5)]
             for name, (required, *how) in ROWS.items()
         }
-        found = {name: zip(*(run.result() for run in runs), strict=True) for name, runs in pending.items()}
+        found = {name: [*zip(*(run.result() for run in runs), strict=True)] for name, runs in pending.items()}
     table(
         f"Venus in NVLink domains, with {len(jobs.filter(_FITS_A_DOMAIN))} gangs that fit one",
-        ["Policy", "Mean delay", "Of the gangs", "Restarts", "% of their runs in one domain"],
-        [[name, *map(median, figures)] for name, figures in found.items()],
+        [
+            "Policy",
+            "Mean delay",
+            "Of the gangs",
+            "Restarts",
+            "% of gangs' runs in one domain",
+            "Range of the gangs' delay",
+        ],
+        [[name, *map(median, each), f"{min(each[1]):,.0f} to {max(each[1]):,.0f}"] for name, each in found.items()],
     )

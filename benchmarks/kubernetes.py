@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import gpufleet
-from benchmarks.output import table, target
+from benchmarks.output import CannotRunError, table, target
 from tests.support.kubernetes import PROGRAMS, Kube, node, pod
 
 NODES, PODS, REPLICAS = 1000, 3000, 100
@@ -42,10 +42,9 @@ def _scheduler(kube, name):
             yield
 
 
-def _has_servers():
-    if not (found := all(map(shutil.which, PROGRAMS))):
-        print("Skipped: no Kubernetes servers. Run make test-live first.")
-    return found
+def _require_servers():
+    if not all(map(shutil.which, PROGRAMS)):
+        raise CannotRunError("There are no Kubernetes servers. Run make test-live first.")
 
 
 def _create(kube, things):
@@ -106,8 +105,7 @@ def _bind_all(name, apart=False):
 
 
 def _compare(apart, least):
-    if not _has_servers():
-        return
+    _require_servers()
     found = {name: _bind_all(name, apart) for name in ("kube-scheduler", "gpufleet")}
     sort = " with anti-affinity" * apart
     table(
@@ -130,8 +128,7 @@ def anti_affinity(data, pool):
 
 def agreement(data, pool, cases=2000, at_once=100):
     """The differential test of tests/kube, with more seeds."""
-    if not _has_servers():
-        return
+    _require_servers()
     sys.path.append(str(Path(__file__).parents[1] / "tests"))  # its modules import each other from there
     from support.differential import compare
 
@@ -181,6 +178,6 @@ def _pack(name, nodes=100):
 
 
 def packing(data, pool):
-    if _has_servers():
-        rows = [_pack(name) for name in ("kube-scheduler", "kube-scheduler, packing", "gpufleet")]
-        table("A mixed workload on 800 GPUs", ["Scheduler", "GPUs unused", "Pods left waiting"], rows)
+    _require_servers()
+    rows = [_pack(name) for name in ("kube-scheduler", "kube-scheduler, packing", "gpufleet")]
+    table("A mixed workload on 800 GPUs", ["Scheduler", "GPUs unused", "Pods left waiting"], rows)

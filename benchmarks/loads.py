@@ -44,10 +44,10 @@ def judge(part, data, pool):
             rows[-1] += f"{min(ratios):.2f}", f"{max(ratios):.2f}"
             if key != "max_delay":
                 target(f"auto over {baseline}, {part}, {key}", geometric_mean(ratios), "<", 1)
-    header = ["Against", "Delay", "Geometric mean", "Workloads", "Better", "Worse", "Best", "Worst"]
+    header = ["Against", "Delay", "Geometric mean", "Workloads", "Better", "Worse", "Lowest ratio", "Highest ratio"]
     table(f"auto's delay over a baseline's, {part}", header, rows)
     costs = [each["auto"]["replay_cpu_seconds"] / each["greedy"]["replay_cpu_seconds"] for each in found]
-    print(f"auto takes {geometric_mean(costs):.1f} times greedy's CPU time, and at most {max(costs):.0f} times")
+    print(f"`auto` takes {geometric_mean(costs):.1f} times `greedy`'s CPU time, and at most {max(costs):.0f} times.")
 
 
 tuning, held_out = (partial(judge, part) for part in PARTS)

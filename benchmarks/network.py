@@ -65,7 +65,7 @@ def loads(data, pool):
     for share in (0.1, 0.35):
         pairs = zip(found["vclos", 32, 0.35], found["ecmp", 32, share], strict=True)
         gains = ", ".join(f"{1 - mine['mean_jct'] / theirs['mean_jct']:.1%}" for mine, theirs in pairs)
-        print(f"vclos below ecmp at {share}: {gains}; published: up to 67.6%")
+        print(f"With a `--comm-share` of {share}, `vclos`'s mean completion time is below `ecmp`'s by {gains}.")
     for index, x in enumerate(COMPRESSIONS):
         mine, perfect = (found[row][index]["mean_jct"] for row in (("auto", 32, 0.35), ("auto", None, 0)))
         target(f"auto over auto on a perfect network, compress {x}", mine / perfect, "<=", 1.02)
@@ -106,7 +106,7 @@ def cost(data, pool):
         ]
         plain, wired = (run.summary["replay_cpu_seconds"] for run in runs)
         rows.append([compress, plain, wired, wired / plain])
-    header = ["`--compress`", "No fabric", "vClos on 8 spines", "Ratio"]
+    header = ["Arrivals compressed by", "No fabric", "vClos on 8 spines", "Ratio"]
     table("`auto` on Venus, in seconds of CPU", header, [[f"{each:.1f}" for each in row] for row in rows])
     for compress, _, _, ratio in rows:
         target(f"auto with vclos on 8 spines over auto with no fabric, compress {compress}", ratio, "<=", 3)
@@ -155,6 +155,6 @@ def decisions(data, pool):
         [name, len(each), *(f"{1000 * value:.3f}" for value in (median(each), np.quantile(each, 0.99), max(each)))]
         for name, each in times.items()
     ]
-    table("vclos on 8,192 GPUs, in milliseconds of CPU", ["", "Count", "Median", "p99", "Worst"], rows)
+    table("vclos on 8,192 GPUs, in milliseconds of CPU", ["What", "Count", "Median", "p99", "Worst"], rows)
     for name in list(times)[:2]:
         target(f"{name}, p99 in ms", 1000 * np.quantile(times[name], 0.99), "<", 10)

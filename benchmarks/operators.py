@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import gpufleet
 from benchmarks.data import submit_repeats
 from benchmarks.output import table, target
-from gpufleet.report.plan.sizes import sizes_table, verdict
+from gpufleet.report.plan.sizes import sizes_table
 from gpufleet.study.plan.resize import resized
 
 GOAL = 600
@@ -18,7 +18,7 @@ _TIMED = """
 import json, sys, time, polars
 from gpufleet import read_trace
 from benchmarks.memory import peak_megabytes as peak
-read = read_trace if sys.argv[1] == "ours" else polars.read_csv
+read = read_trace if sys.argv[1] == "gpufleet" else polars.read_csv
 read(sys.argv[3])
 before, began = peak(), time.process_time()
 read(sys.argv[2])
@@ -36,7 +36,7 @@ def reading(data, pool):
                 capture_output=True,
                 check=True,
             )
-        cases = [(reader, rows) for rows in list(paths)[1:] for reader in ("Polars", "ours")]
+        cases = [(reader, rows) for rows in list(paths)[1:] for reader in ("Polars", "gpufleet")]
         turns = [
             [
                 json.loads(subprocess.check_output([sys.executable, "-c", _TIMED, reader, paths[rows], paths[100]]))
@@ -53,17 +53,17 @@ def reading(data, pool):
         for (reader, rows), (seconds, megabytes) in found.items()
     ]
     table("Reading a trace", ["Reader", "CPU seconds", "Peak memory added, MB"], rows)
-    small, large = found["ours", 100_000], found["ours", 1_000_000]
-    target("A million rows, times Polars", large[0] / found["Polars", 1_000_000][0], "<=", 5)
-    target("Ten times the rows, times the time", large[0] / small[0], "<=", 12)
-    target("Ten times the rows, times the memory", large[1] / small[1], "<=", 12)
+    small, large = found["gpufleet", 100_000], found["gpufleet", 1_000_000]
+    target("A million rows, CPU time ÷ that of Polars", large[0] / found["Polars", 1_000_000][0], "<=", 5)
+    target("Ten times the rows, ratio of CPU times", large[0] / small[0], "<=", 12)
+    target("Ten times the rows, ratio of memory", large[1] / small[1], "<=", 12)
 
 
 def plan(data, pool):
     fleet = gpufleet.read_fleet(data.fleet("venus-pool"))
     found = gpufleet.plan(data.trace("venus"), fleet, {"mean_delay": GOAL}, out=data.kept and data.kept / "plan")
     header, *rows = sizes_table(found)
-    table(" ".join(verdict(found)), header, rows)
+    table(f"The fewest nodes for a mean delay of {GOAL} s", header, rows)
     for each in found["sizes"]:
         direct = submit_repeats(pool, data, "venus", each["policy"], fleet=resized(fleet, each["nodes"]))
-        target(f"{each['policy']} replayed on {each['nodes']} nodes", direct()["mean_delay"], "<=", GOAL)
+        target(f"{each['policy']} replayed on {each['nodes']} nodes, mean delay", direct()["mean_delay"], "<=", GOAL)

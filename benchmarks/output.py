@@ -7,9 +7,13 @@ import time
 import traceback
 from contextlib import contextmanager
 
-MISSES, FAILURES = [], []
+MISSES, FAILURES, SKIPS = [], [], []
 MET, MISSED = "Met. ", "Missed. "
 _RELATIONS = {"<=": (operator.le, "at most"), "<": (operator.lt, "under"), ">=": (operator.ge, "at least")}
+
+
+class CannotRunError(Exception):
+    """This machine lacks something that a section needs."""
 
 
 @contextmanager
@@ -19,6 +23,10 @@ def section(name):
     began, outcome = time.monotonic(), "took"
     try:
         yield
+    except CannotRunError as reason:
+        print(reason)
+        SKIPS.append(name)
+        outcome = "SKIPPED after"
     except Exception as error:
         traceback.print_exc(file=sys.stdout)
         if isinstance(error, subprocess.CalledProcessError) and error.stderr:
@@ -29,8 +37,10 @@ def section(name):
 
 
 def finish():
-    print(f"\nSections that failed: {', '.join(FAILURES) or 'none'}. Targets missed: {', '.join(MISSES) or 'none'}")
-    sys.exit(bool(FAILURES or MISSES))
+    print()
+    for title, names in ("Sections that failed", FAILURES), ("Sections skipped", SKIPS), ("Targets missed", MISSES):
+        print(f"{title}: {'; '.join(names) or 'none'}")
+    sys.exit(bool(FAILURES or SKIPS or MISSES))
 
 
 def table(title, header, rows):

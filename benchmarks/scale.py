@@ -67,13 +67,13 @@ def _replay_all(sizes, data):
         costs = f"{each[_SECONDS]:.1f}", each["yardsticks"], f"{each['peak']:.2f}"
         rows.append([*size, *costs, each["mean_delay"], each["restarts"]])
     header = ["Jobs", "GPUs", "Seed", "CPU seconds", "Yardsticks", "Peak GB", "Mean delay", "Restarts"]
-    table(f"auto in {CLUSTERS} clusters at load {LOAD}", header, rows)
+    table(f"auto in {CLUSTERS} clusters at load {LOAD}; a yardstick took {yardstick:.3f} s", header, rows)
     return found
 
 
 def _ten_times_the_jobs(found, jobs, gpus, seed):
     times = found[10 * jobs, gpus, seed][_SECONDS] / found[jobs, gpus, seed][_SECONDS]
-    target(f"Ten times {jobs:,} jobs on {gpus:,} GPUs, seed {seed}, times the time", times, "<=", 12)
+    target(f"Ten times {jobs:,} jobs on {gpus:,} GPUs, seed {seed}, ratio of CPU times", times, "<=", 12)
 
 
 def replays(data, pool, seeds=(0, 1, 2)):
@@ -82,7 +82,7 @@ def replays(data, pool, seeds=(0, 1, 2)):
     for seed in seeds:
         _ten_times_the_jobs(found, 10_000, 4096, seed)
     times = found[100_000, 40_960, seeds[0]][_SECONDS] / found[100_000, 4096, seeds[0]][_SECONDS]
-    target("Ten times the nodes, times the time", times, "<=", 2)
+    target("Ten times the nodes, ratio of CPU times", times, "<=", 2)
 
 
 def million(data, pool, seed=0):
@@ -130,14 +130,14 @@ def changes(data, pool, waiting=10_000):
     while sum(entry.state is WAITING for entry in entries.values()) < waiting and (batch := list(islice(jobs, 1000))):
         scheduler.step(now := batch[-1].submit_time, map(Submitted, batch))
 
-    learned, timings = scheduler.save(), {"The event": [], "The event and the pass after it": [], "A snapshot": []}
+    learned, timings = scheduler.save(), {"Recording it": [], "That and the next pass": [], "A snapshot": []}
     for number in range(21):
         joins = FleetChanged([NodeAdded(f"cluster-{number % CLUSTERS}", Node.uniform(f"new{number}", 8))])
         began = time.process_time()
         scheduler.apply(now, [joins])
         applied = time.process_time()
         if not number:
-            target("What was learned differs after a node has joined", scheduler.save() != learned, "<=", 0)
+            target("Learned state changed by adding a node (0 is no)", scheduler.save() != learned, "<=", 0)
             began = applied = math.nan
         scheduler.step(now)
         stepped = time.process_time()
@@ -147,4 +147,4 @@ def changes(data, pool, waiting=10_000):
             times.append(1000 * each)
     rows = [[name, f"{np.nanmedian(times):.1f}", f"{np.nanmax(times):.1f}"] for name, times in timings.items()]
     table(f"A node joins 5,000 that have {len(entries):,} jobs, in ms of CPU", ["What", "Median", "Worst"], rows)
-    target("Adding a node to 5,000, median in ms", np.nanmedian(timings["The event"]), "<", 10)
+    target("Adding a node to 5,000, median in ms", np.nanmedian(timings["Recording it"]), "<", 10)

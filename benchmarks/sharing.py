@@ -67,9 +67,14 @@ def _report(name, cases, found):
     for case, mine, alone in zip(cases, found["`auto`"], found["`auto`, not sharing"], strict=True):
         spread = max(most - least for least, most in (mine["range"], alone["range"]))
         target(
-            f"{name}, {case}: the spread, beside what sharing saves",
+            f"{name}, {case}: range of the mean delay, against what sharing saves",
             spread,
             "<",
             alone["mean_delay"] - mine["mean_delay"],
         )
-        target(f"{name}, {case}: auto sharing against not", mine["mean_jct"], "<", alone["mean_jct"])
+        target(
+            f"{name}, {case}: mean completion time, against that without sharing",
+            mine["mean_jct"],
+            "<",
+            alone["mean_jct"],
+        )

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import gpufleet
-from benchmarks.output import table, target
+from benchmarks.output import CannotRunError, table, target
 from gpufleet.backends.slurm import SlurmBackend
 from gpufleet.backends.slurm.client.commands import Commands
 from gpufleet.backends.slurm.client.squeue import read_queue
@@ -60,8 +60,7 @@ def _fill_queue(slurm, commands):
 
 def polling(data, pool):
     if not shutil.which("slurmctld") or os.geteuid():
-        print("Skipped: this needs root, and Slurm on PATH.")
-        return
+        raise CannotRunError("This needs root, and Slurm on PATH.")
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from support.live_site import LUA
     from support.slurm import Slurm, until
@@ -90,7 +89,6 @@ def polling(data, pool):
         fleet.write_text(json.dumps({"clusters": [{"name": "hpc", "backend": backend}]}))
         _fill_queue(slurm, commands)
         listing = _cpu_for(slurm, lambda: read_queue(commands))
-        print(f"The queue is full, and the load is {os.getloadavg()[0]:.0f}.", flush=True)
         with (
             patch.object(SlurmBackend, "poll", counted),
             gpufleet.serve(fleet, state=Path(scratch, "state"), port=0),
@@ -106,7 +104,7 @@ def polling(data, pool):
             *(1000 * each / count for each in served),
         ),
     ]
-    table(f"Milliseconds of CPU, with {JOBS:,} jobs waiting", ["", "slurmctld", "gpufleet and its commands"], rows)
-    print(f"Jobs that fit waited {', '.join(f'{wait:.0f}' for wait in waits)} s. The load is {os.getloadavg()[0]:.0f}.")
+    table(f"Milliseconds of CPU, with {JOBS:,} jobs waiting", ["Work", "slurmctld", "gpufleet and its commands"], rows)
+    print(f"Jobs that fit waited {', '.join(f'{wait:.0f}' for wait in waits)} s.")
     target("slurmctld's percent of a core", 100 * served[0] / count / SlurmSection().interval, "<=", 10)
     target("the longest wait of a job that fits, in seconds", max(waits), "<=", 20)

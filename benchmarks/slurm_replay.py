@@ -34,8 +34,8 @@ def fidelity(data, pool):
         "Replayed, s",
         "Error",
         "Rank correlation",
-        "easy's error",
-        "and rank",
+        "`easy`'s error",
+        "Its rank correlation",
     ]
     table("The mean wait under slurm, with no jitter", header, rows)
     for name, (error, correlation) in agreements.items():

@@ -17,11 +17,12 @@ from benchmarks.timing import TURNS, median_seconds, reference_seconds, replay_s
 _YARDSTICK = "`reference.py`, the yardstick"
 _FIFO = "`fifo`, Venus as one cluster"
 _ACCASIM = "AccaSim 1.1.3, the same FIFO"
+_UNCOMPILED = sys.executable, "-E"  # ignores PYTHONPATH, by which `make bench` chooses the compiled build
 
 
 def replays(data, pool):
-    def ours(trace, fleet, *options):
-        return partial(replay_seconds, data.paths(trace), data.fleet(fleet), *options)
+    def ours(trace, fleet, *options, **how):
+        return partial(replay_seconds, data.paths(trace), data.fleet(fleet), *options, **how)
 
     home, sending = ["--routing", "home"], ["--comm-share", "0.35", "--collective", "mix"]
     stops, no_stops = ["--checkpointable", "all"], ["--checkpointable", "none"]
@@ -29,6 +30,7 @@ def replays(data, pool):
         _YARDSTICK: (partial(reference_seconds, data), None),
         _FIFO: (ours("venus", "venus-pool", "--policy", "fifo"), 0.8),
         "`auto`, Venus as one cluster, checkpoints": (ours("venus", "venus-pool", *stops), 8),
+        "The same, not compiled": (ours("venus", "venus-pool", *stops, python=_UNCOMPILED), None),
         "`auto`, Venus at home, no checkpoints": (ours("venus", "venus", *home, *no_stops), 20),
         "`auto`, Venus at home, checkpoints": (ours("venus", "venus", *home, *stops), 20),
         "`ecmp`, Venus on a fabric": (ours("venus", "venus-fabric", "--policy", "ecmp", *sending), 100),
@@ -43,7 +45,7 @@ def replays(data, pool):
 
     seconds_table("Speed of replays", found, yardstick)
     if _ACCASIM in found:
-        print(f"fifo is {found[_ACCASIM] / found[_FIFO]:.1f} times as fast as AccaSim")
+        print(f"`fifo` is {found[_ACCASIM] / found[_FIFO]:.0f} times as fast as AccaSim.")
     for name, (_, most) in cases.items():
         if most:
             target(f"{name}, in yardsticks", found[name] / yardstick, "<=", most)
@@ -61,7 +63,7 @@ def packing(data, pool):
         rows.append([pods, *map(median, zip(*turns, strict=True))])
     table("Pods packed in a CPU-second", ["Pod list", "`fgd`", "`auto`"], rows)
     target("auto, pods a CPU-second on its slowest list", min(auto for *_, auto in rows), ">=", 7000)
-    target("auto, times the time of fgd at worst", max(fgd / auto for _, fgd, auto in rows), "<=", 2)
+    target("auto's CPU time ÷ fgd's, at worst", max(fgd / auto for _, fgd, auto in rows), "<=", 2)
 
 
 def report_size(data, pool):
@@ -73,4 +75,4 @@ def report_size(data, pool):
         target("report of a million jobs, in MB", Path(scratch, "report.html").stat().st_size / 1e6, "<", 10)
         began = time.perf_counter()
         subprocess.run([sys.executable, "-m", "gpufleet", "demo", "--out", scratch], capture_output=True, check=True)
-        target("demo, in seconds", time.perf_counter() - began, "<", 20)
+        target("demo, in seconds of wall time", time.perf_counter() - began, "<", 20)

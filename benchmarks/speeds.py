@@ -69,6 +69,7 @@ def figures(data, trace, label):
         "cpu": run.summary["replay_cpu_seconds"],
     }
     if kept:
+        kept.parent.mkdir(parents=True, exist_ok=True)
         kept.write_text(json.dumps(found))
     return found
 
@@ -76,7 +77,7 @@ def figures(data, trace, label):
 def _compared(data, pool, title, traces, labels):
     pending = {(each.stem, label): pool.submit(figures, data, each, label) for each in traces for label in labels}
     found = {case: each.result() for case, each in pending.items()}
-    header = ["Trace", "Policy", "Mean completion, h", "Worst ratio", "Of all jobs", "Longest first wait, h"]
+    header = ["Trace", "Policy", "Mean completion, h", "Worst ratio", "The same, of all jobs", "Longest first wait, h"]
     formats = {"hours": ".2f", "worst": ".1f", "worst_of_all": ".1f", "longest_wait": ".1f", "restarts": ".1f"}
     rows = [[*case, *(format(each[k], how) for k, how in formats.items()), each["cpu"]] for case, each in found.items()]
     table(title, [*header, "Restarts a job", "CPU seconds"], rows)

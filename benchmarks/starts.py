@@ -36,7 +36,7 @@ def ranges(data, pool):
         "Inside",
         "Before",
         "After",
-        f"Of the first {_FIRST}",
+        f"Inside, of the first {_FIRST}",
     ]
     header += ["Median range, s", "One range for all, s", "Median factor off"]
     table("Expected starts of the jobs that waited over a minute", header, [row(*each) for each in found.items()])

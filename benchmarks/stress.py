@@ -27,7 +27,7 @@ def overload(data, pool):
         )
     calm, overloaded = found.values()
     seconds_table("auto with checkpoints, the first 6,000 jobs of Venus", found, yardstick_seconds(data))
-    target("An overloaded fleet, times the time of a calm one", overloaded / calm, "<=", 5)
+    target("CPU time of the overloaded fleet ÷ that of the calm one", overloaded / calm, "<=", 5)
 
 
 def teams(data, pool):
@@ -45,7 +45,7 @@ def teams(data, pool):
     seconds_table(
         "auto with fair share on four nodes, each job with its own CPU request", found, yardstick_seconds(data)
     )
-    target("Ten times the teams and shapes, times the time", large / small, "<=", 25)
+    target("Ten times the teams and shapes, ratio of CPU times", large / small, "<=", 25)
 
 
 def small_nodes(data, pool):

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 import gpufleet
-from benchmarks.output import finish, table, target
+from benchmarks.output import CannotRunError, finish, section, table, target
 from gpufleet.fabric.contention import crowding, flows_of
 from gpufleet.fabric.links import Links
 from gpufleet.formats.routes.addresses import MadeUpAddresses
@@ -43,8 +43,7 @@ SWITCH_SETTINGS = ["ip_forward=1", "fib_multipath_hash_policy=3", "fib_multipath
 
 def testbed(data, pool):
     if why := _cannot_run():
-        print(f"Skipped the testbed: {why}.")
-        return
+        raise CannotRunError(f"The testbed cannot run: {why}.")
     pinned, colliding = {}, {}
     two_rings = {"a": (6, "ring"), "b": (6, "ring")}
     with ExitStack() as stack:
@@ -81,7 +80,7 @@ def testbed(data, pool):
 def _under_frr():
     """`vtysh --dryrun` checks only the syntax. Here FRR's own daemons turn the configuration into rules."""
     if not (FRR / "pbrd").exists():
-        print(f"Skipped the exported FRR configuration: there is no pbrd in {FRR}.")
+        print("The exported FRR configuration was not tried, because FRR is not installed.")
         return
     jobs = dict.fromkeys("ab", (6, "all-to-all"))
     with ExitStack() as stack:
@@ -439,5 +438,6 @@ def _next_link(switch, arrival, source, to):
 
 
 if __name__ == "__main__":
-    testbed(None, None)
+    with section("testbed"):
+        testbed(None, None)
     finish()

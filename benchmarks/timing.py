@@ -16,9 +16,9 @@ def seconds_of(*command):
     return json.loads(done.stdout)["replay_cpu_seconds"]
 
 
-def replay_seconds(traces, fleet, *options):
+def replay_seconds(traces, fleet, *options, python=(sys.executable,)):
     with TemporaryDirectory() as out:
-        command = sys.executable, "-m", "gpufleet", "simulate", *traces, "--fleet", fleet
+        command = *python, "-m", "gpufleet", "simulate", *traces, "--fleet", fleet
         return seconds_of(*command, *options, "--json", "--no-report", "--out", out)
 
 
@@ -40,4 +40,4 @@ def median_seconds(cases):
 
 def seconds_table(title, found, yardstick):
     rows = [[name, f"{spent:.2f}", f"{spent / yardstick:.1f}"] for name, spent in found.items()]
-    table(title, ["Replay", "CPU seconds", "Yardsticks"], rows)
+    table(f"{title}; a yardstick took {yardstick:.3f} s", ["Replay", "CPU seconds", "Yardsticks"], rows)

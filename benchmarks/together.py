@@ -27,7 +27,7 @@ SWITCHED_OFF = {
     "Wait or pay: always pay": {"burst": "no-wait"},
     "Which cluster": {"cluster": "none"},
     "Which nodes, and moves": {"place": "tightest", "room.moves": False},
-    "Which links": {"network": "ecmp"},
+    "Which links": {"network": "ecmp", "network.compact": True},
     "Which SMs": {"split": "none"},
 }
 
@@ -54,7 +54,7 @@ def venus(data, pool):
         found = {name: medians() for name, medians in pending.items()}
     table(
         "auto on Venus with everything, and one decision switched off",
-        ["Switched off", "Cloud GPU-hours", "Their range", "Delay", "Mean delay", "32+ GPUs", "Restarts"],
+        ["Switched off", "Cloud GPU-hours", "Their range", "Delay ÷ duration", "Mean delay", "32+ GPUs", "Restarts"],
         [
             [
                 name,
@@ -67,8 +67,8 @@ def venus(data, pool):
         ],
     )
     whole = found.pop(_NOTHING)
-    target("Delay over its budget", whole["delay_share"] / CONDITIONS["delay_budget"], "<=", 1.1)
-    target("Delay, against never renting", whole["delay_share"], "<", found.pop(_NO_CLOUD)["delay_share"])
+    target("Delay ÷ budget", whole["delay_share"] / CONDITIONS["delay_budget"], "<=", 1.1)
+    target("Delay ÷ duration, against never renting", whole["delay_share"], "<", found.pop(_NO_CLOUD)["delay_share"])
     for name, each in found.items():
         target(f"Cloud GPU-hours, against '{name}' off", whole["cloud_gpu_hours"], "<=", each["cloud_gpu_hours"])
 
