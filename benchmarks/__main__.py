@@ -123,7 +123,8 @@ def main():
 
 def _version_of_source():
     """Replays that other code made must not pass for this code's."""
-    return joblib.hash([path.read_bytes() for path in sorted(Path(gpufleet.__file__).parent.rglob("*.py"))])
+    folders = Path(gpufleet.__file__).parent, Path(__file__).parent
+    return joblib.hash([path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))])
 
 
 @contextmanager
