@@ -79,18 +79,25 @@ class Data:
     def replay(self, name, policy, fleet=None, **options):
         fleet = fleet if isinstance(fleet, Fleet) else self.fleet(fleet or name)
         key = joblib.hash([getattr(name, "name", name), repr(fleet), repr(sorted(options.items()))])
-        path = self.kept and self.kept / f"{policy}.{key}.json"
-        if path and path.exists():
-            return json.loads(path.read_text())
-        summary = gpufleet.simulate(self.trace(name), fleet, policy, **options).summary
-        if path:
-            with staged(path.parent) as scratch:
-                (scratch / path.name).write_text(json.dumps(summary))
-        return summary
+        return resumed(
+            self.kept, f"{policy}.{key}", lambda: gpufleet.simulate(self.trace(name), fleet, policy, **options).summary
+        )
 
     def pack(self, pods, policy, seed):
         nodes = self.folder / "alibaba-2023" / "openb_node_list_gpu_node.csv"
         return gpufleet.pack(self.pods(pods), nodes, policy, seed=seed)
+
+
+def resumed(kept, name, measure):
+    """The figures of that name in the folder `kept`, which are measured first if it lacks them."""
+    path = kept and kept / f"{name}.json"
+    if path and path.exists():
+        return json.loads(path.read_text())
+    figures = measure()
+    if path:
+        with staged(kept) as scratch:
+            (scratch / path.name).write_text(json.dumps(figures))
+    return figures
 
 
 def submit_repeats(pool, data, name, policy, **options):

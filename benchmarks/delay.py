@@ -4,7 +4,7 @@ from operator import lt
 from statistics import median, quantiles
 
 from benchmarks.data import KNOWN_DELAYS, VENUS_TARGETS, submit_repeats
-from benchmarks.output import table, target
+from benchmarks.output import span, table, target
 from gpufleet.study.repeats import REPEAT_JITTER
 
 BASELINES = ("greedy", "easy")
@@ -120,7 +120,7 @@ def _print(title, found):
 
 
 def _cells(found):
-    return [*map(found.get, KEYS), "{:,.0f} to {:,.0f}".format(*found["range"])]
+    return [*map(found.get, KEYS), span(found["range"])]
 
 
 def _against_baselines(found, name, routing, stops):

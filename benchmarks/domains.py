@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 import gpufleet
-from benchmarks.output import table
+from benchmarks.output import span, table
 from gpufleet.model.fleet import NVLINK, Cluster, Fleet, Node
 from gpufleet.study.repeats import REPEAT_JITTER
 
@@ -58,5 +58,5 @@ def freeing(data, pool):
             "% of gangs' runs in one domain",
             "Range of the gangs' delay",
         ],
-        [[name, *map(median, each), f"{min(each[1]):,.0f} to {max(each[1]):,.0f}"] for name, each in found.items()],
+        [[name, *map(median, each), span(each[1])] for name, each in found.items()],
     )

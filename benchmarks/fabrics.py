@@ -9,8 +9,8 @@ import joblib
 import polars as pl
 
 import gpufleet
-from benchmarks.output import table, target
-from gpufleet.formats.atomic import staged
+from benchmarks.data import resumed
+from benchmarks.output import span, table, target
 from gpufleet.formats.topology.infiniband.subnet import read_subnet
 from gpufleet.study.repeats import REPEAT_JITTER
 
@@ -53,14 +53,8 @@ def _measure(data, pool, trace, hosts, fabric, stages, **options):
 
 def _resumed(kept, trace, cluster, stage, **options):
     name = stage if "fabric" in cluster else "perfect"
-    path = kept and kept / f"{name}.{options['seed']}.{joblib.hash([trace.name, cluster, options])}.json"
-    if path and path.exists():
-        return json.loads(path.read_text())
-    figures = _replay(trace, cluster, stage, **options)
-    if path:
-        with staged(path.parent) as scratch:
-            (scratch / path.name).write_text(json.dumps(figures))
-    return figures
+    key = f"{name}.{options['seed']}.{joblib.hash([trace.name, cluster, options])}"
+    return resumed(kept, key, lambda: _replay(trace, cluster, stage, **options))
 
 
 def _replay(trace, cluster, stage, **options):
@@ -83,7 +77,7 @@ def _report(title, found):
         [
             f"{name}" if name == PERFECT else f"`{name}`",
             jct[name],
-            f"{min(run['jct'] for run in runs):,.0f} to {max(run['jct'] for run in runs):,.0f}",
+            span([run["jct"] for run in runs]),
             f"{jct[name] / jct[PERFECT] - 1:+.2%}",
             f"{slowed[name]:.2%}",
             max(run["rejected"] for run in runs),

@@ -50,6 +50,10 @@ def table(title, header, rows):
     print()
 
 
+def span(values):
+    return f"{min(values):,.0f} to {max(values):,.0f}"
+
+
 def target(name, value, relation, bound):
     holds, words = _RELATIONS[relation]
     met = holds(value, bound)

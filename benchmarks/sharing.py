@@ -8,7 +8,7 @@ import polars as pl
 
 import gpufleet
 from benchmarks.data import submit_repeats
-from benchmarks.output import table, target
+from benchmarks.output import span, table, target
 from gpufleet.formats.chip.profiles import read_profiles
 
 COMPRESSIONS = {"low": 0.5, "high": 1.1}
@@ -60,7 +60,7 @@ def _replay(data, pool, trace, fleet, policies, compressions):
 
 def _report(name, cases, found):
     def cell(each):
-        return "{mean_delay:,.0f} ({range[0]:,.0f} to {range[1]:,.0f}) / {mean_slowdown:,.0f}".format(**each)
+        return f"{each['mean_delay']:,.0f} ({span(each['range'])}) / {each['mean_slowdown']:,.0f}"
 
     rows = [[label, *map(cell, row)] for label, row in found.items()]
     table(f"{name} at home: mean delay (its range) / slowdown, in seconds", ["Policy", *cases], rows)

@@ -1,6 +1,5 @@
 """GPUs of different speeds: Gavel's experiment, on its three traces and on others made by its recipe."""
 
-import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -8,6 +7,7 @@ import numpy as np
 import polars as pl
 
 import gpufleet
+from benchmarks.data import resumed
 from benchmarks.output import table, target
 from gpufleet.model.units import HOUR, MINUTE
 
@@ -49,10 +49,11 @@ def generated(data, name, seed, folder, jobs=8000):
 
 
 def figures(data, trace, label):
+    return resumed(data.kept, f"speeds.{trace.stem}.{label}", lambda: _replay(data, trace, label))
+
+
+def _replay(data, trace, label):
     """The ratio is of a job's completion time to its time alone on its fastest type."""
-    kept = data.kept and data.kept / f"speeds.{trace.stem}.{label}.json"
-    if kept and kept.exists():
-        return json.loads(kept.read_text())
     policy, options = POLICIES[label]
     run = gpufleet.simulate(trace, data.fleet("gavel"), policy, speeds=speeds_in(data), **options)
     on_v100 = pl.col("throughput").filter(pl.col("gpu_type") == "V100").first()
@@ -60,7 +61,7 @@ def figures(data, trace, label):
     jobs = run.jobs.join(fastest, ["profile", "gpus"]).with_columns(jct=pl.col("end_time") - pl.col("submit_time"))
     jobs = jobs.with_columns(ratio=pl.col("jct") / pl.col("duration") * pl.col("best"))
     measured = jobs.filter(pl.col("job_id").cast(int).is_between(*MEASURED))
-    found = {
+    return {
         "hours": measured["jct"].mean() / HOUR,
         "worst": measured["ratio"].max(),
         "worst_of_all": jobs["ratio"].max(),
@@ -68,10 +69,6 @@ def figures(data, trace, label):
         "restarts": jobs["restarts"].mean(),
         "cpu": run.summary["replay_cpu_seconds"],
     }
-    if kept:
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(json.dumps(found))
-    return found
 
 
 def _compared(data, pool, title, traces, labels):

@@ -7,7 +7,7 @@ import yaml
 
 import gpufleet
 from benchmarks.data import submit_repeats
-from benchmarks.output import table, target
+from benchmarks.output import span, table, target
 from benchmarks.sharing import curves_in, with_profiles
 from gpufleet.model.units import DAY
 
@@ -59,7 +59,7 @@ def venus(data, pool):
             [
                 name,
                 each["cloud_gpu_hours"],
-                "{:,.0f} to {:,.0f}".format(*_range(each)),
+                span([run["cloud_gpu_hours"] for run in each["repeats"]]),
                 f"{each['delay_share']:.2%}",
                 *(each[key] for key in _DELAYS),
             ]
@@ -71,8 +71,3 @@ def venus(data, pool):
     target("Delay ÷ duration, against never renting", whole["delay_share"], "<", found.pop(_NO_CLOUD)["delay_share"])
     for name, each in found.items():
         target(f"Cloud GPU-hours, against '{name}' off", whole["cloud_gpu_hours"], "<=", each["cloud_gpu_hours"])
-
-
-def _range(found):
-    hours = [each["cloud_gpu_hours"] for each in found["repeats"]]
-    return min(hours), max(hours)
